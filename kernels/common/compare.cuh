@@ -1,0 +1,93 @@
+// Comparison with literals. Every such comparison is a range, and a test is a boolean reader that
+// says which rows lie in one. A warp builds its tests once, so that an encoding can translate the
+// range into its own terms and never decode the values.
+#pragma once
+
+#include "common/reader.cuh"
+#include "common/scalars.cuh"
+
+namespace ge {
+
+// Floats are compared through their ordered integers. Adding zero turns -0.0 into 0.0.
+template <class T> GE_INLINE auto compare_key(T value) {
+  if constexpr (same_type<T, f16> || same_type<T, f32> || same_type<T, f64>) {
+    return to_ordered(convert<f64>(value) + 0.0);
+  } else if constexpr (same_type<T, bool>) {
+    return u32(value);
+  } else {
+    return value;
+  }
+}
+
+// The numbers from `low` to `high`, both included.
+struct Range {
+  i128 low, high;
+
+  template <class T> GE_INLINE bool below(T value) const { return compare_key(value) < low; }
+  template <class T> GE_INLINE bool above(T value) const { return compare_key(value) > high; }
+  GE_INLINE bool empty() const { return low > high; }
+  GE_INLINE Range clamp(i128 least, i128 most) const {
+    return {larger(low, least), smaller(high, most)};
+  }
+};
+
+// The strings from `low` up to, and without, `high`. A null `high` means no upper end.
+struct TextRange {
+  Text low, high;
+
+  GE_INLINE bool below(Text value) const { return less(value, low); }
+  GE_INLINE bool above(Text value) const { return high.data && !less(value, high); }
+};
+
+// A range narrowed to the width of T, at one subtraction and one comparison a value.
+template <class T> struct Within {
+  using Key = decltype(compare_key(T()));
+  Unsigned<Key> low, span;
+  bool any;
+
+  GE_INLINE explicit Within(Range range) {
+    range = range.clamp(lowest<Key>, highest<Key>);
+    low = range.low;
+    span = subtract(range.high, range.low);
+    any = !range.empty();
+  }
+  GE_INLINE bool operator()(T value) const {
+    return any & (Unsigned<Key>(compare_key(value)) - low <= span);
+  }
+};
+
+template <> struct Within<Text> {
+  TextRange range;
+
+  GE_INLINE explicit Within(TextRange range) : range(range) {}
+  GE_INLINE bool operator()(Text value) const { return !range.below(value) && !range.above(value); }
+};
+
+// The test for any reader: decode, then compare.
+template <class Reader> struct TestValues {
+  using Value = bool;
+  static constexpr u32 scratch = Reader::scratch;
+  const Reader& reader;
+  Within<typename Reader::Value> within;
+
+  template <class AnyRange> GE_INLINE TestValues(const Reader& reader, AnyRange range, u32)
+      : reader(reader), within(range) {}
+  GE_INLINE auto tile(u32 index, const Warp& warp) const {
+    return map(reader.tile(index, warp), within);
+  }
+  GE_INLINE bool at(u64 row) const { return within(reader.at(row)); }
+};
+
+// A sorted set of literals.
+template <class T> struct Set {
+  const T* items;
+  u64 count;
+
+  GE_INLINE bool contains(T value) const {
+    const u32 found =
+        partition_point(0, count, [&](u32 i) { return less(load(items + i), value); });
+    return found < count && equal(load(items + found), value);
+  }
+};
+
+}  // namespace ge

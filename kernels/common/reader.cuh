@@ -1,0 +1,111 @@
+// The contract between encodings and primitives, and the readers that adapt other readers.
+//
+// A reader is a struct of 8-byte words and child readers, in the order that its Python side lists
+// them, with these members:
+//
+//   using Value = ...;
+//   static constexpr u32 scratch;    bytes of the warp's shared memory that tile() needs
+//   Tile tile(u32 index, const Warp&) const;
+//   Value at(u64 row) const;
+//
+// The whole warp calls tile(), and the scratch is the reader's only until it returns. The result
+// gives row `slot * 32 + lane` of the tile as `tile[slot]`, where `slot` is a constant after
+// unrolling. Rows past the end of the last tile are read too: they must be harmless.
+// at() is safe in divergent code, and is only given rows that exist.
+#pragma once
+
+#include "common/warp.cuh"
+
+namespace ge {
+
+// A tile that is already decoded.
+template <class T> struct Registers {
+  T values[tile_slots];
+
+  GE_INLINE T operator[](int slot) const { return values[slot]; }
+};
+
+// A tile of booleans, a bit for each slot.
+struct Mask {
+  u32 bits;
+
+  GE_INLINE bool operator[](int slot) const { return bits >> slot & 1; }
+};
+
+// A tile whose values are worked out when they are asked for.
+template <class Function> struct Lazy {
+  Function function;
+
+  GE_INLINE auto operator[](int slot) const { return function(slot); }
+};
+
+template <class Function> GE_INLINE Lazy<Function> lazy(Function function) { return {function}; }
+
+template <class Tile, class Function> GE_INLINE auto map(Tile tile, Function function) {
+  return lazy([=](int slot) { return function(tile[slot]); });
+}
+
+template <int Slots> GE_INLINE u32 to_mask(Mask mask) { return mask.bits; }
+template <int Slots, class Tile> GE_INLINE u32 to_mask(const Tile& tile) {
+  u32 bits = 0;
+#pragma unroll
+  for (int slot = 0; slot < Slots; ++slot) {
+    if (tile[slot]) bits |= 1u << slot;
+  }
+  return bits;
+}
+
+// Reads an operand whose tiles are out of step with those of the others.
+template <class Reader> struct Shifted {
+  using Value = typename Reader::Value;
+  static constexpr u32 scratch = 0;
+  i64 shift, rows;
+  Reader reader;
+
+  GE_INLINE auto tile(u32 index, const Warp& warp) const {
+    const u64 first = u64(index) * tile_rows + warp.lane;
+    return lazy([self = *this, first](int slot) { return self.at(first + slot * 32); });
+  }
+  GE_INLINE Value at(u64 row) const {
+    return reader.at(smaller(larger(i64(row) + shift, i64(0)), rows - 1));
+  }
+};
+
+// Chooses between two readers at run time; chains choose between more. It is slower than a kernel
+// for each, and is used when a query's partitions differ in too many ways to compile them all.
+template <class T, class First, class Second> struct Either {
+  using Value = T;
+  static constexpr u32 scratch = largest<First::scratch, Second::scratch>;
+  u64 use_first;
+  First first;
+  Second second;
+
+  GE_INLINE Registers<T> tile(u32 index, const Warp& warp) const {
+    return use_first ? decode(first.tile(index, warp)) : decode(second.tile(index, warp));
+  }
+  GE_INLINE T at(u64 row) const { return use_first ? T(first.at(row)) : T(second.at(row)); }
+
+  template <class Tile> static GE_INLINE Registers<T> decode(const Tile& tile) {
+    Registers<T> result;
+#pragma unroll
+    for (int slot = 0; slot < tile_slots; ++slot) result.values[slot] = T(tile[slot]);
+    return result;
+  }
+};
+
+// Random access to a whole column. A row past its end gives an arbitrary value.
+template <class Reader> struct Partitions {
+  using Value = typename Reader::Value;
+  const u64* starts;
+  const Reader* readers;
+  u64 count, offset, rows;
+
+  GE_INLINE Value at(u64 row) const {
+    if (row >= rows) return Value();
+    row += offset;
+    const u32 index = partition_point(1, count, [&](u32 i) { return load(starts + i) <= row; }) - 1;
+    return readers[index].at(row - load(starts + index));
+  }
+};
+
+}  // namespace ge

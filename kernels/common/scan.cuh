@@ -1,0 +1,99 @@
+// How one launch walks many partitions, and what a generated program is given.
+//
+// A span is a stretch of rows in which no input changes partition. Each block takes consecutive
+// tiles of one span, and its warps take those in turn.
+//
+// A program has `Inputs` (its readers), a constructor that builds its tests, and
+// `run(rows, live, sink)`. That applies the filter to the `live` mask and, unless no row is left,
+// calls `sink(keep, masks, values)`: `masks[i]` is a mask and `values(slot)` a tuple.
+#pragma once
+
+#include "common/compare.cuh"
+
+namespace ge {
+
+template <class Reader> struct Input {
+  u64 first_tile;  // Of the span, within this input's partition.
+  Reader reader;
+};
+
+template <class Program> struct Span {
+  u64 first_tile;  // Among the tiles of all spans.
+  u64 begin, end;  // Rows, counted from the start of the first tile.
+  typename Program::Inputs inputs;
+};
+
+template <class Program> struct Scan {
+  const Span<Program>* spans;
+  u64 blocks_per_span, tiles_per_warp;
+  u64 first_block, block_count;  // Over the launches of all variants.
+  u8* faults;                    // A flag for each of the program's checks.
+  typename Program::Literals literals;
+};
+
+template <int Count> struct Masks {
+  u32 bits[Count + 1];
+
+  GE_INLINE u32 operator[](int index) const { return bits[index]; }
+};
+
+// One tile, as the rows that a program runs on.
+struct TileRows {
+  static constexpr int slots = tile_slots;
+  u32 index;   // Within the span.
+  u64 number;  // Among the tiles of all spans.
+  Warp warp;
+
+  template <class Reader> GE_INLINE auto read(const Reader& reader, u64 first_tile) const {
+    return reader.tile(u32(first_tile) + index, warp);
+  }
+  GE_INLINE u64 position(int slot) const { return number * tile_rows + slot * 32 + warp.lane; }
+  GE_INLINE bool any(u32 mask) const { return __any_sync(all_lanes, mask); }
+};
+
+// One row of a tile, for threads that go their own ways.
+struct SingleRow {
+  static constexpr int slots = 1;
+  const TileRows& tile;
+  u32 row;
+
+  template <class Reader> GE_INLINE auto read(const Reader& reader, u64 first_tile) const {
+    const auto value = reader.at((first_tile + tile.index) * tile_rows + row);
+    return lazy([=](int) { return value; });
+  }
+  GE_INLINE u64 position(int) const { return tile.number * tile_rows + row; }
+  GE_INLINE bool any(u32 mask) const { return mask; }
+};
+
+// The slots of a lane whose rows lie below `limit`, counted from the start of the tile.
+GE_INLINE u32 slots_below(i64 limit, u32 lane) {
+  const u32 rows = smaller(larger(limit, i64(0)), i64(tile_rows));
+  return u32((u64(1) << (rows + 31 - lane) / 32) - 1);
+}
+
+// Calls `body(program, rows, live)` for each of this warp's tiles.
+template <int Threads, u32 Scratch, class Program, class Body>
+GE_INLINE void for_each_tile(const Scan<Program>& scan, Body body) {
+  constexpr u32 warps = Threads / 32;
+  const Warp warp = {threadIdx.x % 32, shared_memory() + threadIdx.x / 32 * Scratch};
+  const Span<Program>& span = scan.spans[blockIdx.x / u32(scan.blocks_per_span)];
+  const u64 first_tile = span.first_tile;
+  const u32 tiles = (span.end + tile_rows - 1) / tile_rows, share = warps * scan.tiles_per_warp;
+  const u32 start = blockIdx.x % u32(scan.blocks_per_span) * share;
+  const u32 end = smaller(start + share, tiles);
+  if (start + threadIdx.x / 32 >= end) return;
+
+  const Program program(span.inputs, scan.literals, scan.faults, warp.lane);
+#pragma unroll 1
+  for (u32 index = start + threadIdx.x / 32; index < end; index += warps) {
+    u32 live = ~0u;
+    if (index == 0 || index == tiles - 1) {
+      const i64 first_row = i64(index) * tile_rows;
+      live = slots_below(span.end - first_row, warp.lane) &
+             ~slots_below(span.begin - first_row, warp.lane);
+    }
+    body(program, TileRows{index, first_tile + index, warp}, live);
+  }
+}
+
+}  // namespace ge

@@ -1,0 +1,101 @@
+// Collective operations of a whole warp. Every lane must make the same calls.
+#pragma once
+
+#include "common/memory.cuh"
+
+namespace ge {
+
+constexpr u32 all_lanes = ~0u;
+
+struct Warp {
+  u32 lane;
+  // This warp's shared memory. Whoever writes it synchronises the warp after the last read.
+  u8* scratch;
+
+  template <class T> GE_INLINE T* scratch_at(u32 byte) const {
+    return reinterpret_cast<T*>(scratch + byte);
+  }
+};
+
+// The value held by lane `source % 32`.
+template <class T> GE_INLINE T shuffle(T value, u32 source) {
+  u32 words[(sizeof(T) + 3) / 4] = {};
+  memcpy(words, &value, sizeof(T));
+#pragma unroll
+  for (u32& word : words) word = __shfl_sync(all_lanes, word, source);
+  memcpy(&value, words, sizeof(T));
+  return value;
+}
+
+template <class T> GE_INLINE T inclusive_sum(T value, u32 lane) {
+#pragma unroll
+  for (u32 step = 1; step < 32; step *= 2) {
+    const T before = shuffle(value, lane - step);
+    if (lane >= step) value += before;
+  }
+  return value;
+}
+
+// Every lane gets the combination of all lanes' values, taken in a fixed order.
+template <class Monoid, class T> GE_INLINE T warp_reduce(T value, u32 lane) {
+#pragma unroll
+  for (u32 step = 16; step > 0; step /= 2) {
+    value = Monoid::combine(value, shuffle(value, lane ^ step));
+  }
+  return value;
+}
+
+// Combines each lane's value with those before it, back to the nearest lane set in `heads`.
+template <class Monoid, class T> GE_INLINE T segmented_scan(T value, u32 heads, u32 lane) {
+  const u32 reach = __clz((heads | 1) << (31 - lane));
+#pragma unroll
+  for (u32 step = 1; step < 32; step *= 2) {
+    const T before = shuffle(value, lane - step);
+    if (step <= reach) value = Monoid::combine(before, value);
+  }
+  return value;
+}
+
+// Transposes the 32 x 32 bit matrix that has a row in each lane. This turns a tile of an Arrow
+// bitmap into masks (bit `slot` of each lane), and back.
+GE_INLINE u32 transpose_bits(u32 bits, u32 lane) {
+  u32 low = 0x0000ffff;
+#pragma unroll
+  for (u32 step = 16; step > 0; step /= 2, low ^= low << step) {
+    const u32 other = __shfl_xor_sync(all_lanes, bits, step);
+    const u32 kept = lane & step ? ~low : low;
+    const u32 moved = __funnelshift_l(other, other, lane & step ? 32 - step : step);
+    bits = (bits & kept) | (moved & ~kept);
+  }
+  return bits;
+}
+
+// How many of the items 0 to `count` satisfy `before`, which holds for a prefix of them.
+// The warp probes 32 items a step, so a small dictionary takes one or two round trips.
+template <class Before> GE_INLINE u32 warp_partition_point(u32 count, u32 lane, Before before) {
+  u32 low = 0;
+  while (count > 0) {
+    const u32 stride = (count + 31) / 32;
+    const u32 probe = (lane + 1) * stride - 1;
+    const u32 passed =
+        stride * __popc(__ballot_sync(all_lanes, probe < count && before(low + probe)));
+    low += passed;
+    count = smaller(count - passed, stride - 1);
+  }
+  return low;
+}
+
+// The same for one thread, over the items `low` to `high`.
+template <class Before> GE_INLINE u32 partition_point(u32 low, u32 high, Before before) {
+  while (low < high) {
+    const u32 middle = low + (high - low) / 2;
+    if (before(middle)) {
+      low = middle + 1;
+    } else {
+      high = middle;
+    }
+  }
+  return low;
+}
+
+}  // namespace ge
