@@ -1,0 +1,254 @@
+"""`Array`: one compressed column, with operations that run at once."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterator
+from functools import cache, cached_property
+from typing import Any, Self, overload
+
+import numpy as np
+import pyarrow as pa
+
+from gpu_encodings import describe, devices, execute, sources
+from gpu_encodings.columns import AnyColumn, CarriedColumn, Column
+from gpu_encodings.devices import Backend
+from gpu_encodings.encodings import Encoding, Plain
+from gpu_encodings.errors import InvalidTypeError, InvalidValueError, OutOfRangeError
+from gpu_encodings.execute import Batch
+from gpu_encodings.load import Forced, column_loader, load
+from gpu_encodings.logical import BOOLEAN
+from gpu_encodings.plan.expressions import Expr, Operators, col, lit
+from gpu_encodings.plan.stages import Stage, Step, stage
+
+_NAMES = ("a", "b", "c")
+_RUN_AGGREGATES = ("sum", "min", "max", "mean", "count")
+_FILTER = stage([Step("filter", (col("b"),)), Step("select", (col("a"),), ("a",))])
+
+
+class Array(Operators):
+    """A compressed column on one device. Make one with `array`. It never changes."""
+
+    def __init__(self, column: AnyColumn, backend: Backend) -> None:
+        self._column, self._backend = column, backend
+
+    def __len__(self) -> int:
+        return self._column.length
+
+    @property
+    def type(self) -> pa.DataType:
+        """The logical Arrow type, whatever the encoding."""
+        return self._column.type
+
+    @property
+    def nbytes(self) -> int:
+        """The encoded size. A slice counts the whole of each partition that it shares."""
+        return self._column.nbytes
+
+    @property
+    def device(self) -> str:
+        return self._backend.name
+
+    @cached_property
+    def null_count(self) -> int:
+        if isinstance(self._column, CarriedColumn):
+            return int(self._column.data.null_count)
+        return len(self) - self.count().as_py() if self._column.signature.nullable else 0
+
+    def tree(self) -> str:
+        """The encodings, nested, with their parameters and sizes."""
+        return describe.tree(self._column)
+
+    def to_device(self, device: str | None) -> Array:
+        """Moves the encoded buffers."""
+        backend = devices.resolve(device)
+        return Array(devices.move(self._column, self._backend, backend), backend)
+
+    def canonicalize(self, device: str | None = None) -> Array:
+        """Moves the encoded buffers if a device is given, then decodes to Arrow's layout there."""
+        moved = self if device is None else self.to_device(device)
+        return Array(execute.canonicalize(moved._column, moved._backend), moved._backend)
+
+    def to_arrow(self) -> pa.ChunkedArray:
+        return execute.to_arrow(self._column, self._backend)
+
+    def slice(self, offset: int = 0, length: int | None = None) -> Array:
+        """Copies nothing. As in Arrow, it stops at the end of the array."""
+        return Array(self._column.slice(*slice_range(len(self), offset, length)), self._backend)
+
+    @overload
+    def __getitem__(self, key: int) -> pa.Scalar: ...
+    @overload
+    def __getitem__(self, key: Any) -> Any: ...
+    def __getitem__(self, key: Any) -> Any:
+        if isinstance(key, slice):
+            try:
+                rows = range(len(self))[key]
+            except (TypeError, ValueError) as error:
+                raise InvalidValueError(f"cannot slice by {key}: {error}") from error
+            if rows.step == 1:
+                return self.slice(rows.start, len(rows))
+            return self.take(np.arange(rows.start, rows.stop, rows.step))
+        row = _integer(key, "an index")
+        if not -len(self) <= row < len(self):
+            raise OutOfRangeError(f"index {row} is out of range for {len(self):,} rows")
+        return self.slice(row % len(self), 1).to_arrow()[0]
+
+    def __iter__(self) -> Iterator[pa.Scalar]:
+        step = 1 << 16
+        for start in range(0, len(self), step):
+            yield from self.slice(start, step).to_arrow()
+
+    def take(self, indices: Any) -> Array:
+        """A null index gives null. A negative one is an error."""
+        taken = execute.take(self._batch, index_column(indices, self._backend))
+        return Array(taken.columns[0], self._backend)
+
+    def filter(self, mask: Any) -> Array:
+        """Keeps the rows where `mask` is true, in order."""
+        mask = _operand(mask, self._backend, "the mask", pa.bool_())
+        if mask.type != BOOLEAN.arrow:
+            raise InvalidTypeError(f"a mask must be boolean, not {mask.type}")
+        return _run(_FILTER, self, mask)[0]
+
+    def sum(self) -> pa.Scalar:
+        return self._aggregate("sum")
+
+    def min(self) -> pa.Scalar:
+        return self._aggregate("min")
+
+    def max(self) -> pa.Scalar:
+        return self._aggregate("max")
+
+    def mean(self) -> pa.Scalar:
+        return self._aggregate("mean")
+
+    def count(self) -> pa.Scalar:
+        """The number of rows that are not null."""
+        return self._aggregate("count")
+
+    def __repr__(self) -> str:
+        facts = f"{self.type}, {len(self):,} rows, {describe.size(self.nbytes)} on {self.device}"
+        return f"<gpu_encodings.Array: {facts}>"
+
+    @cached_property
+    def _batch(self) -> Batch:
+        return Batch(self._backend, _NAMES[:1], [self._column], len(self))
+
+    def _aggregate(self, name: str) -> pa.Scalar:
+        return execute.scalar(_aggregate_stage(name), self._batch)
+
+    def _apply(self, name: str, *operands: object) -> Self:
+        arrays: list[Array] = []
+        args = []
+        for operand in operands:
+            if isinstance(operand, Expr) and operand._op != "literal":
+                raise InvalidTypeError("an Array cannot be combined with an expression on a table")
+            if isinstance(operand, Array) or _is_sequence(operand):
+                args.append(col(_NAMES[len(arrays)]))
+                arrays.append(_operand(operand, self._backend, "the operand"))
+            else:
+                args.append(lit(operand))
+        (result,) = _run(stage([Step("select", (Expr(name, tuple(args)),), ("a",))]), *arrays)
+        return type(self)(result._column, result._backend)
+
+
+def array(values: Any, encoding: type[Encoding] | None = None, device: str | None = None) -> Array:
+    """Compresses a column onto a device. `encoding` forces one; None chooses for you."""
+    return make_array(values, encoding, device, "the array")
+
+
+def make_array(values: Any, encoding: Forced, device: str | None, label: str) -> Array:
+    if not isinstance(values, Array) and sources.is_on_gpu(values):
+        values = Array(*sources.share_gpu_memory(values, label))
+        device = device or values.device
+        if encoding is Plain:
+            return values.to_device(device)
+        values = values.to_arrow()
+    if isinstance(values, Array):
+        device = device or values.device
+        if encoding is None:
+            return values.to_device(device)
+        values = values.to_arrow()
+    backend, data = devices.resolve(device), sources.arrow_column(values, label)
+    batches = (([chunk], len(chunk)) for chunk in data.chunks)
+    (column,), _ = load([column_loader(label, data.type, encoding)], batches, backend)
+    return Array(column, backend)
+
+
+def reduce_by_key(keys: Any, values: Any, op: str = "sum") -> tuple[Array, Array]:
+    """A key and an aggregate for each run of equal adjacent keys. Nulls are equal keys.
+
+    `op` is "sum", "min", "max", "mean" or "count".
+    """
+    if op not in _RUN_AGGREGATES:
+        raise InvalidValueError(f"op must be one of {', '.join(_RUN_AGGREGATES)}, not {op!r}")
+    given = [each._backend for each in (keys, values) if isinstance(each, Array)]
+    backend = given[0] if given else devices.resolve(None)
+    operands = _operand(keys, backend, "the keys"), _operand(values, backend, "the values")
+    run_keys, aggregates = _run(_runs_stage(op), *operands)
+    return run_keys, aggregates
+
+
+@cache
+def _aggregate_stage(name: str) -> Stage:
+    return stage([Step("agg", (Expr(name, (col("a"),)),), ("a",))])
+
+
+@cache
+def _runs_stage(name: str) -> Stage:
+    return stage([Step("runs", (col("a"), Expr(name, (col("b"),))), ("a", "b"))])
+
+
+def _run(steps: Stage, *arrays: Array) -> list[Array]:
+    backend, length = arrays[0]._backend, len(arrays[0])
+    if any(len(each) != length for each in arrays):
+        lengths = " and ".join(f"{len(each):,}" for each in arrays)
+        raise InvalidValueError(f"the arrays must have the same length, not {lengths}")
+    batch = Batch(backend, _NAMES[: len(arrays)], [each._column for each in arrays], length)
+    return [Array(column, backend) for column in execute.run(steps, batch)[1].columns]
+
+
+def _is_sequence(value: object) -> bool:
+    is_scalar = isinstance(value, str | bytes | bytearray | pa.Scalar | np.generic)
+    return not is_scalar and hasattr(value, "__len__")
+
+
+def _operand(values: Any, backend: Backend, label: str, untyped: pa.DataType = None) -> Array:
+    """Another array for an operation on `backend`. `untyped` is the type of a list of nulls."""
+    if isinstance(values, Array):
+        if values._backend is not backend:
+            raise InvalidValueError(
+                f"the arrays are on {backend.name} and {values.device}: move one with to_device"
+            )
+        return values
+    if not sources.is_on_gpu(values):
+        values = sources.arrow_column(values, label)
+        if untyped and pa.types.is_null(values.type):
+            values = values.cast(untyped)
+    return make_array(values, Plain, backend.name, label)
+
+
+def index_column(indices: Any, backend: Backend) -> Column:
+    column = _operand(indices, backend, "the indices", pa.int64())._column
+    if not (isinstance(column, Column) and pa.types.is_integer(column.type)):
+        raise InvalidTypeError(f"take needs integer indices, not {column.type}")
+    return column
+
+
+def _integer(value: Any, label: str) -> int:
+    try:
+        return operator.index(value)
+    except TypeError:
+        raise InvalidTypeError(f"{label} must be an integer, not {value!r}") from None
+
+
+def slice_range(rows: int, offset: int, length: int | None) -> tuple[int, int]:
+    offset = _integer(offset, "an offset")
+    length = rows if length is None else _integer(length, "a length")
+    if offset < 0:
+        raise OutOfRangeError(f"a slice's offset cannot be negative, and is {offset}")
+    if length < 0:
+        raise InvalidValueError(f"a slice's length cannot be negative, and is {length}")
+    offset = min(offset, rows)
+    return offset, min(length, rows - offset)

@@ -1,0 +1,1 @@
+"""Import from Arrow, and export to it."""

@@ -1,0 +1,40 @@
+"""Checks that Arrow buffers are safe to follow, before anything reads through them."""
+
+from __future__ import annotations
+
+import numpy as np
+import pyarrow as pa
+
+from gpu_encodings.errors import InvalidValueError
+
+_AS_BYTES = {
+    pa.string(): pa.binary(),
+    pa.large_string(): pa.large_binary(),
+    pa.string_view(): pa.binary_view(),
+}
+
+
+def validate(array: pa.Array, label: str) -> None:
+    try:
+        array.validate()
+        _check_contents(array)
+    except (pa.ArrowInvalid, pa.ArrowIndexError) as error:
+        raise InvalidValueError(f"{label} is not a valid Arrow array: {error}") from error
+
+
+def _check_contents(array: pa.Array) -> None:
+    """Checks structure only. Odd values, such as bad UTF-8 or a 25th hour, are kept as they are."""
+    kind = array.type
+    if pa.types.is_dictionary(kind):
+        pa.DictionaryArray.from_arrays(array.indices, array.dictionary, safe=True)
+        _check_contents(array.dictionary)
+    elif pa.types.is_run_end_encoded(kind):
+        if np.any(np.diff(array.run_ends.to_numpy().astype(np.int64), prepend=0) <= 0):
+            raise pa.ArrowInvalid("run ends must be positive and strictly rising")
+        _check_contents(array.values)
+    elif kind.num_fields or isinstance(kind, pa.BaseExtensionType):
+        array.validate(full=True)
+    elif kind in _AS_BYTES:
+        array.view(_AS_BYTES[kind]).validate(full=True)
+    elif kind in _AS_BYTES.values():
+        array.validate(full=True)

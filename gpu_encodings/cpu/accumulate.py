@@ -1,0 +1,44 @@
+"""Combines values over whole vectors, or over runs of rows."""
+
+from __future__ import annotations
+
+import numpy as np
+import pyarrow.compute as pc
+
+from gpu_encodings import vectors
+from gpu_encodings.dtypes import I128, TEXT, DType, NDArray, Vector
+
+_UFUNCS = {"sum": np.add, "count": np.add, "min": np.minimum, "max": np.maximum}
+
+
+def over_runs(
+    kind: str, values: Vector, mask: NDArray | None, starts: NDArray, dtype: DType
+) -> Vector:
+    """A total of type `dtype` for each run. One without counted rows is an identity."""
+    if len(starts) == 0:
+        return vectors.zeros(dtype, 0)
+    if dtype is TEXT:
+        distinct, codes = vectors.distinct(values)
+        neutral = len(distinct) - 1 if kind == "min" else 0
+        codes = codes if mask is None else np.where(mask, codes, neutral)
+        return distinct.take(_UFUNCS[kind].reduceat(codes, starts))
+    if mask is not None:
+        neutral = 0 if kind in ("sum", "count") else dtype.high if kind == "min" else dtype.low
+        values = np.where(mask, values, np.array(neutral, values.dtype))
+    if dtype is I128 and values.dtype != object:
+        # Two sums of 32-bit halves cannot wrap, and Python's integers only join their totals.
+        wide = values.astype(np.uint64 if values.dtype.kind == "u" else np.int64, copy=False)
+        high, low = (np.add.reduceat(half, starts) for half in (wide >> 32, wide & 0xFFFFFFFF))
+        return (high.astype(object) << 32) + low.astype(object)
+    return _UFUNCS[kind].reduceat(values, starts, dtype=dtype.host)
+
+
+def over_all(kind: str, values: Vector, dtype: DType) -> Vector:
+    """A vector of one total, or of none if there are no values."""
+    if len(values) == 0:
+        return vectors.zeros(dtype, 0)
+    if dtype is TEXT:
+        return vectors.filled(getattr(pc, kind)(values).as_py(), TEXT)
+    if dtype.kind == "float":
+        return values.sum(keepdims=True)  # Pairwise, unlike reduceat.
+    return over_runs(kind, values, None, np.zeros(1, np.intp), dtype)

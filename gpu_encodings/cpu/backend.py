@@ -1,0 +1,173 @@
+"""The CPU back end: the primitives in NumPy, from the same programs as on the GPU."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from gpu_encodings import registry, vectors
+from gpu_encodings.columns import Column, Partition
+from gpu_encodings.cpu import accumulate, evaluate, morsels
+from gpu_encodings.cpu.evaluate import Rows
+from gpu_encodings.dtypes import BOOL, DType, NDArray, Vector
+from gpu_encodings.encodings import plain
+from gpu_encodings.nodes import Node
+from gpu_encodings.plan.literals import Literal
+from gpu_encodings.plan.ops import TRUE, Op
+from gpu_encodings.plan.programs import Accumulator, Frame, Output, Program, Reduction
+from gpu_encodings.tune.policies import Policy
+
+
+class Selection(NamedTuple):
+    mask: NDArray
+    count: int  # type: ignore[assignment]
+
+
+def _selection(pieces: Sequence[NDArray]) -> Selection:
+    mask = np.concatenate(pieces)
+    return Selection(mask, int(np.count_nonzero(mask)))
+
+
+def _results(output: Output, rows: Rows, literals: Sequence[Literal]) -> list[Vector]:
+    program = output.program
+    rows.check(program.faults, literals)
+    return [rows[op] for op in (*program.values, *program.masks)]
+
+
+def _column(output: Output, dtype: DType, pieces: Sequence[Sequence[Vector]]) -> Column:
+    values = plain.from_vector(vectors.concatenate([piece[0] for piece in pieces], dtype), dtype)
+    if not output.nullable:
+        return output.column(values, None)
+    valid = vectors.concatenate([piece[1] for piece in pieces], BOOL)
+    return output.column(values, plain.from_vector(valid, BOOL))
+
+
+def finish(output: Output, totals: Sequence[Vector], literals: Sequence[Literal]) -> Column:
+    """The one-row result of an aggregate, from its accumulators' totals."""
+
+    def read(op: Op) -> Vector | None:
+        return totals[op.detail.column] if op.kind == "read" else None
+
+    rows = Rows(1, read, evaluate.arguments(output.program, literals))
+    with np.errstate(all="ignore"):
+        return _column(output, output.logical.dtype, [_results(output, rows, literals)])
+
+
+def _total(accumulator: Accumulator, rows: Rows, weights: NDArray | None) -> Vector:
+    kind, dtype = accumulator.kind, accumulator.dtype
+    if kind == "count" and weights is None:
+        count = (
+            rows.length if accumulator.mask is TRUE else np.count_nonzero(rows[accumulator.mask])
+        )
+        return vectors.filled(count, dtype)
+    values = rows[accumulator.value]
+    if weights is not None and kind in ("sum", "count"):
+        values = vectors.convert(values, dtype) * vectors.convert(weights, dtype)
+    if accumulator.mask is not TRUE:
+        values = vectors.compress(values, rows[accumulator.mask])
+    return accumulate.over_all(kind, values, dtype)
+
+
+def _reduce_weighted(reduction: Reduction, frame: Frame) -> list[list[Vector]] | None:
+    """Evaluates a reduction of one input once for each run, if its encoding can list them."""
+    program = reduction.program
+    if len(program.sources) != 1 or program.sources[0].validity:
+        return None
+    (source,) = program.sources
+    arguments, pieces = evaluate.arguments(program, frame.literals), []
+    for partition, start, stop in frame.column(source).pieces(0, frame.length):
+        weighed = registry.weigh(partition.values, start, stop)
+        if weighed is None:
+            return None
+        values, weights = vectors.convert(weighed[0], source.dtype), weighed[1]
+        rows = Rows(len(weights), lambda op, v=values: v if op.kind == "read" else None, arguments)  # type: ignore[misc]
+        weights = weights.compress(rows[program.keep])
+        rows = morsels.kept(program, frame, rows)
+        pieces.append([_total(each, rows, weights) for each in reduction.accumulators])
+    return pieces
+
+
+class CpuBackend:
+    name = "cpu"
+    tiled = False
+
+    def upload(self, partition: Partition) -> Partition:
+        return partition
+
+    def download(self, partition: Partition) -> Partition:
+        return partition
+
+    def decode(self, output: Output, frame: Frame, dtype: DType) -> Column:
+        pieces = morsels.run(
+            output.program, frame, lambda rows, _: _results(output, rows, frame.literals)
+        )
+        return _column(output, dtype, pieces)
+
+    def reduce(self, reduction: Reduction, frame: Frame) -> list[Vector]:
+        def visit(rows: Rows, _: int) -> list[Vector]:
+            rows = morsels.kept(reduction.program, frame, rows)
+            return [_total(each, rows, None) for each in reduction.accumulators]
+
+        totals = []
+        with np.errstate(all="ignore"):
+            pieces = _reduce_weighted(reduction, frame) or morsels.run(
+                reduction.program, frame, visit
+            )
+            for index, each in enumerate(reduction.accumulators):
+                partial = vectors.concatenate([piece[index] for piece in pieces], each.dtype)
+                total = accumulate.over_all(each.kind, partial, each.dtype)
+                totals.append(total if len(total) else vectors.zeros(each.dtype, 1))
+        return totals
+
+    def mark(self, program: Program, frame: Frame) -> Selection:
+        def visit(rows: Rows, _: int) -> Vector:
+            rows.check(program.filter_faults, frame.literals)
+            return rows[program.keep]
+
+        return _selection(morsels.run(program, frame, visit))
+
+    def select(self, output: Output, frame: Frame, selection: Selection) -> Column:
+        def visit(rows: Rows, start: int) -> list[Vector]:
+            kept = rows.where(selection.mask[start : start + rows.length])
+            return _results(output, kept, frame.literals)
+
+        return _column(output, output.dtype, morsels.run(output.program, frame, visit))
+
+    def mark_heads(self, program: Program, frame: Frame) -> Selection:
+        heads = np.arange(frame.length) == 0
+        for key in _whole(program, frame, program.values):
+            heads[1:] |= vectors.differ(key[1:], key[:-1])
+        return _selection([heads])
+
+    def reduce_runs(self, reduction: Reduction, frame: Frame, heads: Selection) -> Node:
+        (each,) = reduction.accumulators
+        values, mask = _whole(reduction.program, frame, (each.value, each.mask))
+        with np.errstate(all="ignore"):
+            totals = accumulate.over_runs(
+                each.kind, values, mask, np.flatnonzero(heads.mask), each.dtype
+            )
+        return plain.from_vector(totals, each.dtype)
+
+    def explain(self, kind: type[Policy], program: Program, frame: Frame) -> Sequence[str]:
+        lines = [f"NumPy, in morsels of {morsels.MORSEL_ROWS:,} rows:"]
+        for source in program.sources:
+            parts = frame.column(source).partitions
+            nodes = (part.validity if source.validity else part.values for part in parts)
+            names = dict.fromkeys(node.encoding.__name__ for node in nodes if node)
+            role = "validity" if source.validity else "values"
+            lines.append(f"  #{source.column} {role}: {', '.join(names)}")
+        return lines
+
+
+def _whole(program: Program, frame: Frame, wanted: Sequence[Op]) -> list[Vector]:
+    def visit(rows: Rows, _: int) -> list[Vector]:
+        rows.check(program.faults, frame.literals)
+        return [rows[op] for op in wanted]
+
+    pieces = morsels.run(program, frame, visit)
+    return [
+        vectors.concatenate([piece[index] for piece in pieces], op.dtype)
+        for index, op in enumerate(wanted)
+    ]

@@ -1,0 +1,168 @@
+"""Evaluates operations over a range of rows, a NumPy or pyarrow call for each."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import reduce
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gpu_encodings import vectors
+from gpu_encodings.dtypes import I128, TEXT, NDArray, Vector
+from gpu_encodings.plan import ops
+from gpu_encodings.plan.literals import Literal
+from gpu_encodings.plan.ops import Op
+from gpu_encodings.plan.programs import Fault, Program
+
+
+class Rows:
+    """Some rows, and the operations evaluated on them so far. Constants have a single row."""
+
+    def __init__(
+        self,
+        length: int,
+        read: Callable[[Op], Vector | None],
+        arguments: Mapping[Op, Any],
+    ) -> None:
+        """`read` gives the operations that depend on where the rows are, and None for others."""
+        self.length, self._read, self._arguments = length, read, arguments
+        self._known: dict[Op, Vector] = {}
+
+    def __getitem__(self, op: Op) -> Vector:
+        if op not in self._known:
+            for each in ops.ordered([op], self._is_known):
+                if each not in self._known:
+                    args = [self._known[arg] for arg in each.args]
+                    self._known[each] = apply(each, self._arguments.get(each), args)
+        return _stretch(self._known[op], self.length)
+
+    def _is_known(self, op: Op) -> bool:
+        if op not in self._known and (vector := self._read(op)) is not None:
+            self._known[op] = vector
+        return op in self._known
+
+    def where(self, keep: NDArray) -> Rows:
+        """The rows that a mask keeps. Only these are computed from here on."""
+        kept = np.flatnonzero(keep)
+        if len(kept) == self.length:
+            return self
+
+        def read(op: Op) -> Vector | None:
+            return self[op].take(kept) if op.kind in ("read", "position") else None
+
+        return Rows(len(kept), read, self._arguments)
+
+    def check(self, faults: Sequence[Fault], literals: Sequence[Literal]) -> None:
+        for fault in faults:
+            if self[fault.condition].any():
+                raise fault.error(literals)
+
+
+def arguments(program: Program, literals: Sequence[Literal]) -> dict[Op, Any]:
+    return {op: op.detail(literals) for op in program.parameters}
+
+
+def _stretch(vector: Vector, length: int) -> Vector:
+    if len(vector) == length:
+        return vector
+    if isinstance(vector, np.ndarray):
+        return np.broadcast_to(vector, length)
+    return pa.repeat(vector[0], length)
+
+
+def _operand(vector: Vector) -> Any:
+    """A text vector as pyarrow broadcasts it."""
+    return vector[0] if len(vector) == 1 else vector
+
+
+def _compare_text(function: Any, a: Vector, b: Vector) -> NDArray:
+    return vectors.to_mask(function(a if len(b) == 1 else _operand(a), _operand(b)))
+
+
+def within(vector: Vector, limits: tuple[Any, Any]) -> NDArray:
+    low, high = limits
+    result: NDArray
+    if not isinstance(vector, np.ndarray):
+        result = _compare_text(pc.greater_equal, vector, vectors.filled(low, TEXT))
+        if high is not None:
+            result = result & _compare_text(pc.less, vector, vectors.filled(high, TEXT))
+        return result
+    if vector.dtype.kind == "f":
+        vector = vectors.to_ordered(vector + 0.0)
+    elif vector.dtype.kind == "b":
+        vector = vector.view(np.uint8)
+    result = (vector >= low) & (vector <= high)
+    return result
+
+
+def _quotient(a: NDArray, b: NDArray) -> Any:
+    if a.dtype.kind == "f":
+        return a / b
+    b = np.where(b == 0, 1, b)
+    floor = a // b
+    return floor + ((floor < 0) & (floor * b != a)).astype(floor.dtype)
+
+
+def _modulo(a: NDArray, b: NDArray) -> Any:
+    return a - _quotient(a, b) * b if a.dtype == object else np.fmod(a, b)
+
+
+def _overflows(function: Any) -> Any:
+    def check(a: NDArray, b: NDArray) -> Any:
+        exact = function(a, b)
+        return (exact < I128.low) | (exact > I128.high)
+
+    return check
+
+
+_FUNCTIONS: dict[str, Any] = {
+    "add": np.add,
+    "subtract": np.subtract,
+    "multiply": np.multiply,
+    "quotient": _quotient,
+    "modulo": _modulo,
+    "add_overflows": _overflows(np.add),
+    "subtract_overflows": _overflows(np.subtract),
+    "multiply_overflows": _overflows(np.multiply),
+    "less": np.less,
+    "equal": np.equal,
+    "not": np.logical_not,
+    "and": lambda *args: reduce(np.logical_and, args),
+    "or": lambda *args: reduce(np.logical_or, args),
+    "choose": np.where,
+    "to_ordered": vectors.to_ordered,
+    "from_ordered": vectors.from_ordered,
+}
+
+
+def apply(op: Op, argument: Any, args: Sequence[Vector]) -> Vector:
+    """Callers silence NumPy's warnings: dead rows may overflow or divide by zero."""
+    on_text = bool(op.args) and op.args[-1].dtype is TEXT
+    match op.kind:
+        case "constant":
+            return vectors.filled(op.detail, op.dtype)
+        case "parameter":
+            return vectors.filled(argument, op.dtype)
+        case "cast":
+            return vectors.convert(args[0], op.dtype)
+        case "within":
+            return within(args[0], argument)
+        case "member":
+            return (
+                vectors.to_mask(pc.is_in(*args, argument))
+                if on_text
+                else np.isin(args[0], argument)
+            )
+        case "shift_right":
+            return args[0] >> op.detail
+        case "low_bits":
+            return args[0] & (2**op.detail - 1)
+        case "less" | "equal" if on_text:
+            return _compare_text(getattr(pc, op.kind), *args)
+        case "choose" if on_text:
+            length = max(map(len, args)) if all(map(len, args)) else 0
+            return pc.if_else(*(_stretch(arg, length) for arg in args))
+    return _FUNCTIONS[op.kind](*args)

@@ -1,0 +1,100 @@
+"""Runs a program over a frame in ranges of rows that fit in cache, on a pool of threads."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from gpu_encodings import registry, vectors
+from gpu_encodings.columns import Column
+from gpu_encodings.cpu import evaluate
+from gpu_encodings.cpu.evaluate import Rows
+from gpu_encodings.dtypes import BOOL, DType, NDArray, Vector
+from gpu_encodings.nodes import Node
+from gpu_encodings.plan.ops import TRUE, Op, Source
+from gpu_encodings.plan.programs import Frame, Program
+from gpu_encodings.threads import parallel_map
+
+MORSEL_ROWS = 1 << 18
+T = TypeVar("T")
+
+
+def run(program: Program, frame: Frame, visit: Callable[[Rows, int], T]) -> list[T]:
+    """Calls `visit(rows, start)` for each morsel, before the filter. There is at least one."""
+    arguments = evaluate.arguments(program, frame.literals)
+    # A gather decodes the partitions that it touches, so it should touch each once.
+    gathers = any(source.gathered for source in program.sources)
+    step = max(frame.length, 1) if gathers else MORSEL_ROWS
+
+    def morsel(start: int) -> T:
+        stop = min(start + step, frame.length)
+
+        def read(op: Op) -> Vector | None:
+            if op.kind == "read":
+                return _read(frame, op.detail, start, stop, registry.decode, op.dtype)
+            if op.kind == "within" and op.args[0].kind == "read":
+                return _read(frame, op.args[0].detail, start, stop, _test(arguments[op]), BOOL)
+            if op.kind == "gather":
+                return _gather(frame.column(op.detail), op.detail, rows[op.args[0]])
+            return np.arange(start, stop, dtype=np.uint64) if op.kind == "position" else None
+
+        rows = Rows(stop - start, read, arguments)
+        try:
+            with np.errstate(all="ignore"):
+                return visit(rows, start)
+        finally:
+            del rows  # `read` refers to it, and the cycle would hold every decoded vector.
+
+    return parallel_map(morsel, range(0, max(frame.length, 1), step))
+
+
+def kept(program: Program, frame: Frame, rows: Rows) -> Rows:
+    rows.check(program.filter_faults, frame.literals)
+    if program.keep is not TRUE:
+        rows = rows.where(rows[program.keep])
+    rows.check(program.faults, frame.literals)
+    return rows
+
+
+def _test(limits: Any) -> Callable[[Node, int, int], Vector]:
+    def test(node: Node, start: int, stop: int) -> Vector:
+        return registry.map_values(node, lambda each: evaluate.within(each, limits), start, stop)
+
+    return test
+
+
+def _read(
+    frame: Frame,
+    source: Source,
+    start: int,
+    stop: int,
+    decode: Callable[[Node, int, int], Vector],
+    dtype: DType,
+) -> Vector:
+    pieces = []
+    for partition, first, end in frame.column(source).pieces(start, stop):
+        node = partition.validity if source.validity else partition.values
+        vector = decode(node, first, end) if node else np.ones(end - first, bool)
+        pieces.append(vectors.convert(vector, dtype))
+    return vectors.concatenate(pieces, dtype)
+
+
+def _gather(column: Column, source: Source, rows: NDArray) -> Vector:
+    if column.length == 0 or len(rows) == 0:
+        return vectors.zeros(source.dtype, len(rows))
+    rows = np.minimum(rows, column.length - 1).astype(np.int64)
+    # Each morsel of the column that holds a wanted row is decoded once.
+    morsel_of = rows // MORSEL_ROWS
+    order = np.argsort(morsel_of, kind="stable")
+    frame = Frame({source.column: column}, column.length, ())  # type: ignore[arg-type]
+
+    def take(wanted: NDArray) -> Vector:
+        start, stop = int(wanted.min()), int(wanted.max()) + 1
+        return _read(frame, source, start, stop, registry.decode, source.dtype).take(wanted - start)
+
+    groups: Sequence[NDArray] = np.split(rows[order], np.flatnonzero(np.diff(morsel_of[order])) + 1)
+    inverse = np.empty_like(order)
+    inverse[order] = np.arange(len(order))
+    return vectors.concatenate(parallel_map(take, groups), source.dtype).take(inverse)

@@ -1,0 +1,1 @@
+"""The GPU runtime, and the path from a program to a loaded kernel."""

@@ -1,0 +1,105 @@
+"""The runtime of a real GPU. CuPy owns memory, streams and launches."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+import cupy
+import numpy as np
+from cupy.cuda import driver, runtime
+
+from gpu_encodings.cuda import compiler
+from gpu_encodings.cuda.runtime import Kernel, Runtime
+from gpu_encodings.dtypes import NDArray
+from gpu_encodings.errors import DeviceError, OutOfMemoryError
+from gpu_encodings.nodes import DeviceBuffer
+
+_STAGE_BYTES = 4 << 20
+_MAX_DYNAMIC_SHARED_SIZE_BYTES = 8  # A CUfunction_attribute.
+
+
+class CupyRuntime(Runtime):
+    def __init__(self, index: int) -> None:
+        super().__init__()
+        self._device = cupy.cuda.Device(index)
+        attributes = self._device.attributes
+        self.capability = divmod(int(self._device.compute_capability), 10)
+        if self.capability < (8, 0):
+            raise DeviceError(f"cuda:{index} is too old: compute capability 8.0 or later is needed")
+        self.multiprocessors = attributes["MultiProcessorCount"]
+        self.shared_limit = attributes["MaxSharedMemoryPerBlockOptin"]
+        compiler.compiler_version()  # A missing NVRTC is reported now, not at the first query.
+
+    def activate(self) -> AbstractContextManager[object]:
+        device: AbstractContextManager[object] = self._device
+        return device
+
+    def empty(self, size: int, dtype: np.dtype[Any]) -> DeviceBuffer:
+        try:
+            memory = cupy.cuda.alloc(max(size * dtype.itemsize, 1))
+        except cupy.cuda.memory.OutOfMemoryError as error:
+            raise OutOfMemoryError(
+                f"cuda:{self._device.id} has no room for {size * dtype.itemsize:,} more bytes: "
+                "free other arrays, or work on fewer rows or columns"
+            ) from error
+        return DeviceBuffer(memory.ptr, size, dtype, memory)
+
+    def fill(self, buffer: DeviceBuffer, byte: int) -> None:
+        runtime.memsetAsync(buffer.address, byte, buffer.nbytes, _stream())
+
+    def upload(self, array: NDArray) -> DeviceBuffer:
+        buffer = self.empty(array.size, array.dtype)
+        source, stream = np.ascontiguousarray(array).reshape(-1).view(np.uint8), _stream()
+        # One half of the staging area is filled while the other crosses the bus.
+        stages = self._stages(buffer.nbytes)
+        try:
+            for index, start in enumerate(range(0, buffer.nbytes, _STAGE_BYTES)):
+                piece, stage = source[start : start + _STAGE_BYTES], stages[index % 2]
+                stage[: len(piece)] = piece
+                if index:
+                    runtime.streamSynchronize(stream)
+                target, kind = buffer.address + start, runtime.memcpyHostToDevice
+                runtime.memcpyAsync(target, stage.ctypes.data, len(piece), kind, stream)
+        finally:
+            runtime.streamSynchronize(stream)
+        return buffer
+
+    def download(self, buffer: DeviceBuffer) -> NDArray:
+        array, stream = np.empty(buffer.size, buffer.dtype), _stream()
+        if buffer.size:
+            kind = runtime.memcpyDeviceToHost
+            runtime.memcpyAsync(array.ctypes.data, buffer.address, buffer.nbytes, kind, stream)
+            runtime.streamSynchronize(stream)
+        return array
+
+    def launch(self, kernel: Kernel, blocks: int, threads: int, words: Sequence[int]) -> None:
+        # CuPy passes a NumPy array of one element by value.
+        arguments = np.array(words, np.uint64).view(f"V{kernel.argument_bytes}")
+        kernel.function((blocks,), (threads,), (arguments,), kernel.shared_bytes)
+
+    def synchronize(self) -> None:
+        runtime.streamSynchronize(_stream())
+
+    def _compile(self, source: str, name: str) -> Kernel:
+        module = cupy.cuda.Module()
+        module.load(compiler.cubin(source, "sm_{}{}".format(*self.capability)))
+        layout = DeviceBuffer(module.get_global_var("ge_layout"), 2, np.dtype(np.uint32), module)
+        shared_bytes, argument_bytes = self.download(layout).tolist()
+        function = module.get_function(name)
+        if shared_bytes <= self.shared_limit:
+            # Set once, before any thread can launch it.
+            driver.funcSetAttribute(function.ptr, _MAX_DYNAMIC_SHARED_SIZE_BYTES, shared_bytes)
+        return Kernel(name, function, shared_bytes, argument_bytes)
+
+    def _shared_with_host(self, size: int) -> NDArray:
+        return np.frombuffer(cupy.cuda.alloc_pinned_memory(size), np.uint8, size)
+
+    def _stages(self, size: int) -> NDArray:
+        half = max(min(size, _STAGE_BYTES), 1)
+        return self._shared_with_host(2 * half).reshape(2, half)
+
+
+def _stream() -> int:
+    return int(cupy.cuda.get_current_stream().ptr)

@@ -1,0 +1,101 @@
+"""All that the GPU back end asks of a device: allocate, copy, compile and launch."""
+
+from __future__ import annotations
+
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gpu_encodings.dtypes import NDArray
+from gpu_encodings.nodes import DeviceBuffer
+
+# Enough for the totals, or the fault flags, of the largest query that is accepted.
+MAILBOX_BYTES = 1 << 18
+
+
+@dataclass(frozen=True, eq=False)
+class Kernel:
+    name: str
+    function: Any
+    shared_bytes: int
+    argument_bytes: int
+
+
+@dataclass(frozen=True, eq=False)
+class Mailbox:
+    """One thread's host memory that kernels write small results to, which saves a copy."""
+
+    results: NDArray
+    faults: NDArray
+    results_address: int
+    faults_address: int
+    ticket: DeviceBuffer  # A counter that is zero between launches.
+
+
+class Runtime(ABC):
+    """Work goes to the calling thread's current stream, inside `activate()`."""
+
+    capability: tuple[int, int]
+    multiprocessors: int
+    shared_limit: int  # Bytes for one block.
+
+    def __init__(self) -> None:
+        self._local = threading.local()
+        self._kernels: dict[str, Kernel] = {}
+        self._loading: dict[str, threading.Lock] = {}
+
+    @abstractmethod
+    def activate(self) -> AbstractContextManager[object]: ...
+
+    @abstractmethod
+    def empty(self, size: int, dtype: np.dtype[Any]) -> DeviceBuffer:
+        """Its address is never zero."""
+
+    @abstractmethod
+    def fill(self, buffer: DeviceBuffer, byte: int) -> None: ...
+
+    @abstractmethod
+    def upload(self, array: NDArray) -> DeviceBuffer: ...
+
+    @abstractmethod
+    def download(self, buffer: DeviceBuffer) -> NDArray: ...
+
+    @abstractmethod
+    def launch(self, kernel: Kernel, blocks: int, threads: int, words: Sequence[int]) -> None: ...
+
+    @abstractmethod
+    def synchronize(self) -> None: ...
+
+    @abstractmethod
+    def _compile(self, source: str, name: str) -> Kernel: ...
+
+    @abstractmethod
+    def _shared_with_host(self, size: int) -> NDArray:
+        """Bytes that have the same address on the host and on the device."""
+
+    def zeros(self, size: int, dtype: np.dtype[Any]) -> DeviceBuffer:
+        buffer = self.empty(size, dtype)
+        self.fill(buffer, 0)
+        return buffer
+
+    def kernel(self, source: str, name: str) -> Kernel:
+        """Threads that want the same source wait for one compilation."""
+        with self._loading.setdefault(source, threading.Lock()):
+            if source not in self._kernels:
+                self._kernels[source] = self._compile(source, name)
+        return self._kernels[source]
+
+    @property
+    def mailbox(self) -> Mailbox:
+        mailbox: Mailbox | None = getattr(self._local, "mailbox", None)
+        if mailbox is None:
+            results, faults = self._shared_with_host(2 * MAILBOX_BYTES).reshape(2, -1)
+            ticket = self.zeros(1, np.dtype(np.uint32))
+            mailbox = Mailbox(results, faults, results.ctypes.data, faults.ctypes.data, ticket)
+            self._local.mailbox = mailbox
+        return mailbox

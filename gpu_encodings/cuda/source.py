@@ -1,0 +1,238 @@
+"""Writes a program as CUDA C++: type aliases, the expression and an entry point.
+
+Only types and the library's own constants enter the text. Users' names and literals never do.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from gpu_encodings.dtypes import BOOL, F64, I128, TEXT
+from gpu_encodings.plan import ops
+from gpu_encodings.plan.ops import TRUE, Op
+from gpu_encodings.plan.programs import Fault, Program
+from gpu_encodings.tune.policies import Policy
+
+_CONNECTIVES = {"and": " & ", "or": " | "}
+
+
+class ReaderType(NamedTuple):
+    reader: str
+    test: str  # Compares its rows with a range.
+    headers: frozenset[str]
+
+
+class Primitive(NamedTuple):
+    name: str  # Of the kernel, as profilers show it.
+    header: str
+    template: str
+    arguments: tuple[object, ...] = ()  # Of the template, after the threads and the program.
+
+
+def assemble(
+    primitive: Primitive, policy: Policy, program: Program | None, readers: Sequence[ReaderType]
+) -> str:
+    headers = {primitive.header, "common/entry.cuh"}.union(*(each.headers for each in readers))
+    arguments = [policy.threads, *(["Program"] if program else []), *primitive.arguments]
+    lines = [
+        *(f'#include "{header}"' for header in sorted(headers)),
+        "",
+        "namespace ge {",
+        *(_Writer(program, readers).struct() if program else ()),
+        f"using Kernel = {primitive.template}<{', '.join(map(str, arguments))}>;",
+        "}",
+        "",
+        f"GE_ENTRY(ge::Kernel, ge_{primitive.name}, {policy.threads}, {policy.blocks_per_sm})",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _indent(lines: Iterable[str]) -> list[str]:
+    return [f"  {line}" for line in lines]
+
+
+def _members(name: str, members: Sequence[str]) -> list[str]:
+    # An empty struct would take one byte, and the host packs whole words.
+    return [f"struct {name} {{", *_indent(members or ["u64 unused;"]), "};"]
+
+
+def _constant(op: Op) -> str:
+    if op.dtype is TEXT:
+        return "Text()"
+    if op.dtype is F64:
+        return str(op.detail.hex())
+    if op.dtype is I128:
+        return f"i128(u128({(op.detail >> 64) % 2**64}ull) << 64 | {op.detail % 2**64}ull)"
+    return f"{op.dtype}({int(op.detail)}{'ll' if op.detail < 2**63 else 'ull'})"
+
+
+def _is_test(op: Op) -> bool:
+    """Whether an input's own encoding can answer a comparison."""
+    return op.kind == "within" and op.args[0].kind == "read"
+
+
+class _Writer:
+    """Booleans that come from bitmaps stay as masks, 32 rows to an instruction. All else is
+    computed slot by slot, in functions that the compiler unrolls."""
+
+    def __init__(self, program: Program, readers: Sequence[ReaderType]) -> None:
+        self.program, self.readers = program, readers
+        self.number = {op: number for number, op in enumerate(program.ops)}
+        self.parameter = {op: number for number, op in enumerate(program.parameters)}
+        self.input = {source: number for number, source in enumerate(program.sources)}
+        self.bitwise: set[Op] = set()
+        for op in program.ops:
+            from_masks = op.kind in ("and", "or", "not") and self.bitwise.issuperset(op.args)
+            if from_masks or (op.dtype is BOOL and op.kind in ("read", "constant")):
+                self.bitwise.add(op)
+        self.lines: list[str] = []
+        self.declared: set[str] = set()
+
+    def struct(self) -> list[str]:
+        program = self.program
+        inputs, scratch = [], []
+        for source, number in self.input.items():
+            reader = f"Reader{number}"
+            inputs.append(f"{reader if source.gathered else f'Input<{reader}>'} input{number};")
+            scratch += [] if source.gathered else [f"{reader}::scratch"]
+        members, initializers = [], ["inputs(inputs)", "literals(literals)", "faults(faults)"]
+        for op, number in self.parameter.items():
+            if op.kind == "within":
+                test, arguments = self._test(op, f"literals.argument{number}.value()")
+                members.append(f"const {test} test{number};")
+                initializers.append(f"test{number}({arguments})")
+                scratch += [f"decltype(test{number})::scratch"] if _is_test(op) else []
+        literals = [
+            f"Stored<{_argument_type(op)}> argument{n};" for op, n in self.parameter.items()
+        ]
+        keeps_every_row = program.keep is TRUE and all(mask is TRUE for mask in program.masks)
+        body = [
+            *_members("Inputs", inputs),
+            *_members("Literals", literals),
+            "const Inputs& inputs;",
+            "const Literals& literals;",
+            "u8* const faults;",
+            *members,
+            f"static constexpr u32 scratch = largest<{', '.join(scratch)}>;",
+            f"static constexpr int mask_count = {len(program.masks)};",
+            f"static constexpr bool keeps_every_row = {str(keeps_every_row).lower()};",
+            "",
+            "GE_INLINE Program(const Inputs& inputs, const Literals& literals, u8* faults,",
+            "                  u32 lane)",
+            f"    : {', '.join(initializers)} {{}}",
+            "",
+            "template <class Rows, class Sink>",
+            "GE_INLINE void run(const Rows& rows, u32 keep, Sink sink) const {",
+            *_indent(self._run()),
+            "}",
+        ]
+        aliases = [f"using Reader{n} = {each.reader};" for n, each in enumerate(self.readers)]
+        return [*aliases, "", "struct Program {", *_indent(body), "};", ""]
+
+    def _test(self, op: Op, limits: str) -> tuple[str, str]:
+        if not _is_test(op):
+            return f"Within<{op.args[0].dtype}>", limits
+        number = self.input[op.args[0].detail]
+        return self.readers[number].test, f"inputs.input{number}.reader, {limits}, lane"
+
+    def _run(self) -> list[str]:
+        program = self.program
+        self._check(program.filter_faults, 0)
+        if program.keep is not TRUE:
+            self.lines.append(f"keep &= {self._mask(program.keep)};")
+            self.lines.append("if (!rows.any(keep)) return;")
+        self._check(program.faults, len(program.filter_faults))
+        masks = ", ".join(self._mask(mask) for mask in program.masks)
+        self._function("values", program.values, "tuple({})", ", ")
+        return [*self.lines, f"sink(keep, Masks<{len(program.masks)}>{{{{{masks}}}}}, values);"]
+
+    def _check(self, faults: Sequence[Fault], first: int) -> None:
+        for number, fault in enumerate(faults, first):
+            self.lines.append(f"if (keep & {self._mask(fault.condition)}) faults[{number}] = 1;")
+
+    def _declare(self, name: str, declaration: str) -> str:
+        if name not in self.declared:
+            self.declared.add(name)
+            self.lines.append(declaration)
+        return name
+
+    def _tile(self, op: Op) -> str:
+        """Reads the tile of an input, or of a test on one, where it is first needed."""
+        source = f"inputs.input{self.input[(op.args[0] if _is_test(op) else op).detail]}"
+        reader = f"test{self.parameter[op]}" if _is_test(op) else f"{source}.reader"
+        name = f"tile{self.number[op]}"
+        return self._declare(name, f"const auto {name} = rows.read({reader}, {source}.first_tile);")
+
+    def _mask(self, op: Op) -> str:
+        name = f"mask{self.number[op]}"
+        if op in self.bitwise:
+            for each in ops.ordered([op]):
+                self._bitwise(each)
+        elif name not in self.declared:
+            terms = op.args if op.kind == "and" else (op,)
+            parts = [self._mask(term) for term in terms if term in self.bitwise]
+            by_slot = [term for term in terms if term not in self.bitwise]
+            self._function(f"holds{self.number[op]}", by_slot, "bool({})", " & ")
+            parts.append(f"to_mask<Rows::slots>(lazy(holds{self.number[op]}))")
+            self._declare(name, f"const u32 {name} = {' & '.join(parts)};")
+        return name
+
+    def _bitwise(self, op: Op) -> None:
+        args = [f"mask{self.number[arg]}" for arg in op.args]
+        if op.kind == "read":
+            text = f"to_mask<Rows::slots>({self._tile(op)})"
+        elif op.kind == "constant":
+            text = "~0u" if op.detail else "0u"
+        else:
+            text = f"~{args[0]}" if op.kind == "not" else _CONNECTIVES[op.kind].join(args)
+        self._declare(f"mask{self.number[op]}", f"const u32 mask{self.number[op]} = {text};")
+
+    def _function(self, name: str, results: Sequence[Op], form: str, separator: str) -> None:
+        needed = ops.ordered(results, lambda op: op in self.bitwise or _is_test(op))
+        body = [f"const {op.dtype} x{self.number[op]} = {self._scalar(op)};" for op in needed]
+        returned = form.format(separator.join(f"x{self.number[op]}" for op in results))
+        self.lines.append(f"const auto {name} = [&](int slot) GE_INLINE_LAMBDA {{")
+        self.lines += [*_indent([*body, f"return {returned};"]), "};"]
+
+    def _scalar(self, op: Op) -> str:
+        if op in self.bitwise:
+            return f"Mask{{{self._mask(op)}}}[slot]"
+        if op.kind == "read" or _is_test(op):
+            return f"convert<{op.dtype}>({self._tile(op)}[slot])"
+        args = [f"x{self.number[arg]}" for arg in op.args]
+        argument = f"literals.argument{self.parameter.get(op)}.value()"
+        match op.kind:
+            case "constant":
+                return _constant(op)
+            case "parameter":
+                return argument
+            case "within":
+                return f"test{self.parameter[op]}({args[0]})"
+            case "member":
+                return f"{argument}.contains({args[0]})"
+            case "gather":
+                return f"convert<{op.dtype}>(inputs.input{self.input[op.detail]}.at({args[0]}))"
+            case "position":
+                return "rows.position(slot)"
+            case "cast":
+                return f"convert<{op.dtype}>({args[0]})"
+            case "and" | "or":
+                return _CONNECTIVES[op.kind].join(args)
+            case "not":
+                return f"!{args[0]}"
+            case "choose":
+                return "{} ? {} : {}".format(*args)
+            case "shift_right":
+                return f"{args[0]} >> {op.detail}"
+            case "low_bits":
+                return f"{args[0]} & {2**op.detail - 1}ull"
+        return f"{op.kind}({', '.join(args)})"
+
+
+def _argument_type(op: Op) -> str:
+    if op.kind == "parameter":
+        return str(op.dtype)
+    if op.kind == "member":
+        return f"Set<{op.args[0].dtype}>"
+    return "TextRange" if op.args[0].dtype is TEXT else "Range"

@@ -1,0 +1,115 @@
+"""Device names, and the back end behind each."""
+
+from __future__ import annotations
+
+import ctypes
+import re
+import sys
+import threading
+import warnings
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any, Protocol, TypeVar
+
+from gpu_encodings.columns import AnyColumn, CarriedColumn, Column, Partition
+from gpu_encodings.cpu.backend import CpuBackend
+from gpu_encodings.dtypes import DType, Vector
+from gpu_encodings.errors import DeviceError, InvalidValueError
+from gpu_encodings.nodes import Node
+from gpu_encodings.plan.programs import Frame, Output, Program, Reduction
+from gpu_encodings.primitives.backend import CudaBackend
+from gpu_encodings.threads import parallel_map
+from gpu_encodings.tune.policies import Policy
+
+
+class Backend(Protocol):
+    """The primitives. A selection is the back end's own record of some rows, with a `count`."""
+
+    name: str
+    tiled: bool  # Whether a pass needs its inputs at the same position within their tiles.
+
+    @property
+    def decode(self) -> Callable[[Output, Frame, DType], Column]: ...
+    @property
+    def reduce(self) -> Callable[[Reduction, Frame], list[Vector]]: ...
+    @property
+    def mark(self) -> Callable[[Program, Frame], Any]: ...
+    @property
+    def select(self) -> Callable[[Output, Frame, Any], Column]: ...
+    @property
+    def mark_heads(self) -> Callable[[Program, Frame], Any]: ...
+    @property
+    def reduce_runs(self) -> Callable[[Reduction, Frame, Any], Node]: ...
+    def upload(self, partition: Partition) -> Partition: ...
+    def download(self, partition: Partition) -> Partition: ...
+    def explain(self, kind: type[Policy], program: Program, frame: Frame) -> Sequence[str]: ...
+
+
+C = TypeVar("C", Column, AnyColumn)
+CPU: Backend = CpuBackend()
+BACKENDS: dict[str, Backend] = {"cpu": CPU}
+_opening = threading.Lock()
+
+
+@cache
+def driver() -> tuple[int, int]:
+    """How many GPUs the driver sees, and the major CUDA version that it supports."""
+    try:
+        library = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+    except OSError:
+        return 0, 0
+    count, version = ctypes.c_int(), ctypes.c_int()
+    library.cuInit(0)
+    library.cuDeviceGetCount(ctypes.byref(count))
+    library.cuDriverGetVersion(ctypes.byref(version))
+    return count.value, version.value // 1000
+
+
+def resolve(device: str | None) -> Backend:
+    if device is None:
+        return _default()
+    match = re.fullmatch(r"cpu|cuda(?::(\d{1,4}))?", device) if isinstance(device, str) else None
+    if not match:
+        raise InvalidValueError(f'device must be "cpu", "cuda", "cuda:N" or None, not {device!r}')
+    index = int(match[1] or 0)
+    name = "cpu" if device == "cpu" else f"cuda:{index}"
+    with _opening:
+        if name not in BACKENDS:
+            BACKENDS[name] = _open(name, index)
+    return BACKENDS[name]
+
+
+@cache
+def _default() -> Backend:
+    if driver()[0] == 0:
+        return CPU
+    try:
+        return resolve("cuda")
+    except DeviceError as error:
+        warnings.warn(f"{error}. Using the CPU.", RuntimeWarning, stacklevel=4)
+        return CPU
+
+
+def _open(name: str, index: int) -> Backend:
+    count, version = driver()
+    if index >= count:
+        found = f"this machine has {count}" if count else "no NVIDIA GPU or driver was found"
+        raise DeviceError(f'there is no GPU {name}: {found}. Pass device="cpu" to use the CPU')
+    try:
+        from gpu_encodings.cuda.cupy_runtime import CupyRuntime
+
+        return CudaBackend(name, CupyRuntime(index))
+    except DeviceError:
+        raise
+    except (ImportError, RuntimeError) as error:
+        raise DeviceError(
+            f"the GPU {name} cannot be used ({error}): install gpu-encodings with the extra "
+            f"[cuda{min(max(version, 12), 13)}], and a driver for CUDA 12 or later"
+        ) from error
+
+
+def move(column: C, source: Backend, target: Backend) -> C:
+    if source is target or isinstance(column, CarriedColumn):
+        return column
+    moved = parallel_map(lambda part: target.upload(source.download(part)), column.partitions)
+    return Column(column.logical, moved, column.offset, column.length)

@@ -1,0 +1,66 @@
+"""`codes` into `values`, which are sorted as queries sort and distinct to the bit."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+from gpu_encodings import registry
+from gpu_encodings.dtypes import I32, TILE_ROWS, Vector, count_tiles
+from gpu_encodings.encodings.base import Cascade, Encoding
+from gpu_encodings.encodings.plain import Plain
+from gpu_encodings.encodings.values import Values
+from gpu_encodings.nodes import Node
+from gpu_encodings.registry import Reader, compose, kernel
+
+
+class Dictionary(Encoding):
+    """Few distinct values, of any type."""
+
+    decode_cost = 1.1
+
+    @classmethod
+    def estimate(cls, values: Values) -> float:
+        count = values.distinct_count
+        code_bytes = max(math.ceil(count) - 1, 0).bit_length() / 8
+        packed = count_tiles(values.length) * TILE_ROWS * code_bytes
+        return min(packed, values.length * math.ceil(code_bytes)) + count * values.plain_bytes
+
+    @classmethod
+    def encode(cls, values: Values, cascade: Cascade) -> Node:
+        distinct, codes = values.dictionary
+        children = {
+            "codes": cascade.child("codes", Values(codes, I32)),
+            # Plain, because every row gathers from them.
+            "values": cascade.child("values", Values(distinct, values.dtype), Plain),
+        }
+        return Node(cls, children["values"].dtype, values.length, {}, children)
+
+
+@kernel(Dictionary, "decode", "cpu")
+def _decode(node: Node, start: int, stop: int) -> Vector:
+    codes = registry.decode(node.children["codes"], start, stop)
+    values = node.children["values"]
+    return registry.decode(values, 0, values.length).take(codes)
+
+
+@kernel(Dictionary, "map", "cpu")
+def _map(node: Node, function: Callable[[Vector], Vector], start: int, stop: int) -> Vector:
+    values = node.children["values"]
+    if values.length >= stop - start:
+        return None
+    results = registry.map_values(values, function, 0, values.length)
+    return registry.map_values(node.children["codes"], results.take, start, stop)
+
+
+@kernel(Dictionary, "read", "cuda")
+def _reader(node: Node) -> Reader:
+    codes, values = map(registry.reader, node.children.values())
+    type_name = f"Dictionary<{codes.type}, {values.type}>"
+    count = node.children["values"].length
+    return compose("encodings/dictionary.cuh", type_name, count, codes, values)
+
+
+@kernel(Dictionary, "compare", "cuda")
+def _compare(node: Node) -> str:
+    return f"TestCodes<{_reader(node).type}, {registry.range_test(node.children['codes'])}>"

@@ -1,0 +1,101 @@
+"""Arrow's own layouts: one value after another, a bitmap, or offsets into bytes."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from gpu_encodings import vectors
+from gpu_encodings.dtypes import BOOL, TEXT, DType, NDArray, Vector, narrowest_type, stored_as
+from gpu_encodings.encodings.base import Cascade, Encoding
+from gpu_encodings.encodings.values import Values
+from gpu_encodings.nodes import Node
+from gpu_encodings.registry import Reader, compose, kernel
+
+HEADER = "encodings/plain.cuh"
+# The validity of a partition without nulls, in a column that has some.
+ALL_VALID = compose(HEADER, "Bitmap", 0, 0)
+
+
+class Plain(Encoding):
+    """Uncompressed values."""
+
+    @classmethod
+    def estimate(cls, values: Values) -> float:
+        return values.length * values.plain_bytes
+
+    @classmethod
+    def encode(cls, values: Values, cascade: Cascade) -> Node:
+        dtype = values.dtype
+        if dtype.kind == "int" and not cascade.required.get("canonical"):
+            dtype = narrowest_type(values.bounds)
+        # A copy: the caller may change its array later, and bounds must stay true.
+        return from_vector(values.dense, dtype).map_buffers(np.copy)
+
+
+def from_buffers(dtype: DType, length: int, buffers: Mapping[str, Any]) -> Node:
+    """Wraps `values`, or `bitmap` in 32-bit words, or `bytes` with or without `offsets`."""
+    return Node(Plain, dtype, length, buffers)
+
+
+def from_vector(vector: Vector, dtype: DType) -> Node:
+    length = len(vector)
+    if dtype is BOOL:
+        bitmap = np.zeros(-(-length // 32), np.uint32)
+        bitmap.view(np.uint8)[: -(-length // 8)] = np.packbits(vector, bitorder="little")
+        return from_buffers(dtype, length, {"bitmap": bitmap})
+    if dtype is not TEXT:
+        return from_buffers(dtype, length, {"values": vectors.to_storage(vector, dtype)})
+    offsets, data = vectors.text_buffers(vector)
+    if length and np.all(np.diff(offsets) == offsets[1]):
+        return from_buffers(dtype, length, {"bytes": data})
+    narrow = offsets.astype(np.int32) if len(data) < 2**31 else offsets
+    return from_buffers(dtype, length, {"offsets": narrow, "bytes": data})
+
+
+def is_canonical(node: Node, dtype: DType) -> bool:
+    """Whether the node's buffers are Arrow's for a type stored as `dtype`."""
+    return (
+        node.encoding is Plain
+        and node.dtype is dtype
+        and (dtype is not TEXT or "offsets" in node.buffers)
+    )
+
+
+def text_offsets(node: Node, start: int, stop: int) -> NDArray:
+    """The offsets of rows `start` to `stop` of a host node, with the end of the last."""
+    if "offsets" not in node.buffers:
+        return np.arange(start, stop + 1) * _fixed_width(node)
+    offsets: NDArray = node.buffers["offsets"][start : stop + 1]
+    return offsets
+
+
+def _fixed_width(node: Node) -> int:
+    return int(node.buffers["bytes"].size // node.length)
+
+
+@kernel(Plain, "decode", "cpu")
+def _decode(node: Node, start: int, stop: int) -> Vector:
+    if node.dtype is BOOL:
+        packed = node.buffers["bitmap"].view(np.uint8)[start // 8 : -(-stop // 8)]
+        return np.unpackbits(packed, bitorder="little")[start % 8 :][: stop - start].view(bool)
+    if node.dtype is TEXT:
+        return vectors.text_vector(text_offsets(node, start, stop), node.buffers["bytes"])
+    return vectors.from_storage(node.buffers["values"][start:stop])
+
+
+@kernel(Plain, "read", "cuda")
+def _reader(node: Node) -> Reader:
+    buffers = node.buffers
+    if "values" in buffers:
+        return compose(HEADER, f"Plain<{node.dtype}>", buffers["values"].address, node.length)
+    if "bitmap" in buffers:
+        return compose(HEADER, "Bitmap", buffers["bitmap"].address, buffers["bitmap"].size)
+    data = buffers["bytes"].address
+    if "offsets" not in buffers:
+        return compose(HEADER, "FixedText", data, _fixed_width(node), node.length)
+    offsets = buffers["offsets"]
+    type_name = f"PlainText<{stored_as(offsets.dtype)}>"
+    return compose(HEADER, type_name, offsets.address, data, node.length)

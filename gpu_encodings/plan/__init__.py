@@ -1,0 +1,1 @@
+"""Expressions, and their lowering to programs that both back ends run."""

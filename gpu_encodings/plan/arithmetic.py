@@ -1,0 +1,122 @@
+"""Lowers + - * / // % and negation. Result types depend on the operands' types alone."""
+
+from __future__ import annotations
+
+import pyarrow as pa
+
+from gpu_encodings.errors import DivisionByZeroError
+from gpu_encodings.logical import (
+    DAY,
+    FLOAT64,
+    INT64,
+    MAX_PRECISION,
+    SECONDS,
+    UINT64,
+    Kind,
+    Logical,
+    logical,
+    wide_decimal,
+)
+from gpu_encodings.plan import ops
+from gpu_encodings.plan.values import (
+    NUMBERS,
+    Operand,
+    Site,
+    Value,
+    derived,
+    rescale,
+    resolve,
+    resolve_pair,
+    to_float,
+)
+
+OPERATORS = {
+    "+": "add",
+    "-": "subtract",
+    "*": "multiply",
+    "/": "quotient",
+    "//": "quotient",
+    "%": "modulo",
+}
+_MOMENTS = (Kind.INSTANT, Kind.ZONED)
+
+
+def binary(site: Site, symbol: str, left: Operand, right: Operand) -> Value:
+    a, b = resolve_pair(site, left, right)
+    kinds, operator = {a.kind, b.kind}, OPERATORS[symbol]
+    if not kinds <= set(NUMBERS):
+        return _temporal(site, symbol, a, b)
+    # As in DuckDB, only integers have an integer division.
+    if symbol == "/" or Kind.FLOAT in kinds or (symbol == "//" and Kind.DECIMAL in kinds):
+        x, y = to_float(a), to_float(b)
+        combine = ops.divide if symbol in ("/", "//", "%") else ops.arithmetic
+        result = derived(FLOAT64, combine(operator, x, y), a, b)
+        return _nonzero(site, result, y, 0.0) if symbol in ("//", "%") else result
+    if Kind.DECIMAL not in kinds:
+        return _exact(site, operator, a, b, UINT64 if a.logical is b.logical is UINT64 else INT64)
+    scales = a.logical.scale, b.logical.scale
+    scale = sum(scales) if symbol == "*" else max(scales)
+    if scale > MAX_PRECISION:
+        site.refuse(f"the result would have {scale} decimal places; cast an operand to fewer")
+    return _exact(site, operator, a, b, wide_decimal(scale))
+
+
+def negate(site: Site, operand: Operand) -> Value:
+    value = resolve(site, operand)
+    if value.kind is Kind.FLOAT:
+        return derived(
+            FLOAT64, ops.arithmetic("multiply", to_float(value), ops.constant(-1.0)), value
+        )
+    if value.kind not in (*NUMBERS, Kind.DURATION):
+        site.refuse(f"{value.logical} has no negative")
+    result = INT64 if value.kind is Kind.INTEGER else value.logical
+    return site.fit(derived(result, ops.arithmetic("subtract", ops.constant(0), value.op), value))
+
+
+def _nonzero(site: Site, result: Value, divisor: ops.Op, zero: float) -> Value:
+    is_zero = ops.equal(divisor, ops.constant(zero))
+    return site.check(result, is_zero, DivisionByZeroError, "divides by zero")
+
+
+def _exact(site: Site, operator: str, a: Value, b: Value, result: Logical) -> Value:
+    if operator == "multiply":
+        x, y, wrapped = a.op, b.op, ops.FALSE
+    else:
+        unit = min(a.logical.unit, b.logical.unit, result.unit)
+        (x, x_wrapped), (y, y_wrapped) = rescale(site, a, unit), rescale(site, b, unit)
+        wrapped = ops.either(x_wrapped, y_wrapped)
+    if operator in ("quotient", "modulo"):
+        value = _nonzero(site, derived(result, ops.divide(operator, x, y), a, b), y, 0)
+        return site.fit(value, wrapped)
+    wrapped = ops.either(wrapped, ops.overflows(operator, x, y))
+    return site.fit(derived(result, ops.arithmetic(operator, x, y), a, b), wrapped)
+
+
+def _temporal(site: Site, symbol: str, a: Value, b: Value) -> Value:
+    if symbol in "+*" and a.kind in (Kind.INTEGER, Kind.DURATION) and b.kind is not Kind.INTEGER:
+        a, b = b, a
+    operator, additive = OPERATORS[symbol], symbol in ("+", "-")
+    unit = _finest_unit(a.logical, b.logical)
+    is_date = [pa.types.is_date(value.logical.arrow) for value in (a, b)]
+    if additive and is_date[0] and b.kind is Kind.INTEGER:
+        days = ops.arithmetic("multiply", b.op, ops.constant(int(DAY / a.logical.unit)))
+        return site.fit(derived(a.logical, ops.arithmetic(operator, a.op, days), a, b))
+    if symbol == "-" and all(is_date):
+        x, y = (
+            ops.divide("quotient", v.op, ops.constant(int(DAY / v.logical.unit))) for v in (a, b)
+        )
+        return derived(INT64, ops.arithmetic(operator, x, y), a, b)
+    if additive and a.kind in _MOMENTS and b.kind is Kind.DURATION:
+        zone = a.logical.arrow.tz if a.kind is Kind.ZONED else None
+        return _exact(site, operator, a, b, logical(pa.timestamp(unit, zone)))
+    is_span = additive if a.kind is Kind.DURATION else symbol == "-"
+    if is_span and a.kind is b.kind and a.kind in (*_MOMENTS, Kind.TIME, Kind.DURATION):
+        return _exact(site, operator, a, b, logical(pa.duration(unit)))
+    if symbol == "*" and a.kind is Kind.DURATION and b.kind is Kind.INTEGER:
+        return _exact(site, operator, a, b, a.logical)
+    site.refuse(f"there is no {symbol} between {a.logical} and {b.logical}")
+
+
+def _finest_unit(a: Logical, b: Logical) -> str:
+    finest = min(a.unit, b.unit)
+    return next((name for name, seconds in SECONDS.items() if seconds <= finest), "ns")

@@ -1,0 +1,205 @@
+"""Expressions as users write them: trees that know nothing yet of columns' types."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from typing import Any, NoReturn, Self, TypeVar
+
+from gpu_encodings.errors import InvalidTypeError, InvalidValueError
+from gpu_encodings.plan.literals import Literal, literal, literal_set
+
+MAX_DEPTH = 512
+MAX_SIZE = 4096
+AGGREGATES = frozenset({"sum", "min", "max", "mean", "count", "len"})
+_INFIX = frozenset({"+", "-", "*", "/", "//", "%", "==", "!=", "<", "<=", ">", ">=", "&", "|"})
+_PREFIX = {"negate": "-", "~": "~"}
+
+T = TypeVar("T")
+
+
+def _binary(name: str) -> Any:
+    return lambda self, other: self._apply(name, self, other)
+
+
+def _reflected(name: str) -> Any:
+    return lambda self, other: self._apply(name, other, self)
+
+
+class Operators:
+    """The element-wise operations that expressions and arrays share."""
+
+    __slots__ = ()
+    # Makes NumPy leave `np.int64(1) + x` to the reflected operator.
+    __array_ufunc__ = None
+
+    def _apply(self, name: str, *operands: object) -> Self:
+        raise NotImplementedError
+
+    __add__, __radd__ = _binary("+"), _reflected("+")
+    __sub__, __rsub__ = _binary("-"), _reflected("-")
+    __mul__, __rmul__ = _binary("*"), _reflected("*")
+    __truediv__, __rtruediv__ = _binary("/"), _reflected("/")
+    __floordiv__, __rfloordiv__ = _binary("//"), _reflected("//")
+    __mod__, __rmod__ = _binary("%"), _reflected("%")
+    __and__, __rand__ = _binary("&"), _reflected("&")
+    __or__, __ror__ = _binary("|"), _reflected("|")
+    __eq__, __ne__ = _binary("=="), _binary("!=")
+    __lt__, __le__, __gt__, __ge__ = _binary("<"), _binary("<="), _binary(">"), _binary(">=")
+
+    def __neg__(self) -> Self:
+        return self._apply("negate", self)
+
+    def __invert__(self) -> Self:
+        return self._apply("~", self)
+
+    def __bool__(self) -> NoReturn:
+        raise InvalidTypeError(
+            f"an {type(self).__name__} is not one truth value: use & | ~ in place of and, or, not, "
+            "with parentheses around comparisons, and between() in place of a < x < b"
+        )
+
+    def is_null(self) -> Self:
+        return self._apply("is_null", self)
+
+    def is_in(self, values: Iterable[object]) -> Self:
+        """SQL's IN: null for a null row, and for one not found if `values` hold a null."""
+        return self._apply("is_in", self, Expr("literal", detail=literal_set(values)))
+
+    def between(self, low: object, high: object) -> Self:
+        """Both ends are included."""
+        return self._apply("between", self, low, high)
+
+
+class Expr(Operators):
+    """A computation over a table's columns. Build one from `col`, `lit` and `len`."""
+
+    __slots__ = ("_aggregated", "_args", "_depth", "_detail", "_op", "_per_row", "_size")
+
+    def __init__(self, op: str, args: tuple[Expr, ...] = (), detail: Any = None) -> None:
+        self._op, self._args, self._detail = op, args, detail
+        depth, size, aggregated, per_row = 0, 1, False, op == "column"
+        for arg in args:
+            depth, size = max(depth, arg._depth), size + arg._size
+            aggregated, per_row = aggregated or arg._aggregated, per_row or arg._per_row
+        if depth >= MAX_DEPTH or size > MAX_SIZE:
+            raise InvalidValueError(
+                f"an expression may be {MAX_DEPTH} operations deep and {MAX_SIZE} in all: "
+                "use is_in for a long list of values, or compute it in steps"
+            )
+        if op in AGGREGATES:
+            if aggregated:
+                raise InvalidValueError(f"{op}({args[0]}) has an aggregate inside an aggregate")
+            aggregated, per_row = True, False
+        self._depth: int = depth + 1
+        self._size: int = size
+        self._aggregated: bool = aggregated
+        self._per_row: bool = per_row  # Whether a column is used outside any aggregate.
+
+    def _apply(self, name: str, *operands: object) -> Self:
+        return type(self)(name, tuple(map(lit, operands)))
+
+    def alias(self, name: str) -> Expr:
+        return Expr("alias", (self,), _checked_name(name))
+
+    def sum(self) -> Expr:
+        return Expr("sum", (self,))
+
+    def min(self) -> Expr:
+        return Expr("min", (self,))
+
+    def max(self) -> Expr:
+        return Expr("max", (self,))
+
+    def mean(self) -> Expr:
+        return Expr("mean", (self,))
+
+    def count(self) -> Expr:
+        """The number of rows that are not null."""
+        return Expr("count", (self,))
+
+    def __repr__(self) -> str:
+        return describe(self)
+
+
+def col(name: str) -> Expr:
+    """The column of that name."""
+    return Expr("column", (), _checked_name(name))
+
+
+def lit(value: object) -> Expr:
+    """A constant. Operators wrap plain values in it themselves."""
+    return value if isinstance(value, Expr) else Expr("literal", (), literal(value))
+
+
+def row_count() -> Expr:
+    """The number of rows, null or not."""
+    return Expr("len")
+
+
+def _checked_name(name: str) -> str:
+    if not isinstance(name, str):
+        raise InvalidTypeError(f"a column's name is a string, not a {type(name).__name__}")
+    return name
+
+
+def _parents_first(expr: Expr) -> Iterator[Expr]:
+    pending = [expr]
+    while pending:
+        node = pending.pop()
+        yield node
+        pending += node._args
+
+
+def fold(expr: Expr, visit: Callable[[Expr, list[T]], T]) -> T:
+    """Visits children first, without recursion, and gives each node its children's results."""
+    results: list[T] = []
+    for node in reversed(list(_parents_first(expr))):
+        split = len(results) - len(node._args)
+        results[split:] = [visit(node, results[split:])]
+    return results[0]
+
+
+def flatten(expr: Expr, shape: list[Hashable], literals: list[Literal]) -> None:
+    """Appends what planning depends on to `shape`, and what it doesn't to `literals`."""
+    for node in _parents_first(expr):
+        if node._op == "literal":
+            shape.append(node._detail.shape)
+            literals.append(node._detail)
+        else:
+            shape += node._op, len(node._args), node._detail
+
+
+def conjuncts(expr: Expr) -> Iterator[Expr]:
+    """The operands of the `&` operators at the top of an expression, from left to right."""
+    pending = [expr]
+    while pending:
+        node = pending.pop()
+        if node._op == "&":
+            pending += reversed(node._args)
+        else:
+            yield node
+
+
+def describe(expr: Expr, show: Callable[[Literal], str] = str) -> str:
+    def visit(node: Expr, args: list[tuple[str, str]]) -> tuple[str, str]:
+        """The text on its own, and as an operand."""
+        op = node._op
+        if op in _INFIX:
+            text = f"{args[0][1]} {op} {args[1][1]}"
+            return text, f"({text})"
+        if op == "alias":
+            return args[0]
+        if op in _PREFIX:
+            text = _PREFIX[op] + args[0][1]
+        elif op in ("column", "literal"):
+            text = node._detail if op == "column" else show(node._detail)
+        else:
+            details = [] if node._detail is None else [str(node._detail)]
+            text = f"{op}({', '.join([alone for alone, _ in args] + details)})"
+        return text, text
+
+    return fold(expr, visit)[0]
+
+
+def output_name(expr: Expr) -> str:
+    return str(expr._detail) if expr._op in ("alias", "column") else describe(expr)

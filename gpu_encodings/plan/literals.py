@@ -1,0 +1,145 @@
+"""Python values in expressions.
+
+Lowering sees only a literal's `shape`. Its value reaches kernels as an argument, so plans and
+kernels are shared by all literals of one shape.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, time, timedelta
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from gpu_encodings.dtypes import Bounds
+from gpu_encodings.errors import InvalidTypeError, InvalidValueError
+from gpu_encodings.logical import (
+    BOOLEAN,
+    FLOAT64,
+    INT64,
+    Kind,
+    Logical,
+    has_kernels,
+    logical,
+    wide_decimal,
+)
+
+MAX_EXPONENT = 1000
+
+_STRING, _BINARY = logical(pa.string()), logical(pa.binary())
+_DATE, _TIME, _DURATION = map(logical, (pa.date32(), pa.time64("us"), pa.duration("us")))
+_NAIVE, _ZONED = logical(pa.timestamp("us")), logical(pa.timestamp("us", "UTC"))
+_EPOCH = datetime(1970, 1, 1)
+_MICROSECOND = timedelta(microseconds=1)
+
+
+@dataclass(slots=True, eq=False)
+class Literal:
+    logical: Logical | None  # None for a null, and for a set.
+    value: Any  # A count of the type's unit, of any size; a float; bytes; a set's members.
+    original: object
+    shape: Hashable
+    identity: Hashable  # Equal for literals that mean the same.
+
+    @property
+    def bounds(self) -> Bounds:
+        """What an integer value is known to lie within, from the shape alone."""
+        bits = self.value.bit_length()
+        low, high = 2**bits // 2, 2**bits - 1
+        return (low, high) if self.value >= 0 else (-high, -low)
+
+    def as_decimal(self) -> Literal:
+        """A finite float as the decimal that it prints as; anything else as it is."""
+        if self.logical is FLOAT64 and math.isfinite(self.value):
+            return literal(Decimal(repr(self.value)))
+        return self
+
+    def __str__(self) -> str:
+        if isinstance(self.value, list):
+            shown = ", ".join(map(str, self.value[:8]))
+            return f"[{shown}, ...]" if len(self.value) > 8 else f"[{shown}]"
+        return repr(self.original) if isinstance(self.original, str | bytes) else str(self.original)
+
+
+def _exact(kind: Logical, value: int, original: object) -> Literal:
+    return Literal(kind, value, original, (kind, value < 0, value.bit_length()), (kind, value))
+
+
+def _opaque(kind: Logical | None, value: object, original: object) -> Literal:
+    return Literal(kind, value, original, kind, (kind, value))
+
+
+def literal(value: object) -> Literal:
+    # pandas' subclasses carry nanoseconds, and have a null of their own.
+    if isinstance(value, datetime | timedelta) and hasattr(value, "to_numpy"):
+        zone = getattr(value, "tzinfo", None)
+        scalar = pa.array([value.to_numpy()], from_pandas=True)[0]
+        return _from_scalar(scalar.cast(pa.timestamp(scalar.type.unit, "UTC")) if zone else scalar)
+    match value:
+        case None:
+            return _opaque(None, None, None)
+        case bool():
+            return _opaque(BOOLEAN, value, value)
+        case np.datetime64() | np.timedelta64():
+            coarse = np.datetime_data(value.dtype)[0] in "YMWDhm"
+            return literal(value.item()) if coarse else _from_scalar(pa.array([value])[0])
+        case np.generic():
+            return literal(value.item())
+        case int():
+            return _exact(INT64, int(value), value)
+        case float():
+            decimal = literal(Decimal(repr(value))).shape if math.isfinite(value) else None
+            return Literal(FLOAT64, value, value, (FLOAT64, decimal), value.hex())
+        case Decimal():
+            return _from_decimal(value)
+        case str():
+            return _opaque(_STRING, value.encode(errors="surrogatepass"), value)
+        case bytes() | bytearray():
+            return _opaque(_BINARY, bytes(value), value)
+        case datetime() if value.utcoffset() is None:
+            return _exact(_NAIVE, (value - _EPOCH) // _MICROSECOND, value)
+        case datetime():
+            return _exact(_ZONED, (value - _EPOCH.replace(tzinfo=UTC)) // _MICROSECOND, value)
+        case date():
+            return _exact(_DATE, value.toordinal() - _EPOCH.toordinal(), value)
+        case time() if value.tzinfo is None:
+            return _exact(_TIME, (datetime.combine(_EPOCH, value) - _EPOCH) // _MICROSECOND, value)
+        case timedelta():
+            return _exact(_DURATION, value // _MICROSECOND, value)
+        case pa.Scalar():
+            return _from_scalar(value)
+    raise InvalidTypeError(
+        f"a {type(value).__name__} cannot be used in an expression: use a number, a string, bytes, "
+        "a date, a time, a timedelta or None"
+    )
+
+
+def literal_set(values: Iterable[object]) -> Literal:
+    if isinstance(values, str | bytes) or not isinstance(values, Iterable):
+        raise InvalidTypeError(f"is_in takes a collection of values, not a {type(values).__name__}")
+    members = [literal(value) for value in values]
+    kinds = frozenset(member.logical for member in members)
+    return Literal(None, members, members, kinds, object())
+
+
+def _from_decimal(value: Decimal) -> Literal:
+    sign, digits, exponent = value.as_tuple()
+    if not isinstance(exponent, int):
+        return literal(math.nan if value.is_nan() else float(value))
+    if max(abs(exponent), len(digits)) > MAX_EXPONENT:
+        raise InvalidValueError(f"a Decimal may have {MAX_EXPONENT} digits or places at most")
+    unscaled = int(Decimal((sign, digits, max(exponent, 0))))
+    return _exact(wide_decimal(max(-exponent, 0)), unscaled, value)
+
+
+def _from_scalar(scalar: pa.Scalar) -> Literal:
+    if scalar.is_valid and has_kernels(scalar.type):
+        kind = logical(scalar.type)
+        if kind.kind in (Kind.INSTANT, Kind.ZONED, Kind.TIME, Kind.DURATION):
+            return _exact(kind, scalar.value, scalar)
+    return literal(scalar.as_py())

@@ -1,0 +1,1 @@
+"""The host side of each GPU primitive: sizes, scratch memory and launches."""

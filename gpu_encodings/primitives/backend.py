@@ -1,0 +1,48 @@
+"""The GPU back end: the primitives, bound to one device."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+
+from gpu_encodings.columns import Partition
+from gpu_encodings.cuda.runtime import Runtime
+from gpu_encodings.plan.programs import Frame, Program
+from gpu_encodings.primitives import decode, reduce, reduce_by_key, select, spans
+from gpu_encodings.tune.environment import policy_for
+from gpu_encodings.tune.policies import Policy
+
+
+class CudaBackend:
+    tiled = True
+
+    def __init__(self, name: str, runtime: Runtime) -> None:
+        self.name, self.runtime = name, runtime
+        self.decode = partial(decode.decode, runtime)
+        self.reduce = partial(reduce.reduce, runtime)
+        self.mark = partial(select.mark, runtime)
+        self.select = partial(select.select, runtime)
+        self.mark_heads = partial(reduce_by_key.mark_heads, runtime)
+        self.reduce_runs = partial(reduce_by_key.reduce_runs, runtime)
+
+    def upload(self, partition: Partition) -> Partition:
+        with self.runtime.activate():
+            return partition.map_buffers(self.runtime.upload)
+
+    def download(self, partition: Partition) -> Partition:
+        with self.runtime.activate():
+            return partition.map_buffers(self.runtime.download)
+
+    def explain(self, kind: type[Policy], program: Program, frame: Frame) -> Sequence[str]:
+        with self.runtime.activate():
+            variants = spans.variants(self.runtime, program.sources, frame)
+        tested = {op.args[0].detail for op in program.parameters if op.kind == "within"}
+        lines = [f"policy: {policy_for(kind, self.runtime.capability)}"]
+        for variant in variants:
+            lines.append(f"kernel over {variant.count} partition(s):")
+            for source, types in zip(program.sources, variant.readers, strict=True):
+                role = "validity" if source.validity else "values"
+                lines.append(f"  #{source.column} {role}: {types.reader}")
+                if source in tested and not types.test.startswith("TestValues"):
+                    lines.append(f"    shortcut: compared undecoded, by {types.test.split('<')[0]}")
+        return lines

@@ -1,0 +1,55 @@
+"""Reduce: many accumulators in one pass and one launch for each variant."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+
+import numpy as np
+
+from gpu_encodings import vectors
+from gpu_encodings.cuda.runtime import Runtime
+from gpu_encodings.cuda.source import Primitive
+from gpu_encodings.dtypes import TEXT, DType, NDArray, Vector
+from gpu_encodings.nodes import DeviceBuffer
+from gpu_encodings.plan.programs import Accumulator, Frame, Reduction
+from gpu_encodings.primitives.launch import running
+from gpu_encodings.tune.policies import ReducePolicy
+
+_MONOIDS = {"sum": "Add", "count": "Count", "min": "Min", "max": "Max"}
+_CELL_BYTES = 16
+
+
+def accumulator_type(index: int, accumulator: Accumulator, partial_rows: int) -> str:
+    partial = accumulator.dtype_for(partial_rows)
+    return f"Accumulator<{index}, {_MONOIDS[accumulator.kind]}, {partial}, {accumulator.dtype}>"
+
+
+@lru_cache(maxsize=1024)
+def _primitive(reduction: Reduction) -> Primitive:
+    types = (accumulator_type(*each, 32) for each in enumerate(reduction.accumulators))
+    return Primitive("reduce", "primitives/reduce.cuh", "Reduce", tuple(types))
+
+
+def reduce(runtime: Runtime, reduction: Reduction, frame: Frame) -> list[Vector]:
+    accumulators = reduction.accumulators
+    with running(runtime, ReducePolicy, reduction.program, frame) as current:
+        mailbox = current.mailbox
+        cells = current.empty(len(accumulators) * current.blocks * _CELL_BYTES, np.uint8)
+        arguments = cells.address, mailbox.ticket.address, mailbox.results_address
+        current.launch(_primitive(reduction), *arguments)
+    results = mailbox.results[: len(accumulators) * _CELL_BYTES].copy()
+    return [
+        _total(
+            runtime, np.frombuffer(results, each.dtype.storage, 1, index * _CELL_BYTES), each.dtype
+        )
+        for index, each in enumerate(accumulators)
+    ]
+
+
+def _total(runtime: Runtime, stored: NDArray, dtype: DType) -> Vector:
+    if dtype is not TEXT:
+        return vectors.convert(vectors.from_storage(stored), dtype)
+    address, size = stored[0].item()
+    with runtime.activate():
+        text = runtime.download(DeviceBuffer(address, size, np.dtype(np.uint8), None))
+    return vectors.filled(text.tobytes(), TEXT)

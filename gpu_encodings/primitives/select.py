@@ -1,0 +1,60 @@
+"""Select: a filter's bitmap and offsets, then one kernel for each column that is kept."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from gpu_encodings.columns import Column
+from gpu_encodings.cuda.runtime import Runtime
+from gpu_encodings.cuda.source import Primitive
+from gpu_encodings.dtypes import BOOL, TEXT
+from gpu_encodings.plan import ops
+from gpu_encodings.plan.ops import TRUE, Source
+from gpu_encodings.plan.programs import Frame, Output, Program, output
+from gpu_encodings.primitives.decode import Buffers, decode
+from gpu_encodings.primitives.launch import Pass, running
+from gpu_encodings.primitives.offsets import Offsets
+from gpu_encodings.tune.policies import SelectPolicy
+
+_HEADER = "primitives/select.cuh"
+_MARK = Primitive("mark", _HEADER, "Mark")
+
+
+class Selection:
+    """Some rows of a frame: a C++ `Selection`."""
+
+    def __init__(self, current: Pass) -> None:
+        self.offsets = Offsets(current)
+        self._bitmap = current.empty(current.tiles * 32, np.uint32)
+        self.words = self._bitmap.address, *self.offsets.words
+        self.count = 0
+
+
+def mark(runtime: Runtime, program: Program, frame: Frame) -> Selection:
+    with running(runtime, SelectPolicy, program, frame) as current:
+        selection = Selection(current)
+        current.launch(_MARK, *selection.words)
+        selection.count = selection.offsets.scan(current)
+        return selection
+
+
+def select(runtime: Runtime, result: Output, frame: Frame, selection: Selection) -> Column:
+    with running(runtime, SelectPolicy, result.program, frame) as current:
+        assert isinstance(current.policy, SelectPolicy)
+        buffers = Buffers(current, result, result.dtype, selection.count)
+        for bitmap in buffers.bitmaps:
+            runtime.fill(bitmap, 0)
+        compact = Primitive(
+            "compact", _HEADER, "Compact", (buffers.type, current.policy.sparse_rows)
+        )
+        current.launch(compact, *selection.words, *buffers.words)
+        column = buffers.column(selection.count)
+    # Strings were selected as views of the input and of the pass's literals, both still alive.
+    return copy_text(runtime, column) if result.dtype is TEXT else column
+
+
+def copy_text(runtime: Runtime, views: Column) -> Column:
+    """Gives a column of string views its own bytes."""
+    valid = ops.read(Source(0, BOOL, validity=True)) if views.signature.nullable else TRUE
+    copy = output(views.logical, ops.read(Source(0, TEXT)), valid, ())
+    return decode(runtime, copy, Frame([views], views.length, ()), TEXT)

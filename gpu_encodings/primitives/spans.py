@@ -1,0 +1,188 @@
+"""The descriptors through which one launch covers many partitions.
+
+A span is a stretch of rows in which no input changes partition. Spans whose inputs have the same
+reader types form a variant, which has one kernel and one launch. Descriptors are built once for a
+set of columns, and stay on the device.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import NamedTuple
+from weakref import WeakKeyDictionary, ref
+
+import numpy as np
+
+from gpu_encodings import registry
+from gpu_encodings.columns import Column
+from gpu_encodings.cuda.runtime import Runtime
+from gpu_encodings.cuda.source import ReaderType
+from gpu_encodings.dtypes import TILE_ROWS, NDArray, count_tiles
+from gpu_encodings.encodings import plain
+from gpu_encodings.nodes import DeviceBuffer
+from gpu_encodings.plan.ops import Source
+from gpu_encodings.plan.programs import Frame
+
+# With more variants than this, inputs choose among their readers at run time.
+MAX_VARIANTS = 4
+
+
+class Variant(NamedTuple):
+    readers: tuple[ReaderType, ...]
+    spans: DeviceBuffer
+    count: int  # type: ignore[assignment]
+    most_tiles: int  # In one span.
+    tables: tuple[DeviceBuffer, ...]  # What the descriptors of gathered inputs point to.
+
+
+class _Readers(NamedTuple):
+    """The readers of one column's partitions."""
+
+    types: tuple[ReaderType, ...]
+    type_of: NDArray
+    words: tuple[NDArray, ...]  # For each type a row for each partition, zero where it has another.
+    starts: NDArray
+
+
+_described: WeakKeyDictionary[Column, dict[bool, _Readers]] = WeakKeyDictionary()
+
+
+def _readers(column: Column, validity: bool) -> _Readers:
+    known = _described.setdefault(column, {})
+    if validity not in known:
+        words: dict[ReaderType, NDArray] = {}
+        type_of = np.empty(len(column.partitions), np.intp)
+        for index, partition in enumerate(column.partitions):
+            node = partition.validity if validity else partition.values
+            reader = registry.reader(node) if node else plain.ALL_VALID
+            test = registry.range_test(node) if node else f"TestValues<{reader.type}>"
+            kind = ReaderType(reader.type, test, reader.headers)
+            if kind not in words:
+                words[kind] = np.zeros((len(type_of), len(reader.words)), np.uint64)
+            words[kind][index] = reader.words
+            type_of[index] = list(words).index(kind)
+        starts = np.array(column.starts)
+        known[validity] = _Readers(tuple(words), type_of, tuple(words.values()), starts)
+    return known[validity]
+
+
+def _wrapped(type_name: str, *parts: ReaderType) -> ReaderType:
+    headers = frozenset[str]().union(*(part.headers for part in parts))
+    return ReaderType(type_name, f"TestValues<{type_name}>", headers)
+
+
+def _unified(readers: _Readers, source: Source) -> _Readers:
+    """The same readers behind one type."""
+    kind, words = readers.types[0], readers.words[0]
+    for index in range(1, len(readers.types)):
+        other = readers.types[index]
+        kind = _wrapped(f"Either<{source.dtype}, {other.reader}, {kind.reader}>", other, kind)
+        words = np.hstack([_words(readers.type_of == index), readers.words[index], words])
+    return _Readers((kind,), np.zeros_like(readers.type_of), (words,), readers.starts)
+
+
+def _words(*columns: NDArray) -> NDArray:
+    return np.array(columns, np.int64).view(np.uint64).T
+
+
+@dataclass(frozen=True)
+class _Key:
+    """Names columns without keeping them alive. Serial numbers are never reused."""
+
+    sources: tuple[Source, ...]
+    serials: tuple[int, ...]
+    length: int
+    phase: int
+    columns: Sequence[ref[Column]] = field(compare=False)
+
+
+def variants(runtime: Runtime, sources: tuple[Source, ...], frame: Frame) -> tuple[Variant, ...]:
+    columns = [frame.column(source) for source in sources]
+    serials = tuple(column.serial for column in columns)
+    key = _Key(sources, serials, frame.length, frame.phase, [ref(column) for column in columns])
+    return _variants(runtime, key)
+
+
+@lru_cache(maxsize=512)
+def _variants(runtime: Runtime, key: _Key) -> tuple[Variant, ...]:
+    inputs = [
+        (source, column, _readers(column, source.validity))
+        for source, weak in zip(key.sources, key.columns, strict=True)
+        if (column := weak())
+    ]
+    # Rows are counted from the start of the frame's first tile.
+    cuts = [
+        readers.starts[1:-1] + (key.phase - column.offset)
+        for source, column, readers in inputs
+        if not source.gathered and len(column.partitions) > 1
+    ]
+    firsts = np.unique(np.concatenate([[0], *cuts])) if cuts else np.zeros(1, np.int64)
+    ends = np.append(firsts[1:], key.phase + key.length if key.length else 0) - firsts
+    begins = np.where(firsts == 0, key.phase, 0)
+    header = _words(firsts // TILE_ROWS, begins, ends)
+
+    placed = [_place(runtime, *each, firsts, key.phase) for each in inputs]
+    groups = _group([each.readers.type_of[each.partitions] for each in placed], len(firsts))
+    if len(groups) > MAX_VARIANTS:
+        placed = [
+            each._replace(readers=_unified(each.readers, source))
+            for each, source in zip(placed, key.sources, strict=True)
+        ]
+        groups = [np.arange(len(firsts))]
+    tables = tuple(table for each in placed for table in each.tables)
+    result = []
+    for spans in groups:
+        types, words = [], [header[spans]]
+        for readers, partitions, prefix, _ in placed:
+            kind = readers.type_of[partitions[spans[0]]]
+            types.append(readers.types[kind])
+            words += prefix[spans], readers.words[kind][partitions[spans]]
+        descriptors = runtime.upload(np.hstack(words if placed else [*words, _words(spans)]))
+        most_tiles = count_tiles(int(ends[spans].max()))
+        result.append(Variant(tuple(types), descriptors, len(spans), most_tiles, tables))
+    return tuple(result)
+
+
+class _Placed(NamedTuple):
+    """One input's part of every span."""
+
+    readers: _Readers
+    partitions: NDArray
+    prefix: NDArray  # The words before the reader's.
+    tables: tuple[DeviceBuffer, ...] = ()
+
+
+def _place(
+    runtime: Runtime, source: Source, column: Column, readers: _Readers, firsts: NDArray, phase: int
+) -> _Placed:
+    zeros = np.zeros_like(firsts)
+    if source.gathered:
+        (kind,), _, (words,), starts = _unified(readers, source)
+        tables = runtime.upload(starts), runtime.upload(words)
+        members = *(table.address for table in tables), len(words), column.offset, column.length
+        whole = _wrapped(f"Partitions<{kind.reader}>", kind)
+        readers = _Readers((whole,), zeros, (np.array([members], np.uint64),), starts)
+        return _Placed(readers, zeros, np.empty((len(firsts), 0), np.uint64), tables)
+    shift = column.offset - phase
+    if shift % TILE_ROWS:
+        # The back end has made sure that such a column is one partition.
+        (kind,), (words,) = readers.types, readers.words
+        words = np.hstack([_words(np.array([shift]), readers.starts[1:]), words])
+        readers = readers._replace(
+            types=(_wrapped(f"Shifted<{kind.reader}>", kind),), words=(words,)
+        )
+        return _Placed(readers, zeros, _words(firsts // TILE_ROWS))
+    partitions = np.searchsorted(readers.starts[1:-1], firsts + shift, side="right")
+    first_tiles = (firsts + shift - readers.starts[partitions]) // TILE_ROWS
+    return _Placed(readers, partitions, _words(first_tiles))
+
+
+def _group(type_of: Sequence[NDArray], count: int) -> list[NDArray]:
+    """The spans of each combination of reader types."""
+    mixed = [types for types in type_of if types.any()]
+    if not mixed:
+        return [np.arange(count)]
+    _, combination = np.unique(np.array(mixed), axis=1, return_inverse=True)
+    return [np.flatnonzero(combination == each) for each in range(combination.max() + 1)]

@@ -1,0 +1,111 @@
+"""Kernels by encoding, operation and back end.
+
+An encoding must register two:
+
+| operation | back end | signature |
+|---|---|---|
+| `decode` | `cpu` | `(node, start, stop) -> Vector` |
+| `read` | `cuda` | `(node) -> Reader` |
+
+The rest are shortcuts, which may decline by returning None:
+
+| `map` | `cpu` | `(node, function, start, stop) -> Vector`: a function of each value |
+| `weigh` | `cpu` | `(node, start, stop) -> (Vector, counts)`: values, and how often each occurs |
+| `compare` | `cuda` | `(node) -> str`: the C++ type that tests rows against a range |
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias, TypeVar
+
+from gpu_encodings.dtypes import DType, NDArray, Vector
+from gpu_encodings.errors import InvalidTypeError, InvalidValueError
+from gpu_encodings.nodes import Node
+
+Operation: TypeAlias = Literal["decode", "read", "map", "weigh", "compare"]
+BackEnd: TypeAlias = Literal["cpu", "cuda"]
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_kernels: dict[tuple[type, Operation, BackEnd], Callable[..., Any]] = {}
+
+
+def kernel(
+    encoding: type, operation: Operation, back_end: BackEnd
+) -> Callable[[Function], Function]:
+    """Registers the decorated function."""
+
+    def register(function: Function) -> Function:
+        if _kernels.setdefault((encoding, operation, back_end), function) is not function:
+            raise InvalidValueError(
+                f"{encoding.__name__} already has a {back_end} kernel for {operation!r}"
+            )
+        return function
+
+    return register
+
+
+def _required(node: Node, operation: Operation, back_end: BackEnd, *arguments: object) -> Any:
+    function = _kernels.get((node.encoding, operation, back_end))
+    if function is None:
+        raise InvalidTypeError(
+            f"{node.encoding.__name__} has no {back_end} kernel for {operation!r}: register one"
+        )
+    return function(node, *arguments)
+
+
+def _shortcut(node: Node, operation: Operation, back_end: BackEnd, *arguments: object) -> Any:
+    function = _kernels.get((node.encoding, operation, back_end))
+    return function(node, *arguments) if function else None
+
+
+@dataclass(frozen=True)
+class Reader:
+    """A device-side reader: its C++ type, and the 8-byte words of its members in order."""
+
+    type: str
+    words: tuple[int, ...]
+    headers: frozenset[str]
+
+
+def compose(header: str, type_name: str, *members: int | Reader) -> Reader:
+    """The reader that `header` defines, whose members are the given words and child readers."""
+    words: list[int] = []
+    headers = {header}
+    for member in members:
+        if isinstance(member, Reader):
+            words += member.words
+            headers |= member.headers
+        else:
+            words.append(member)
+    return Reader(type_name, tuple(words), frozenset(headers))
+
+
+def stored_words(value: int, dtype: DType) -> tuple[int, ...]:
+    """An integer as the words of a C++ `Stored<T>`."""
+    return (value % 2**64, (value >> 64) % 2**64) if dtype.size > 8 else (value % 2**64,)
+
+
+def decode(node: Node, start: int, stop: int) -> Vector:
+    return _required(node, "decode", "cpu", start, stop)
+
+
+def map_values(node: Node, function: Callable[[Vector], Vector], start: int, stop: int) -> Vector:
+    """Applies an element-wise function to the rows, once for each stored value where possible."""
+    result = _shortcut(node, "map", "cpu", function, start, stop)
+    return function(decode(node, start, stop)) if result is None else result
+
+
+def weigh(node: Node, start: int, stop: int) -> tuple[Vector, NDArray] | None:
+    result: tuple[Vector, NDArray] | None = _shortcut(node, "weigh", "cpu", start, stop)
+    return result
+
+
+def reader(node: Node) -> Reader:
+    result: Reader = _required(node, "read", "cuda")
+    return result
+
+
+def range_test(node: Node) -> str:
+    return _shortcut(node, "compare", "cuda") or f"TestValues<{reader(node).type}>"

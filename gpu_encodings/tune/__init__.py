@@ -1,0 +1,1 @@
+"""Launch policies, and where each primitive gets its own."""

@@ -1,0 +1,51 @@
+"""A policy is how one primitive launches its kernels. It never changes an exact answer."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, fields
+
+from gpu_encodings.errors import InvalidValueError
+
+
+@dataclass(frozen=True)
+class Policy:
+    threads: int = 128
+    # At most; a small input gets fewer, so that it still spreads over the GPU.
+    tiles_per_warp: int = 8
+    # The compiler limits registers so that this many blocks fit on a multiprocessor.
+    blocks_per_sm: int = 1
+
+    def __post_init__(self) -> None:
+        name = type(self).__name__
+        for field in fields(self):
+            value = getattr(self, field.name)
+            least = 0 if field.name == "sparse_rows" else 1
+            if type(value) is not int or not least <= value <= 1024:
+                raise InvalidValueError(
+                    f"{name}.{field.name} must be an integer from {least} to 1024, not {value!r}"
+                )
+        if self.threads % 32:
+            raise InvalidValueError(f"{name}.threads must be a multiple of 32, not {self.threads}")
+
+
+@dataclass(frozen=True)
+class DecodePolicy(Policy):
+    """For decoding, element-wise results and take."""
+
+
+@dataclass(frozen=True)
+class ReducePolicy(Policy):
+    """For aggregates without groups."""
+
+
+@dataclass(frozen=True)
+class SelectPolicy(Policy):
+    """For filters that write their rows out."""
+
+    # A tile with at most this many surviving rows is read row by row.
+    sparse_rows: int = 32
+
+
+@dataclass(frozen=True)
+class ReduceByKeyPolicy(Policy):
+    """For aggregates over runs of equal keys."""
