@@ -1,0 +1,46 @@
+import pytest
+from hypothesis import HealthCheck, settings
+
+from gpu_encodings import devices, load
+from gpu_encodings.cpu import morsels
+from gpu_encodings.primitives.backend import CudaBackend
+from tests.host_runtime import HostRuntime
+from tests.targets import GPU, HOST, TARGETS
+
+devices.BACKENDS[HOST] = CudaBackend(HOST, HostRuntime())
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(params=TARGETS.values(), ids=TARGETS.keys(), scope="session")
+def device(request):
+    """The CPU back end, the kernels run on the host, and the GPU if there is one."""
+    return request.param
+
+
+@pytest.fixture(
+    params=[pytest.param(d, id=name) for name, d in TARGETS.items() if d != "cpu"], scope="session"
+)
+def kernel_device(request):
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def gpu():
+    if GPU not in TARGETS.values():
+        pytest.skip("needs a GPU")
+    return GPU
+
+
+@pytest.fixture
+def small_partitions(monkeypatch):
+    """Makes a few thousand rows span several partitions and morsels."""
+    monkeypatch.setattr(load, "PARTITION_ROWS", 2048)
+    monkeypatch.setattr(morsels, "MORSEL_ROWS", 1500)

@@ -1,0 +1,115 @@
+"""A runtime that compiles the kernels with the host's C++ compiler and runs them as fibers.
+
+It shows logic and bounds errors without a GPU, but not races or speed. Every buffer ends at a page
+that cannot be touched, and starts as junk.
+"""
+
+import contextlib
+import ctypes
+import functools
+import hashlib
+import mmap
+import os
+import subprocess
+import tempfile
+import threading
+from pathlib import Path
+
+import numpy as np
+
+from gpu_encodings.cuda import compiler
+from gpu_encodings.cuda.runtime import Kernel, Runtime
+from gpu_encodings.nodes import DeviceBuffer
+
+HERE = Path(__file__).parent
+BUILD = HERE.parent.parent / ".cache" / "host_kernels"
+FLAGS = ["-std=c++17", "-shared", "-fPIC", "-w", "-ffp-contract=off", "-fcf-protection=none"]
+# What would fault, or give an arbitrary result, on a GPU stops the process here.
+CHECKS = ["-fsanitize=alignment,shift-exponent,bounds", "-fsanitize-undefined-trap-on-error"]
+ERRORS = {1: "the lanes of a warp went different ways", 2: "wrote past its shared memory"}
+
+_libc = ctypes.CDLL(None)
+_one_launch = threading.Lock()
+
+
+@functools.cache
+def _dependencies():
+    return compiler.headers_digest() + (HERE / "cuda_shim.h").read_bytes()
+
+
+def _build(source, *flags):
+    key = hashlib.sha256(_dependencies() + repr((source, FLAGS, flags)).encode()).hexdigest()
+    path = BUILD / f"{key}.so"
+    if not path.exists():
+        BUILD.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=BUILD) as folder:
+            draft = Path(folder, "kernel.so")
+            includes = f"-I{HERE}", f"-I{compiler.header_folder()}"
+            command = [os.environ.get("CXX", "g++"), *FLAGS, *flags, *includes, "-xc++", "-"]
+            done = subprocess.run(
+                [*command, "-o", draft], input=source, text=True, capture_output=True
+            )
+            assert done.returncode == 0, f"{source}\n{done.stderr[:6000]}"
+            draft.replace(path)
+    return str(path)
+
+
+@functools.cache
+def _fibers():
+    return ctypes.CDLL(_build((HERE / "fibers.cpp").read_text(), "-O2"), ctypes.RTLD_GLOBAL)
+
+
+def _view(buffer):
+    return np.frombuffer((ctypes.c_char * buffer.nbytes).from_address(buffer.address), buffer.dtype)
+
+
+class HostRuntime(Runtime):
+    capability = (9, 0)
+    multiprocessors = 1
+    shared_limit = 227 * 1024
+
+    def activate(self):
+        return contextlib.nullcontext()
+
+    def empty(self, size, dtype):
+        nbytes = size * dtype.itemsize
+        pages = -(-nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
+        memory = np.frombuffer(mmap.mmap(-1, pages + mmap.PAGESIZE), np.uint8)
+        memory[:pages] = 0xA5
+        end = memory.ctypes.data + pages
+        assert _libc.mprotect(ctypes.c_void_p(end), ctypes.c_size_t(mmap.PAGESIZE), 0) == 0
+        return DeviceBuffer(end - nbytes, size, dtype, memory.base)
+
+    def fill(self, buffer, byte):
+        ctypes.memset(buffer.address, byte, buffer.nbytes)
+
+    def upload(self, array):
+        buffer = self.empty(array.size, array.dtype)
+        _view(buffer)[:] = array.reshape(-1)
+        return buffer
+
+    def download(self, buffer):
+        return _view(buffer).copy() if buffer.size else np.empty(0, buffer.dtype)
+
+    def launch(self, kernel, blocks, threads, words):
+        arguments = np.array(words, np.uint64)
+        assert arguments.nbytes == kernel.argument_bytes, kernel.name
+        address = ctypes.c_void_p(arguments.ctypes.data)
+        with _one_launch:
+            status = _fibers().launch(
+                kernel.function, address, blocks, threads, kernel.shared_bytes
+            )
+        assert status == 0, f"{kernel.name}: {ERRORS[status]}"
+
+    def synchronize(self):
+        pass
+
+    def _compile(self, source, name):
+        _fibers()
+        entry = f'extern "C" void entry(const ge::Kernel* kernel) {{ {name}(*kernel); }}'
+        text = f'#include "cuda_shim.h"\n{source}\n{entry}\n'
+        library = ctypes.CDLL(_build(text, "-O0", "-fno-gnu-unique", "-Wl,-Bsymbolic", *CHECKS))
+        return Kernel(name, library.entry, *(ctypes.c_uint32 * 2).in_dll(library, "ge_layout"))
+
+    def _shared_with_host(self, size):
+        return np.full(size, 0xA5, np.uint8)

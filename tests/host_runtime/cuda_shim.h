@@ -1,0 +1,72 @@
+// Just enough of CUDA to compile the kernels' own headers with a host compiler.
+// Each thread is a fiber (fibers.cpp), which yields at barriers and warp intrinsics.
+#pragma once
+
+#define __device__
+#define __global__
+#define __forceinline__ inline
+#define __noinline__
+#define __grid_constant__
+#define __launch_bounds__(...)
+#define __shared__
+#define memcpy __builtin_memcpy
+#define fmod __builtin_fmod
+
+struct alignas(16) ulonglong2 {
+  unsigned long long x, y;
+};
+struct Dimension {
+  unsigned x;
+};
+
+extern "C" {
+extern Dimension threadIdx, blockIdx, gridDim;
+// Each lane gives a word and gets all 32, once the whole warp has made the same call.
+const unsigned* warp_exchange(unsigned word, int intrinsic);
+int __syncthreads_or(int predicate);
+}
+
+inline void __syncthreads() { __syncthreads_or(0); }
+inline void __threadfence() {}
+inline void __syncwarp() { warp_exchange(0, 0); }
+inline unsigned __shfl_sync(unsigned, unsigned word, unsigned lane) {
+  return warp_exchange(word, 1)[lane % 32];
+}
+inline unsigned __shfl_xor_sync(unsigned, unsigned word, unsigned step) {
+  return warp_exchange(word, 2)[threadIdx.x % 32 ^ step];
+}
+inline unsigned __reduce_add_sync(unsigned, unsigned word) {
+  const unsigned* words = warp_exchange(word, 3);
+  unsigned sum = 0;
+  for (int lane = 0; lane < 32; ++lane) sum += words[lane];
+  return sum;
+}
+inline unsigned __ballot_sync(unsigned, bool predicate) {
+  return __reduce_add_sync(0, unsigned(predicate) << threadIdx.x % 32);
+}
+inline bool __any_sync(unsigned, bool predicate) { return __ballot_sync(0, predicate); }
+
+inline int __popc(unsigned word) { return __builtin_popcount(word); }
+inline int __clz(unsigned word) { return word ? __builtin_clz(word) : 32; }
+inline unsigned __funnelshift_r(unsigned low, unsigned high, unsigned shift) {
+  return ((unsigned long long)high << 32 | low) >> shift % 32;
+}
+inline unsigned __funnelshift_l(unsigned low, unsigned high, unsigned shift) {
+  return ((unsigned long long)high << 32 | low) << shift % 32 >> 32;
+}
+
+template <class T> T __ldg(const T* from) { return *from; }
+template <class T> T __ldcg(const T* from) { return *from; }
+template <class T> void __stcs(T* to, T value) { *to = value; }
+
+template <class T, class Update> T atomic_update(T* word, Update update) {
+  const T old = *word;
+  *word = update(old);
+  return old;
+}
+inline unsigned atomicOr(unsigned* word, unsigned bits) {
+  return atomic_update(word, [=](unsigned old) { return old | bits; });
+}
+inline unsigned atomicInc(unsigned* word, unsigned limit) {
+  return atomic_update(word, [=](unsigned old) { return old >= limit ? 0 : old + 1; });
+}
