@@ -1,0 +1,97 @@
+"""The laws over a fixed set of columns, since each tree and type costs compilations."""
+
+import pytest
+
+import gpu_encodings as ge
+from tests import oracle, samples
+from tests.conformance import laws
+
+pytestmark = pytest.mark.usefixtures("small_partitions")
+
+ROWS = 2700
+# Type, tree, and whether there are nulls. These cover each reader and each physical type.
+EVERY_LAW = [
+    ("bool", "plain", True),
+    ("bool", "run_end", False),
+    ("int8", "canonical", True),
+    ("int16", "patched_frame", False),
+    ("int32", "runs_of_frame", True),
+    ("int64", "frame", False),
+    ("small_int64", "packed", False),
+    ("small_int64", "patched", True),
+    ("far_int64", "frame_of_runs", False),
+    ("uint32", "dictionary_of_frame", False),
+    ("uint64", "packed", True),
+    ("float16", "plain", True),
+    ("float32", "runs_of_dictionary", False),
+    ("float64", "dictionary", True),
+    ("price", "frame", True),
+    ("wide_decimal", "patched", True),
+    ("far_decimal", "frame", False),
+    ("full_decimal", "plain_codes", False),
+    ("date32", "frame_of_dictionary", False),
+    ("zoned", "runs_of_runs", True),
+    ("string", "plain", True),
+    ("string_view", "run_codes", True),
+    ("large_binary", "run_end", False),
+    ("fixed_binary", "plain", False),
+]
+# These differ from the above in their logical type, or in how the same readers nest.
+MAIN_LAWS = [
+    ("uint8", "dictionary_of_runs", True),
+    ("uint16", "canonical", False),
+    ("decimal32", "packed", True),
+    ("decimal64", "run_end", False),
+    ("date64", "dictionary", True),
+    ("time32", "packed", False),
+    ("time64", "packed", True),
+    ("timestamp", "plain", False),
+    ("duration", "frame", True),
+    ("large_string", "patched_codes", False),
+    ("flag", "dictionary", False),
+    ("binary", "dictionary_of_runs", True),
+    ("binary_view", "canonical", False),
+]
+
+
+def make_sample(type_name, tree, nullable, device):
+    kind, pool = samples.TYPES[type_name]
+    rows = samples.draw_rows(pool, ROWS, null_share=0.15 * nullable)
+    array = ge.array(oracle.arrow(rows, kind), samples.trees_for(kind)[tree], device)
+    return laws.Sample(array, rows, kind, pool)
+
+
+def _name(value):
+    if isinstance(value, tuple):
+        return f"{value[0]}-{value[1]}{'-nulls' * value[2]}"
+    return value.__name__
+
+
+@pytest.mark.parametrize("law", laws.LAWS, ids=_name)
+@pytest.mark.parametrize("column", EVERY_LAW, ids=_name)
+def test_every_reader_keeps_every_law(device, column, law):
+    law(make_sample(*column, device))
+
+
+@pytest.mark.parametrize(
+    "law",
+    [
+        laws.slices_hold_their_own_rows,
+        laws.take_gives_the_rows_asked_for,
+        laws.filter_keeps_rows_in_order,
+        laws.aggregates_see_only_the_rows_that_pass,
+    ],
+    ids=_name,
+)
+@pytest.mark.parametrize("column", MAIN_LAWS, ids=_name)
+def test_every_type_keeps_the_main_laws(device, column, law):
+    law(make_sample(*column, device))
+
+
+@pytest.mark.parametrize("type_name", samples.TYPES)
+def test_every_type_round_trips_through_every_tree(type_name):
+    kind, pool = samples.TYPES[type_name]
+    for rows in (samples.draw_rows(pool, 2100, null_share=0.1), [], [None] * 3, pool[:1]):
+        source = oracle.arrow(rows, kind)
+        for tree in samples.trees_for(kind).values():
+            laws.round_trips(laws.Sample(ge.array(source, tree, "cpu"), rows, kind, pool))

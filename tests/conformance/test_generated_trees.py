@@ -1,0 +1,74 @@
+"""The laws over trees, lengths, offsets and nulls that hypothesis makes up."""
+
+import pyarrow as pa
+import pytest
+from hypothesis import Phase, given, settings
+from hypothesis import strategies as st
+
+import gpu_encodings as ge
+from tests import oracle, samples
+from tests.conformance import laws
+
+pytestmark = pytest.mark.usefixtures("small_partitions")
+
+EDGES = st.sampled_from([0, 1, 31, 32, 33, 1023, 1024, 1025, 2047, 2048, 2049])
+
+
+@st.composite
+def trees(draw, integers, depth=3):
+    kinds = ["plain"] + ["packed"] * integers
+    if depth:
+        kinds += ["dictionary", "run_end"] + ["frame"] * integers
+    match draw(st.sampled_from(kinds)):
+        case "packed":
+            word_bits = draw(st.sampled_from([8, 16, 32, 64]))
+            return samples.packed(draw(st.integers(0, word_bits)), word_bits)
+        case "frame":
+            return samples.frame(draw(trees(True, depth - 1)))
+        case "dictionary":
+            return samples.dictionary(
+                draw(trees(True, depth - 1)), draw(trees(integers, depth - 1))
+            )
+        case "run_end":
+            return samples.run_end(draw(trees(integers, depth - 1)), draw(trees(True, depth - 1)))
+    return samples.PLAIN
+
+
+@st.composite
+def columns(draw):
+    """The arguments of `make_sample`, which print more briefly than its rows."""
+    type_name = draw(st.sampled_from(list(samples.TYPES)))
+    kind, pool = samples.TYPES[type_name]
+    values = st.sampled_from(pool)
+    if pa.types.is_integer(kind) or pa.types.is_decimal(kind):
+        values |= st.integers(*oracle.bounds(kind))
+    return {
+        "kind": kind,
+        "pool": draw(st.lists(values, min_size=1, max_size=6) | st.just(pool)),
+        "tree": draw(trees(oracle.is_integer(kind)) | st.none()),
+        "length": draw(st.integers(1, 4500) | EDGES),
+        "offset": draw(EDGES),
+        "null_share": draw(st.sampled_from([0.2, 0.0, 0.001, 0.999, 1.0])),
+        "run_lengths": draw(st.sampled_from([(1, 2, 30), (1,), (1, 700), (1024,)])),
+    }
+
+
+def make_sample(device, kind, pool, tree, length, offset, **shape):
+    rows = samples.draw_rows(pool, offset + length + 2, **shape)
+    array = ge.array(oracle.arrow(rows, kind), tree, device)
+    return laws.Sample(array, rows, kind, pool)[offset : offset + length]
+
+
+@pytest.mark.parametrize("law", laws.LAWS, ids=lambda law: law.__name__)
+@settings(max_examples=30)
+@given(column=columns())
+def test_any_tree_keeps_the_law_on_the_cpu(law, column):
+    law(make_sample("cpu", **column))
+
+
+@pytest.mark.parametrize("law", laws.LAWS, ids=lambda law: law.__name__)
+# Shrinking would compile a kernel for every attempt.
+@settings(max_examples=3, phases=[Phase.generate])
+@given(column=columns())
+def test_any_tree_keeps_the_law_in_kernels(kernel_device, law, column):
+    law(make_sample(kernel_device, **column))

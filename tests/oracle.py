@@ -1,0 +1,184 @@
+"""What operations mean, in plain Python.
+
+A column is a list of rows. A row is None, a bool, a float, bytes, or the integer that Arrow stores,
+so that a decimal is unscaled and a timestamp is a count of its unit.
+"""
+
+import itertools
+import math
+import operator
+from fractions import Fraction
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+COMPARISONS = (operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge)
+AGGREGATES = ("sum", "min", "max", "mean", "count")
+STRINGS = (pa.string(), pa.large_string(), pa.string_view())
+
+
+def is_integer(kind):
+    """Whether rows of this type are stored as integers."""
+    return pa.types.is_integer(kind) or pa.types.is_decimal(kind) or pa.types.is_temporal(kind)
+
+
+def is_number(kind):
+    return pa.types.is_integer(kind) or pa.types.is_decimal(kind) or pa.types.is_floating(kind)
+
+
+def bounds(kind):
+    if pa.types.is_decimal(kind):
+        return 1 - 10**kind.precision, 10**kind.precision - 1
+    if pa.types.is_unsigned_integer(kind):
+        return 0, 2**kind.bit_width - 1
+    return -(2 ** (kind.bit_width - 1)), 2 ** (kind.bit_width - 1) - 1
+
+
+def arrow(rows, kind):
+    valid = np.array([row is not None for row in rows], bool)
+    if pa.types.is_floating(kind):
+        return pa.array(
+            np.array([0.0 if row is None else row for row in rows], f"f{kind.byte_width}"),
+            mask=~valid,
+        )
+    if not is_integer(kind):
+        return pa.array(rows, kind)
+    size = kind.byte_width
+    # Under a null lies a value far from the others, which nothing may notice.
+    data = b"".join(
+        b"\x5a" * size if row is None else (row % 256**size).to_bytes(size, "little")
+        for row in rows
+    )
+    validity = None if valid.all() else pa.py_buffer(np.packbits(valid, bitorder="little"))
+    return pa.Array.from_buffers(kind, len(rows), [validity, pa.py_buffer(data)])
+
+
+def scalar(row, kind):
+    return arrow([row], kind)[0]
+
+
+def rows_of(column):
+    if hasattr(column, "to_arrow"):
+        column = column.to_arrow()
+    if isinstance(column, pa.Scalar):
+        column = pa.repeat(column, 1) if is_integer(column.type) else [column.as_py()]
+    if isinstance(column, pa.ChunkedArray):
+        return [row for chunk in column.chunks for row in rows_of(chunk)]
+    if isinstance(column, list) or not len(column) or not is_integer(column.type):
+        rows = column if isinstance(column, list) else column.to_pylist()
+        return [row.encode() if isinstance(row, str) else row for row in rows]
+    size, signed = column.type.byte_width, not pa.types.is_unsigned_integer(column.type)
+    data = column.buffers()[1].to_pybytes()[column.offset * size :]
+    return [
+        int.from_bytes(data[i * size : (i + 1) * size], "little", signed=signed) if valid else None
+        for i, valid in enumerate(column.is_valid().to_pylist())
+    ]
+
+
+def assert_rows(column, expected, kind=None):
+    """Tells -0.0 from 0.0 and True from 1, and takes NaN to be NaN."""
+    __tracebackhide__ = True
+    if kind is not None:
+        assert column.type == kind, f"the type is {column.type}, not {kind}"
+    actual = rows_of(column)
+    assert len(actual) == len(expected), f"there are {len(actual)} rows, not {len(expected)}"
+    if repr(actual) != repr(list(expected)):
+        wrong = [
+            (i, a, e)
+            for i, (a, e) in enumerate(zip(actual, expected, strict=True))
+            if repr(a) != repr(e)
+        ]
+        pytest.fail(f"{len(wrong)} rows differ; (row, actual, expected): {wrong[:5]}")
+
+
+def key(row):
+    """Orders rows as SQL does: NaN equals itself and is above every number."""
+    return None if row is None else (1, 0) if row != row else (0, row)
+
+
+def compare(operation, left, right):
+    return None if left is None or right is None else operation(key(left), key(right))
+
+
+def both(left, right):
+    return False if False in (left, right) else None if None in (left, right) else True
+
+
+def either(left, right):
+    return True if True in (left, right) else None if None in (left, right) else False
+
+
+def is_in(row, members):
+    found = False
+    for member in members:
+        found = either(found, compare(operator.eq, row, member))
+    return None if row is None else found
+
+
+def kept(rows, mask):
+    return [row for row, keep in zip(rows, mask, strict=True) if keep]
+
+
+def taken(rows, indices):
+    return [None if index is None else rows[index] for index in indices]
+
+
+def runs(keys, values):
+    """The first key, and the values, of each run of equal keys."""
+    pairs = itertools.groupby(zip(keys, values, strict=True), lambda pair: key(pair[0]))
+    groups = [list(group) for _, group in pairs]
+    return [group[0][0] for group in groups], [[value for _, value in group] for group in groups]
+
+
+def aggregates_for(kind):
+    return AGGREGATES if is_number(kind) or kind == pa.bool_() else ("min", "max", "count")
+
+
+def aggregate_type(name, kind):
+    if name in ("min", "max"):
+        return kind
+    if name == "mean" or (name == "sum" and pa.types.is_floating(kind)):
+        return pa.float64()
+    if name == "sum" and pa.types.is_decimal(kind):
+        return pa.decimal128(38, kind.scale)
+    return kind if name == "sum" and kind == pa.uint64() else pa.int64()
+
+
+def aggregate(name, rows, kind):
+    """Raises OverflowError where the library must."""
+    rows = [row for row in rows if row is not None]
+    if name == "count":
+        return len(rows)
+    if not rows:
+        return None
+    if name in ("min", "max"):
+        return (min if name == "min" else max)(rows, key=key)
+    if pa.types.is_floating(kind):
+        total = math.fsum(rows) if all(map(math.isfinite, rows)) else sum(rows)
+        return total if name == "sum" else total / len(rows)
+    if name == "mean":
+        return float(Fraction(sum(rows), len(rows)) / Fraction(10) ** getattr(kind, "scale", 0))
+    low, high = bounds(aggregate_type(name, kind))
+    if not low <= sum(rows) <= high:
+        raise OverflowError
+    return sum(rows)
+
+
+def assert_aggregates(name, compute, groups, kind):
+    """`compute()` gives a row for each group of rows, or raises if one overflows."""
+    try:
+        expected = [aggregate(name, rows, kind) for rows in groups]
+    except OverflowError:
+        with pytest.raises(OverflowError):
+            compute()
+        return
+    result, result_type = compute(), aggregate_type(name, kind)
+    if not pa.types.is_floating(result_type):
+        assert_rows(result, expected, result_type)
+        return
+    assert result.type == result_type, f"{name} has type {result.type}"
+    tolerance = 1e-12 if name in ("sum", "mean") else 0
+    for group, (actual, wanted) in enumerate(zip(rows_of(result), expected, strict=True)):
+        is_close = None not in (actual, wanted) and math.isclose(actual, wanted, rel_tol=tolerance)
+        assert is_close or key(actual) == key(wanted), f"{name} {group} is {actual}, not {wanted}"
