@@ -17,7 +17,7 @@ from gpu_encodings.compress.cascade import Recipe, compress, recipe_for
 from gpu_encodings.devices import Backend
 from gpu_encodings.dtypes import TILE_ROWS
 from gpu_encodings.encodings import Encoding, Plain
-from gpu_encodings.errors import InvalidTypeError
+from gpu_encodings.errors import InvalidTypeError, InvalidValueError
 from gpu_encodings.logical import has_kernels, logical, value_type
 from gpu_encodings.threads import thread_count
 
@@ -33,10 +33,14 @@ Forced = type[Encoding] | Recipe | None
 @dataclass
 class ColumnLoader:
     label: str  # How errors name the column.
-    type: pa.DataType
+    given: pa.DataType  # With Arrow's own encodings, if it has any.
     recipe: Recipe | None
     partitions: list[Future[Partition]] = field(default_factory=list)
     carried: list[pa.Array] = field(default_factory=list)
+
+    @property
+    def type(self) -> pa.DataType:
+        return value_type(self.given)
 
     def encode(self, arrays: Sequence[pa.Array], backend: Backend, index: int) -> Partition:
         values, validity = ingest(arrays, logical(self.type).dtype)
@@ -56,23 +60,22 @@ class ColumnLoader:
         return Column(logical(self.type), [part.result() for part in self.partitions], 0, length)
 
 
-def column_loader(label: str, arrow: pa.DataType, encoding: Forced) -> ColumnLoader:
-    arrow = value_type(arrow)
+def column_loader(label: str, given: pa.DataType, encoding: Forced) -> ColumnLoader:
     if encoding is None:
-        return ColumnLoader(label, arrow, None)
+        return ColumnLoader(label, given, None)
     is_class = isinstance(encoding, type) and issubclass(encoding, Encoding)
     if not (is_class or isinstance(encoding, Recipe)) or encoding is Encoding:
         raise InvalidTypeError(
             f"the encoding of {label} must be a class such as ge.Dictionary, not {encoding!r}"
         )
     recipe = recipe_for(encoding)
-    forced = recipe.encoding
+    forced, arrow = recipe.encoding, value_type(given)
     if not (forced.accepts(logical(arrow).dtype) if has_kernels(arrow) else forced is Plain):
         raise InvalidTypeError(
             f"{forced.__name__} cannot encode {label}, which has type {arrow}: "
             "choose another encoding, or None"
         )
-    return ColumnLoader(label, arrow, recipe)
+    return ColumnLoader(label, given, recipe)
 
 
 def load(
@@ -110,8 +113,7 @@ def _partitions(
     pieces: list[list[pa.Array]] = [[] for _ in loaders]
     rows, nbytes, is_first = 0, 0.0, True
     for arrays, length in batches:
-        for loader, array in zip(loaders, arrays, strict=True):
-            validate(array, loader.label)
+        _check_batch(loaders, arrays)
         row_bytes = sum(map(_row_bytes, arrays))
         start = 0
         while start < length:
@@ -126,6 +128,21 @@ def _partitions(
                 pieces, rows, nbytes, is_first = [[] for _ in loaders], 0, 0.0, False
     if rows or is_first:
         yield pieces, rows, int(nbytes)
+
+
+def _check_batch(loaders: Sequence[ColumnLoader], arrays: Sequence[pa.Array]) -> None:
+    """Nothing makes a stream keep to its schema, and buffers are read as the schema's types."""
+    if len(arrays) != len(loaders):
+        raise InvalidValueError(
+            f"a batch has {len(arrays)} columns, but its stream's schema has {len(loaders)}"
+        )
+    for loader, array in zip(loaders, arrays, strict=True):
+        if array.type != loader.given:
+            raise InvalidValueError(
+                f"{loader.label} is {array.type} in a batch, but {loader.given} in its stream's "
+                "schema: cast the batches to the schema"
+            )
+        validate(array, loader.label)
 
 
 def _row_bytes(array: pa.Array) -> float:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Set
 from typing import Any
 
 import numpy as np
@@ -48,7 +48,10 @@ def share_gpu_memory(values: Any, label: str) -> tuple[Column, Backend]:
 def arrow_column(values: Any, label: str) -> pa.ChunkedArray:
     if isinstance(values, pa.ChunkedArray):
         return values
-    if isinstance(values, str | bytes | Mapping) or not (
+    # Frames offer Arrow's interfaces too, and would become one column of structs.
+    if hasattr(type(values), "columns") or isinstance(values, pa.RecordBatchReader):
+        raise InvalidTypeError(f"{label} must be one column: pick one, or use ge.table")
+    if isinstance(values, str | bytes | Mapping | Set) or not (
         isinstance(values, Iterable)
         or any(
             hasattr(values, f"__{name}__") for name in ("arrow_c_array", "arrow_c_stream", "dlpack")
