@@ -17,6 +17,7 @@ from gpu_encodings.logical import logical
 from gpu_encodings.nodes import DeviceBuffer
 
 _DLPACK_CUDA = 2
+_CONVERSION_ERRORS = (pa.ArrowException, TypeError, ValueError, OverflowError)
 
 
 def is_on_gpu(values: Any) -> bool:
@@ -63,12 +64,8 @@ def arrow_column(values: Any, label: str) -> pa.ChunkedArray:
         )
     try:
         converted = _convert(values)
-    except OverflowError as error:
-        raise ArithmeticOverflowError(
-            f"{label} holds an integer past 64 bits: pass Decimals, or an Arrow array"
-        ) from error
-    except (pa.ArrowException, TypeError, ValueError) as error:
-        raise _translated(error, f"{label} cannot be converted to Arrow") from error
+    except _CONVERSION_ERRORS as error:
+        raise _translated(error, label) from error
     return converted if isinstance(converted, pa.ChunkedArray) else pa.chunked_array([converted])
 
 
@@ -81,6 +78,9 @@ def _convert(values: Any) -> pa.Array | pa.ChunkedArray:
         values = values if isinstance(values, np.ndarray) else np.from_dlpack(values)
     if isinstance(values, np.ndarray) and not values.dtype.isnative:
         values = values.astype(values.dtype.newbyteorder("="))
+    if isinstance(values, np.ndarray) and values.dtype.kind in "SU":
+        # pyarrow's own conversion would end each value at its first zero byte.
+        return pa.array(values.astype(object), pa.from_numpy_dtype(values.dtype))
     if isinstance(values, Iterable) and not hasattr(values, "__len__"):
         values = list(values)
     try:
@@ -101,10 +101,14 @@ def arrow_stream(data: Any) -> pa.RecordBatchReader | pa.Table:
         if hasattr(data, "__arrow_c_stream__"):
             return pa.RecordBatchReader.from_stream(data)
         return pa.table(pa.record_batch(data))
-    except (pa.ArrowException, TypeError, ValueError) as error:
-        raise _translated(error, "the table cannot be converted to Arrow") from error
+    except _CONVERSION_ERRORS as error:
+        raise _translated(error, "the table") from error
 
 
-def _translated(error: Exception, message: str) -> Error:
+def _translated(error: Exception, label: str) -> Error:
+    if isinstance(error, OverflowError):
+        return ArithmeticOverflowError(
+            f"{label} holds an integer past 64 bits: pass Decimals, or an Arrow array"
+        )
     kind = InvalidValueError if isinstance(error, ValueError) else InvalidTypeError
-    return kind(f"{message}: {error}")
+    return kind(f"{label} cannot be converted to Arrow: {error}")

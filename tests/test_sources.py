@@ -74,7 +74,12 @@ def test_numpy_types_masks_and_nans_are_kept():
     assert_rows(loaded(np.array([1, np.nan], np.float32)), [1.0, np.nan], pa.float32())
     assert_rows(loaded(np.ma.array([1, 2], np.uint8, mask=[0, 1])), [1, None], pa.uint8())
     assert_rows(loaded(np.array([5, "NaT"], "M8[ms]")), [5, None], pa.timestamp("ms"))
-    assert_rows(loaded(np.array(["a", "bc"])), [b"a", b"bc"], pa.string())
+
+
+def test_numpy_text_may_hold_zero_bytes():
+    assert_rows(loaded(np.array(["a\0b", "é"])), [b"a\0b", "é".encode()], pa.string())
+    assert_rows(loaded(np.ma.array([b"\0b", b"c"], mask=[0, 1])), [b"\0b", None], pa.binary())
+    assert_rows(loaded(np.array([], "U1")), [], pa.string())
 
 
 @pytest.mark.parametrize("encoding", [None, ge.Plain, ge.Dictionary, ge.RunEnd, ge.BitPacked])
@@ -98,6 +103,8 @@ def test_pandas_series_and_frames_load():
     assert ge.table(frame, device="cpu").to_arrow().to_pydict() == expected
     assert {name: loaded(frame[name]).to_pylist() for name in frame} == expected
     assert loaded(pd.Index([3, 4])).to_pylist() == [3, 4]
+    with refused(OverflowError, "the table holds an integer past 64 bits"):
+        ge.table(pd.DataFrame({"n": [2**70]}), device="cpu")
 
 
 def test_polars_series_and_frames_load():
