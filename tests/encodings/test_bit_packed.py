@@ -87,6 +87,7 @@ def test_a_few_outliers_do_not_widen_the_rest():
 
 
 def test_negative_integers_get_a_frame_of_reference():
-    node = root(ge.array([row % 16 - 100 for row in range(4096)], ge.BitPacked, "cpu"))
+    array = ge.array([row % 16 - 100 for row in range(4096)], ge.BitPacked, "cpu")
+    node = root(array)
     assert (node.encoding, node.parameters["reference"]) == (ge.FrameOfReference, -100)
-    assert (node.children["offsets"].encoding, node.nbytes) == (ge.BitPacked, 4096 // 2)
+    assert (node.children["offsets"].encoding, array.nbytes) == (ge.BitPacked, 4096 // 2)
