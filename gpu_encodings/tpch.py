@@ -1,0 +1,44 @@
+"""TPC-H data and queries, for the demo, the tests and the benchmarks."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import subprocess
+import sysconfig
+import tempfile
+from datetime import date
+from decimal import Decimal
+from pathlib import Path
+
+from gpu_encodings.errors import MissingFileError
+from gpu_encodings.plan.expressions import col
+from gpu_encodings.tables import Query, Table
+
+COLUMNS = ["l_shipdate", "l_discount", "l_quantity", "l_extendedprice"]
+
+
+def generate(scale_factor: float, folder: Path) -> Path:
+    """Writes lineitem as Parquet with `tpchgen-cli`, unless it is already in `folder`."""
+    path = folder / f"lineitem-{scale_factor:g}.parquet"
+    if path.exists():
+        return path
+    places = os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", "")])
+    program = shutil.which("tpchgen-cli", path=places)
+    if program is None:
+        raise MissingFileError("tpchgen-cli is not installed: install the extra [demo]")
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder) as draft:
+        options = f"--scale-factor={scale_factor}", "--tables=lineitem", f"--output-dir={draft}"
+        subprocess.run([program, "parquet", *options], check=True)
+        Path(draft, "lineitem.parquet").replace(path)
+    return path
+
+
+def q6(lineitem: Table, year: int = 1994) -> Query:
+    return lineitem.filter(
+        (col("l_shipdate") >= date(year, 1, 1))
+        & (col("l_shipdate") < date(year + 1, 1, 1))
+        & col("l_discount").between(Decimal("0.05"), Decimal("0.07"))
+        & (col("l_quantity") < 24)
+    ).agg((col("l_extendedprice") * col("l_discount")).sum().alias("revenue"))
