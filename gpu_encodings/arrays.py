@@ -99,6 +99,14 @@ class Array(Operators):
         for start in range(0, len(self), step):
             yield from self.slice(start, step).to_arrow()
 
+    def __contains__(self, value: object) -> bool:
+        found = self.is_null() if value is None else self == value
+        return bool(found.max().as_py())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Copies and pickles hold values: device addresses would mean nothing to them."""
+        return array, (self.to_arrow(), None, self.device)
+
     def take(self, indices: Any) -> Array:
         """A null index gives null. A negative one is an error."""
         taken = execute.take(self._batch, index_column(indices, self._backend))
@@ -161,12 +169,12 @@ def array(values: Any, encoding: type[Encoding] | None = None, device: str | Non
 def make_array(values: Any, encoding: Forced, device: str | None, label: str) -> Array:
     if not isinstance(values, Array) and sources.is_on_gpu(values):
         values = Array(*sources.share_gpu_memory(values, label))
-        device = device or values.device
+        device = values.device if device is None else device
         if encoding is Plain:
             return values.to_device(device)
         values = values.to_arrow()
     if isinstance(values, Array):
-        device = device or values.device
+        device = values.device if device is None else device
         if encoding is None:
             return values.to_device(device)
         values = values.to_arrow()

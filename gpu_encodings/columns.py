@@ -7,13 +7,14 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple, TypeAlias
+from operator import le
+from typing import NamedTuple, TypeAlias
 
 import pyarrow as pa
 
 from gpu_encodings.dtypes import Bounds
 from gpu_encodings.logical import Logical
-from gpu_encodings.nodes import Node
+from gpu_encodings.nodes import Node, total_bytes
 
 _serials = itertools.count()
 
@@ -23,14 +24,11 @@ class Partition:
     values: Node
     validity: Node | None  # Absent if no row is null.
     bounds: Bounds | None  # Of the valid rows' integers; None for other types, or no such row.
+    rising: bool = False  # Known to hold integers that never fall, and no null.
 
-    @property
-    def nbytes(self) -> int:
-        return self.values.nbytes + (self.validity.nbytes if self.validity else 0)
-
-    def map_buffers(self, move: Callable[[Any], Any]) -> Partition:
-        validity = self.validity and self.validity.map_buffers(move)
-        return Partition(self.values.map_buffers(move), validity, self.bounds)
+    def map_nodes(self, move: Callable[[Node], Node]) -> Partition:
+        validity = move(self.validity) if self.validity else None
+        return replace(self, values=move(self.values), validity=validity)
 
 
 class Signature(NamedTuple):
@@ -39,6 +37,7 @@ class Signature(NamedTuple):
     logical: Logical
     nullable: bool
     bounds: Bounds
+    rising: bool
 
 
 class Column:
@@ -61,9 +60,11 @@ class Column:
     def type(self) -> pa.DataType:
         return self.logical.arrow
 
-    @property
+    @cached_property
     def nbytes(self) -> int:
-        return sum(partition.nbytes for partition in self.partitions)
+        return total_bytes(
+            node for part in self.partitions for node in (part.values, part.validity)
+        )
 
     @cached_property
     def starts(self) -> list[int]:
@@ -75,7 +76,8 @@ class Column:
         known = [part.bounds for part in self.partitions if part.bounds]
         lows, highs = zip(*known, strict=True) if known else ((0,), (0,))
         nullable = any(part.validity for part in self.partitions)
-        return Signature(self.logical, nullable, (min(lows), max(highs)))
+        rising = all(part.rising for part in self.partitions) and all(map(le, highs, lows[1:]))
+        return Signature(self.logical, nullable, (min(lows), max(highs)), rising)
 
     def slice(self, offset: int, length: int) -> Column:
         start, starts = self.offset + offset, self.starts

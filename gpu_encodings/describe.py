@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from gpu_encodings.columns import AnyColumn, CarriedColumn, Partition
 from gpu_encodings.execute import Batch
-from gpu_encodings.nodes import Node
+from gpu_encodings.nodes import Node, total_bytes
 from gpu_encodings.plan import stages
 from gpu_encodings.plan.programs import Frame, Program
 from gpu_encodings.plan.stages import Aggregation, Plan, Stage
@@ -55,8 +55,8 @@ def _facts(nodes: list[Node]) -> str:
         values = [node.parameters[name] for node in nodes]
         low, high = min(values), max(values)
         facts.append(f"{name}={low}" if low == high else f"{name}={low}..{high}")
-    facts.append(f"{sum(node.length for node in nodes):,} values")
-    return ", ".join([*facts, size(sum(node.nbytes for node in nodes))])
+    facts.append(f"{sum(node.length for node in set(nodes)):,} values")
+    return ", ".join([*facts, size(total_bytes(nodes))])
 
 
 def _passes(plan: Plan) -> Iterator[tuple[str, type[Policy], Program]]:
@@ -89,5 +89,7 @@ def _bytes_read(program: Program, frame: Frame) -> float:
     for source in program.sources:
         for partition, start, stop in frame.column(source).pieces(0, frame.length):
             node = partition.validity if source.validity else partition.values
-            total += node.nbytes * (stop - start) / node.length if node and node.length else 0
+            total += (
+                node.nbytes * (stop - start) / node.length if node and node.length else 0
+            )
     return total

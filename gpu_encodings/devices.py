@@ -10,6 +10,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any, Protocol, TypeVar
+from weakref import WeakKeyDictionary
 
 from gpu_encodings.columns import AnyColumn, CarriedColumn, Column, Partition
 from gpu_encodings.cpu.backend import CpuBackend
@@ -40,8 +41,8 @@ class Backend(Protocol):
     def mark_heads(self) -> Callable[[Program, Frame], Any]: ...
     @property
     def reduce_runs(self) -> Callable[[Reduction, Frame, Any], Node]: ...
-    def upload(self, partition: Partition) -> Partition: ...
-    def download(self, partition: Partition) -> Partition: ...
+    def upload(self, buffer: Any) -> Any: ...
+    def download(self, buffer: Any) -> Any: ...
     def explain(self, kind: type[Policy], program: Program, frame: Frame) -> Sequence[str]: ...
 
 
@@ -108,8 +109,18 @@ def _open(name: str, index: int) -> Backend:
         ) from error
 
 
+def mover(source: Backend, target: Backend) -> Callable[[Partition], Partition]:
+    """Moves one column's partitions, from any thread. Nodes that they share stay shared."""
+    done: WeakKeyDictionary[Node, Node] = WeakKeyDictionary()
+
+    def move_node(node: Node) -> Node:
+        return node.map_buffers(lambda buffer: target.upload(source.download(buffer)), done)
+
+    return lambda partition: partition.map_nodes(move_node)
+
+
 def move(column: C, source: Backend, target: Backend) -> C:
     if source is target or isinstance(column, CarriedColumn):
         return column
-    moved = parallel_map(lambda part: target.upload(source.download(part)), column.partitions)
+    moved = parallel_map(mover(source, target), column.partitions)
     return Column(column.logical, moved, column.offset, column.length)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 
@@ -14,7 +14,7 @@ from gpu_encodings.arrow.ingest import ingest
 from gpu_encodings.arrow.validate import validate
 from gpu_encodings.columns import AnyColumn, CarriedColumn, Column, Partition
 from gpu_encodings.compress.cascade import Recipe, compress, recipe_for
-from gpu_encodings.devices import Backend
+from gpu_encodings.devices import CPU, Backend, mover
 from gpu_encodings.dtypes import TILE_ROWS
 from gpu_encodings.encodings import Encoding, Plain
 from gpu_encodings.errors import InvalidTypeError, InvalidValueError
@@ -28,6 +28,7 @@ PARTITION_BYTES = 1 << 30
 PENDING_BYTES = 1 << 30
 
 Forced = type[Encoding] | Recipe | None
+Move = Callable[[Partition], Partition]
 
 
 @dataclass
@@ -37,22 +38,27 @@ class ColumnLoader:
     recipe: Recipe | None
     partitions: list[Future[Partition]] = field(default_factory=list)
     carried: list[pa.Array] = field(default_factory=list)
+    first: Partition | None = None  # In host memory.
 
     @property
     def type(self) -> pa.DataType:
         return value_type(self.given)
 
-    def encode(self, arrays: Sequence[pa.Array], backend: Backend, index: int) -> Partition:
+    def encode(self, arrays: Sequence[pa.Array], move: Move, index: int) -> Partition:
         values, validity = ingest(arrays, logical(self.type).dtype)
         # Later partitions follow the first, which is always ahead of them in the pool's queue.
-        like = self.partitions[0].result() if index else None
+        if index:
+            self.partitions[0].result()
+        like = self.first
         plain = self.recipe if self.recipe and self.recipe.encoding is Plain else None
         partition = Partition(
             compress(values, self.recipe, like.values if like else None),
             compress(validity, plain, like.validity if like else None) if validity else None,
             values.bounds if values.dtype.kind == "int" and values.length else None,
+            values.dtype.kind == "int" and validity is None and values.rising,
         )
-        return backend.upload(partition)
+        self.first = like or partition
+        return move(partition)
 
     def column(self, length: int) -> AnyColumn:
         if not has_kernels(self.type):
@@ -84,16 +90,16 @@ def load(
     backend: Backend,
 ) -> tuple[list[AnyColumn], int]:
     """Takes batches as arrays and a length. Returns the columns, and their length."""
-    length = 0
+    length, moves = 0, [mover(CPU, backend) for _ in loaders]
     pending: deque[tuple[list[Future[Partition]], int]] = deque()
     pool = ThreadPoolExecutor(thread_count())
     try:
         for index, (pieces, rows, nbytes) in enumerate(_partitions(loaders, batches)):
             length += rows
             futures = []
-            for loader, arrays in zip(loaders, pieces, strict=True):
+            for loader, move, arrays in zip(loaders, moves, pieces, strict=True):
                 if has_kernels(loader.type):
-                    futures.append(pool.submit(loader.encode, arrays, backend, index))
+                    futures.append(pool.submit(loader.encode, arrays, move, index))
                     loader.partitions.append(futures[-1])
                 else:
                     loader.carried += map(carried.decoded, arrays)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -38,8 +38,7 @@ class Node:
 
     @property
     def nbytes(self) -> int:
-        own: int = sum(buffer.nbytes for buffer in self.buffers.values())
-        return own + sum(child.nbytes for child in self.children.values())
+        return total_bytes([self])
 
     def walk(self, role: str, depth: int = 0) -> Iterator[tuple[int, str, Node]]:
         """Every node from this one down, with its depth and its name in its parent."""
@@ -47,9 +46,23 @@ class Node:
         for name, child in self.children.items():
             yield from child.walk(name, depth + 1)
 
-    def map_buffers(self, move: Callable[[Any], Any]) -> Node:
-        return replace(
-            self,
-            buffers={name: move(buffer) for name, buffer in self.buffers.items()},
-            children={name: child.map_buffers(move) for name, child in self.children.items()},
-        )
+    def with_values(self, values: Node) -> Node:
+        """The same rows over another `values` child."""
+        return replace(self, dtype=values.dtype, children={**self.children, "values": values})
+
+    def map_buffers(
+        self, move: Callable[[Any], Any], done: MutableMapping[Node, Node] | None = None
+    ) -> Node:
+        """`done` keeps nodes that several trees share as one."""
+        done = {} if done is None else done
+        if self in done:
+            return done[self]
+        buffers = {name: move(buffer) for name, buffer in self.buffers.items()}
+        children = {name: child.map_buffers(move, done) for name, child in self.children.items()}
+        return done.setdefault(self, replace(self, buffers=buffers, children=children))
+
+
+def total_bytes(roots: Iterable[Node | None]) -> int:
+    """Counts a shared node once."""
+    nodes = {node for root in roots if root for _, _, node in root.walk("")}
+    return sum(buffer.nbytes for node in nodes for buffer in node.buffers.values())

@@ -11,6 +11,7 @@ The rest are shortcuts, which may decline by returning None:
 
 | `map` | `cpu` | `(node, function, start, stop) -> Vector`: a function of each value |
 | `weigh` | `cpu` | `(node, start, stop) -> (Vector, counts)`: values, and how often each occurs |
+| `factor` | `cpu` | `(node) -> Factors`: the child that rows repeat, and how to replace it |
 | `compare` | `cuda` | `(node) -> str`: the C++ type that tests rows against a range |
 """
 
@@ -24,8 +25,11 @@ from gpu_encodings.dtypes import DType, NDArray, Vector
 from gpu_encodings.errors import InvalidTypeError, InvalidValueError
 from gpu_encodings.nodes import Node
 
-Operation: TypeAlias = Literal["decode", "read", "map", "weigh", "compare"]
+Operation: TypeAlias = Literal["decode", "read", "map", "weigh", "factor", "compare"]
 BackEnd: TypeAlias = Literal["cpu", "cuda"]
+# A node's stored values, and a function that builds the node again over other values, one for
+# each. Its flag says that those are 0, 1, 2 and so on. Neither touches a buffer.
+Factors: TypeAlias = tuple[Node, Callable[[Node, bool], Node]]
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _kernels: dict[tuple[type, Operation, BackEnd], Callable[..., Any]] = {}
@@ -100,6 +104,10 @@ def map_values(node: Node, function: Callable[[Vector], Vector], start: int, sto
 def weigh(node: Node, start: int, stop: int) -> tuple[Vector, NDArray] | None:
     result: tuple[Vector, NDArray] | None = _shortcut(node, "weigh", "cpu", start, stop)
     return result
+
+
+def factor(node: Node) -> Factors | None:
+    return _shortcut(node, "factor", "cpu")
 
 
 def reader(node: Node) -> Reader:

@@ -63,6 +63,13 @@ class Table(_Verbs):
     def __getitem__(self, name: str) -> Array:
         return Array(self._batch.columns[find_column(self._batch.names, name)], self._batch.backend)
 
+    def __iter__(self) -> Iterator[str]:
+        """The columns' names."""
+        return iter(self._batch.names)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return table, (self.to_arrow(), None, self.device)
+
     def slice(self, offset: int = 0, length: int | None = None) -> Table:
         """Copies nothing. As in Arrow, it stops at the end of the table."""
         offset, length = slice_range(len(self), offset, length)
@@ -83,11 +90,8 @@ class Table(_Verbs):
     def to_arrow(self) -> pa.Table:
         batch = self._batch
         if not batch.columns:
-            rows = pa.table([pa.nulls(batch.length)], names=[""]).select([])
-            return (
-                rows.replace_schema_metadata(self._schema.metadata)
-                if self._schema.metadata
-                else rows
+            return pa.table([pa.nulls(batch.length)], [""], metadata=self._schema.metadata).select(
+                []
             )
         columns = [execute.to_arrow(column, batch.backend) for column in batch.columns]
         return pa.Table.from_arrays(columns, schema=self._schema)
@@ -188,8 +192,8 @@ def table(
         raise InvalidTypeError("encodings must map column names to classes, such as ge.Dictionary")
     if isinstance(data, Table):
         if not encodings:
-            return data.to_device(device or data.device)
-        data, device = data.to_arrow(), device or data.device
+            return data.to_device(data.device if device is None else device)
+        data, device = data.to_arrow(), data.device if device is None else device
     if isinstance(data, Mapping):
         return _from_columns(data, encodings, device)
     stream = sources.arrow_stream(data)
@@ -220,7 +224,7 @@ def _from_columns(
     for name in encodings:
         find_column(names, name)
     placed = (values.device for values in data.values() if isinstance(values, Array))
-    backend = devices.resolve(device or next(placed, None))
+    backend = devices.resolve(next(placed, None) if device is None else device)
     arrays = [
         make_array(values, encodings.get(name), backend.name, f"column {name!r}")
         for name, values in data.items()

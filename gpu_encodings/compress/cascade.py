@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from gpu_encodings import registry, vectors
 from gpu_encodings.encodings import (
     BitPacked,
     Dictionary,
@@ -53,16 +54,31 @@ class _Cascade:
 
     @property
     def required(self) -> Mapping[str, int]:
-        return self.recipe.parameters if self.recipe else {}
+        return (
+            {**dict.fromkeys(self.recipe.children, 1), **self.recipe.parameters}
+            if self.recipe
+            else {}
+        )
 
     @property
     def preferred(self) -> Mapping[str, int]:
         return self.like.parameters if self.like else {}
 
-    def child(self, name: str, values: Values, default: type[Encoding] | None = None) -> Node:
+    def child(
+        self, name: str, values: Values, default: type[Encoding] | None = None, shared: bool = False
+    ) -> Node:
         recipe = self.recipe.children.get(name) if self.recipe else None
         like = self.like.children.get(name) if self.like else None
+        if shared and like and _holds(like, values):
+            return like
         return _build(values, recipe, like, self.above, default)
+
+
+def _holds(node: Node, values: Values) -> bool:
+    if node.length != values.length:
+        return False
+    stored = vectors.convert(registry.decode(node, 0, node.length), values.dtype)
+    return not vectors.differ(stored, vectors.convert(values.dense, values.dtype)).any()
 
 
 def _build(

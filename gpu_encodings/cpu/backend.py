@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpu_encodings import registry, vectors
-from gpu_encodings.columns import Column, Partition
+from gpu_encodings.columns import Column
 from gpu_encodings.cpu import accumulate, evaluate, morsels
 from gpu_encodings.cpu.evaluate import Rows
 from gpu_encodings.dtypes import BOOL, DType, NDArray, Vector
@@ -44,13 +44,16 @@ def _column(output: Output, dtype: DType, pieces: Sequence[Sequence[Vector]]) ->
     return output.column(values, plain.from_vector(valid, BOOL))
 
 
+def _given(columns: Any, length: int, arguments: Mapping[Op, Any]) -> Rows:
+    """Rows whose columns are already decoded."""
+    return Rows(
+        length, lambda _, op: columns[op.detail.column] if op.kind == "read" else None, arguments
+    )
+
+
 def finish(output: Output, totals: Sequence[Vector], literals: Sequence[Literal]) -> Column:
     """The one-row result of an aggregate, from its accumulators' totals."""
-
-    def read(op: Op) -> Vector | None:
-        return totals[op.detail.column] if op.kind == "read" else None
-
-    rows = Rows(1, read, evaluate.arguments(output.program, literals))
+    rows = _given(totals, 1, evaluate.arguments(output.program, literals))
     with np.errstate(all="ignore"):
         return _column(output, output.logical.dtype, [_results(output, rows, literals)])
 
@@ -82,7 +85,7 @@ def _reduce_weighted(reduction: Reduction, frame: Frame) -> list[list[Vector]] |
         if weighed is None:
             return None
         values, weights = vectors.convert(weighed[0], source.dtype), weighed[1]
-        rows = Rows(len(weights), lambda op, v=values: v if op.kind == "read" else None, arguments)  # type: ignore[misc]
+        rows = _given({source.column: values}, len(weights), arguments)
         weights = weights.compress(rows[program.keep])
         rows = morsels.kept(program, frame, rows)
         pieces.append([_total(each, rows, weights) for each in reduction.accumulators])
@@ -93,11 +96,11 @@ class CpuBackend:
     name = "cpu"
     tiled = False
 
-    def upload(self, partition: Partition) -> Partition:
-        return partition
+    def upload(self, buffer: Any) -> Any:
+        return buffer
 
-    def download(self, partition: Partition) -> Partition:
-        return partition
+    def download(self, buffer: Any) -> Any:
+        return buffer
 
     def decode(self, output: Output, frame: Frame, dtype: DType) -> Column:
         pieces = morsels.run(

@@ -24,7 +24,7 @@ class Rows:
     def __init__(
         self,
         length: int,
-        read: Callable[[Op], Vector | None],
+        read: Callable[[Rows, Op], Vector | None],
         arguments: Mapping[Op, Any],
     ) -> None:
         """`read` gives the operations that depend on where the rows are, and None for others."""
@@ -40,7 +40,7 @@ class Rows:
         return _stretch(self._known[op], self.length)
 
     def _is_known(self, op: Op) -> bool:
-        if op not in self._known and (vector := self._read(op)) is not None:
+        if op not in self._known and (vector := self._read(self, op)) is not None:
             self._known[op] = vector
         return op in self._known
 
@@ -50,7 +50,7 @@ class Rows:
         if len(kept) == self.length:
             return self
 
-        def read(op: Op) -> Vector | None:
+        def read(_: Rows, op: Op) -> Vector | None:
             return self[op].take(kept) if op.kind in ("read", "position") else None
 
         return Rows(len(kept), read, self._arguments)

@@ -31,7 +31,7 @@ def run(program: Program, frame: Frame, visit: Callable[[Rows, int], T]) -> list
     def morsel(start: int) -> T:
         stop = min(start + step, frame.length)
 
-        def read(op: Op) -> Vector | None:
+        def read(rows: Rows, op: Op) -> Vector | None:
             if op.kind == "read":
                 return _read(frame, op.detail, start, stop, registry.decode, op.dtype)
             if op.kind == "within" and op.args[0].kind == "read":
@@ -40,12 +40,8 @@ def run(program: Program, frame: Frame, visit: Callable[[Rows, int], T]) -> list
                 return _gather(frame.column(op.detail), op.detail, rows[op.args[0]])
             return np.arange(start, stop, dtype=np.uint64) if op.kind == "position" else None
 
-        rows = Rows(stop - start, read, arguments)
-        try:
-            with np.errstate(all="ignore"):
-                return visit(rows, start)
-        finally:
-            del rows  # `read` refers to it, and the cycle would hold every decoded vector.
+        with np.errstate(all="ignore"):
+            return visit(Rows(stop - start, read, arguments), start)
 
     return parallel_map(morsel, range(0, max(frame.length, 1), step))
 

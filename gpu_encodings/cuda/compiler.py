@@ -12,8 +12,12 @@ from pathlib import Path
 from typing import Any
 
 _DIGEST_BYTES = 32
-# Without fused multiply-adds, floats round as they do on the CPU.
-_OPTIONS: dict[str, Any] = {"std": "c++17", "device_int128": True, "fma": False}
+_OPTIONS: dict[str, Any] = {
+    "std": "c++17",
+    "device_int128": True,
+    "fma": False,  # So that floats round as they do on the CPU.
+    "device_as_default_execution_space": True,  # NVRTC 13.0 takes generic lambdas for host code.
+}
 
 
 @cache

@@ -88,9 +88,8 @@ class CupyRuntime(Runtime):
         layout = DeviceBuffer(module.get_global_var("ge_layout"), 2, np.dtype(np.uint32), module)
         shared_bytes, argument_bytes = self.download(layout).tolist()
         function = module.get_function(name)
-        if shared_bytes <= self.shared_limit:
-            # Set once, before any thread can launch it.
-            driver.funcSetAttribute(function.ptr, _MAX_DYNAMIC_SHARED_SIZE_BYTES, shared_bytes)
+        # Raised once, to the most there is, so that it never changes under another thread's launch.
+        driver.funcSetAttribute(function.ptr, _MAX_DYNAMIC_SHARED_SIZE_BYTES, self.shared_limit)
         return Kernel(name, function, shared_bytes, argument_bytes)
 
     def _shared_with_host(self, size: int) -> NDArray:

@@ -5,7 +5,7 @@ Only types and the library's own constants enter the text. Users' names and lite
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from gpu_encodings.dtypes import BOOL, F64, I128, TEXT
@@ -35,6 +35,7 @@ def assemble(
 ) -> str:
     headers = {primitive.header, "common/entry.cuh"}.union(*(each.headers for each in readers))
     arguments = [policy.threads, *(["Program"] if program else []), *primitive.arguments]
+    launch_bounds = filter(None, (policy.threads, policy.blocks_per_sm))
     lines = [
         *(f'#include "{header}"' for header in sorted(headers)),
         "",
@@ -43,7 +44,7 @@ def assemble(
         f"using Kernel = {primitive.template}<{', '.join(map(str, arguments))}>;",
         "}",
         "",
-        f"GE_ENTRY(ge::Kernel, ge_{primitive.name}, {policy.threads}, {policy.blocks_per_sm})",
+        f"GE_ENTRY(ge::Kernel, ge_{primitive.name}, {', '.join(map(str, launch_bounds))})",
     ]
     return "\n".join(lines) + "\n"
 
@@ -86,6 +87,8 @@ class _Writer:
             from_masks = op.kind in ("and", "or", "not") and self.bitwise.issuperset(op.args)
             if from_masks or (op.dtype is BOOL and op.kind in ("read", "constant")):
                 self.bitwise.add(op)
+        self.required = [op for op in ops.terms("and", [program.keep]) if op.kind == "within"]
+        self.possible: set[Op] = set()  # The tests that no longer need to be asked.
         self.lines: list[str] = []
         self.declared: set[str] = set()
 
@@ -103,6 +106,8 @@ class _Writer:
                 members.append(f"const {test} test{number};")
                 initializers.append(f"test{number}({arguments})")
                 scratch += [f"decltype(test{number})::scratch"] if _is_test(op) else []
+        members.append("const bool pruned;  // No row of this span can pass the filter.")
+        initializers.append(f"pruned(!({' && '.join(self._prospects()) or 'true'}))")
         literals = [
             f"Stored<{_argument_type(op)}> argument{n};" for op, n in self.parameter.items()
         ]
@@ -136,15 +141,26 @@ class _Writer:
         number = self.input[op.args[0].detail]
         return self.readers[number].test, f"inputs.input{number}.reader, {limits}, lane"
 
+    def _prospects(self) -> Iterator[str]:
+        """A span is skipped if its bounds rule out a comparison that the filter requires."""
+        for op in self.required:
+            yield f"test{self.parameter[op]}.possible()"
+            if _is_test(op):
+                source = f"inputs.input{self.input[op.args[0].detail]}"
+                yield f"{source}.may_hold(literals.argument{self.parameter[op]}.value())"
+
     def _run(self) -> list[str]:
         program = self.program
         self._check(program.filter_faults, 0)
         if program.keep is not TRUE:
+            self.lines.append("if (pruned) return;")
+            self.possible.update(self.required)
             self.lines.append(f"keep &= {self._mask(program.keep)};")
             self.lines.append("if (!rows.any(keep)) return;")
         self._check(program.faults, len(program.filter_faults))
-        masks = ", ".join(self._mask(mask) for mask in program.masks)
+        # Values first: their loads are then in flight while a bitmap is waited for and turned.
         self._function("values", program.values, "tuple({})", ", ")
+        masks = ", ".join(self._mask(mask) for mask in program.masks)
         return [*self.lines, f"sink(keep, Masks<{len(program.masks)}>{{{{{masks}}}}}, values);"]
 
     def _check(self, faults: Sequence[Fault], first: int) -> None:
@@ -171,9 +187,9 @@ class _Writer:
                 self._bitwise(each)
         elif name not in self.declared:
             terms = op.args if op.kind == "and" else (op,)
-            parts = [self._mask(term) for term in terms if term in self.bitwise]
             by_slot = [term for term in terms if term not in self.bitwise]
             self._function(f"holds{self.number[op]}", by_slot, "bool({})", " & ")
+            parts = [self._mask(term) for term in terms if term in self.bitwise]
             parts.append(f"to_mask<Rows::slots>(lazy(holds{self.number[op]}))")
             self._declare(name, f"const u32 {name} = {' & '.join(parts)};")
         return name
@@ -198,8 +214,6 @@ class _Writer:
     def _scalar(self, op: Op) -> str:
         if op in self.bitwise:
             return f"Mask{{{self._mask(op)}}}[slot]"
-        if op.kind == "read" or _is_test(op):
-            return f"convert<{op.dtype}>({self._tile(op)}[slot])"
         args = [f"x{self.number[arg]}" for arg in op.args]
         argument = f"literals.argument{self.parameter.get(op)}.value()"
         match op.kind:
@@ -207,8 +221,12 @@ class _Writer:
                 return _constant(op)
             case "parameter":
                 return argument
+            case "read":
+                return f"convert<{op.dtype}>({self._tile(op)}[slot])"
             case "within":
-                return f"test{self.parameter[op]}({args[0]})"
+                test = f"test{self.parameter[op]}"
+                passes = f"{self._tile(op)}[slot]" if _is_test(op) else f"{test}({args[0]})"
+                return passes if op in self.possible else f"{test}.possible() & {passes}"
             case "member":
                 return f"{argument}.contains({args[0]})"
             case "gather":

@@ -16,14 +16,19 @@ class Cascade(Protocol):
 
     @property
     def required(self) -> Mapping[str, int]:
-        """Parameters that the node must have."""
+        """Parameters that the node must have, and the names of children that it must have."""
 
     @property
     def preferred(self) -> Mapping[str, int]:
         """An earlier partition's parameters. Sharing them saves a compilation."""
 
-    def child(self, name: str, values: Values, default: type[Encoding] | None = None) -> Node:
-        """Compresses a child, with `default` unless a tree was forced."""
+    def child(
+        self, name: str, values: Values, default: type[Encoding] | None = None, shared: bool = False
+    ) -> Node:
+        """Compresses a child, with `default` unless a tree was forced.
+
+        If `shared`, an earlier partition's child is used again when it has the same values.
+        """
 
 
 class Encoding(ABC):

@@ -11,7 +11,7 @@ from gpu_encodings.encodings.base import Cascade, Encoding
 from gpu_encodings.encodings.plain import Plain
 from gpu_encodings.encodings.values import Values
 from gpu_encodings.nodes import Node
-from gpu_encodings.registry import Reader, compose, kernel
+from gpu_encodings.registry import Factors, Reader, compose, kernel
 
 
 class Dictionary(Encoding):
@@ -31,8 +31,8 @@ class Dictionary(Encoding):
         distinct, codes = values.dictionary
         children = {
             "codes": cascade.child("codes", Values(codes, I32)),
-            # Plain, because every row gathers from them.
-            "values": cascade.child("values", Values(distinct, values.dtype), Plain),
+            # Every row gathers from them, so they are plain, and one copy stays in cache.
+            "values": cascade.child("values", Values(distinct, values.dtype), Plain, shared=True),
         }
         return Node(cls, children["values"].dtype, values.length, {}, children)
 
@@ -51,6 +51,12 @@ def _map(node: Node, function: Callable[[Vector], Vector], start: int, stop: int
         return None
     results = registry.map_values(values, function, 0, values.length)
     return registry.map_values(node.children["codes"], results.take, start, stop)
+
+
+@kernel(Dictionary, "factor", "cpu")
+def _factor(node: Node) -> Factors:
+    codes, values = node.children.values()
+    return values, lambda new, counting: codes if counting else node.with_values(new)
 
 
 @kernel(Dictionary, "read", "cuda")

@@ -1,7 +1,8 @@
 """Runs of equal `values`.
 
 The buffer `first_runs` holds the run of each tile's first row, then the last run. That places every
-run's end in a tile, so `ends` are kept modulo 1,024, in ten bits.
+run's end in a tile, so `ends` are kept modulo 1,024, in ten bits. Runs shorter than about ten rows
+have a bitmap of `last_rows` instead.
 """
 
 from __future__ import annotations
@@ -15,7 +16,9 @@ from gpu_encodings.dtypes import I32, TILE_ROWS, NDArray, Vector, count_tiles
 from gpu_encodings.encodings.base import Cascade, Encoding
 from gpu_encodings.encodings.values import Values
 from gpu_encodings.nodes import Node
-from gpu_encodings.registry import Reader, compose, kernel
+from gpu_encodings.registry import Factors, Reader, compose, kernel
+
+HEADER = "encodings/run_end.cuh"
 
 
 class RunEnd(Encoding):
@@ -26,31 +29,54 @@ class RunEnd(Encoding):
     @classmethod
     def estimate(cls, values: Values) -> float:
         index_bytes = 4 * (count_tiles(values.length) + 1)
-        return index_bytes + values.run_count * (10 / 8 + values.packed_bytes)
+        return index_bytes + min(_end_bytes(values)) + values.run_count * values.packed_bytes
 
     @classmethod
     def encode(cls, values: Values, cascade: Cascade) -> Node:
         ends, run_values = values.runs
         first_rows = np.arange(count_tiles(values.length) + 1) * TILE_ROWS
-        first_runs = np.searchsorted(ends[:-1], first_rows, side="right").astype(np.uint32)
-        children = {
-            "ends": cascade.child("ends", Values(ends % TILE_ROWS, I32)),
-            "values": cascade.child("values", Values(run_values, values.dtype)),
-        }
+        buffers = {"first_runs": np.searchsorted(ends[:-1], first_rows, "right").astype(np.uint32)}
+        children = {}
+        as_bitmap = _use_bitmap(values, cascade)
+        if as_bitmap:
+            is_last = np.zeros(first_rows[-1], bool)
+            is_last[ends[:-1] - 1] = True
+            buffers["last_rows"] = np.packbits(is_last, bitorder="little").view(np.uint32)
+        else:
+            children["ends"] = cascade.child("ends", Values(ends % TILE_ROWS, I32))
+        children["values"] = cascade.child("values", Values(run_values, values.dtype))
         dtype = children["values"].dtype
-        return Node(cls, dtype, values.length, {"first_runs": first_runs}, children)
+        return Node(cls, dtype, values.length, buffers, children, {"bitmap": int(as_bitmap)})
+
+
+def _end_bytes(values: Values) -> tuple[float, float]:
+    """As a list, and as a bitmap."""
+    return values.run_count * 10 / 8, count_tiles(values.length) * TILE_ROWS / 8
+
+
+def _use_bitmap(values: Values, cascade: Cascade) -> bool:
+    if "ends" in cascade.required or "bitmap" in cascade.required:
+        return bool(cascade.required.get("bitmap"))
+    listed, bitmap = _end_bytes(values)
+    # A near tie goes to an earlier partition's form, or else to the bitmap, which is faster.
+    return bitmap <= listed * (1.15 if cascade.preferred.get("bitmap", 1) else 1 / 1.15)
 
 
 def _runs(node: Node, start: int, stop: int) -> tuple[int, int, NDArray]:
     """The runs that have rows between `start` and `stop`, and how many each has there."""
     if start == stop:
         return 0, 0, np.zeros(0, np.int64)
-    first_tile = start // TILE_ROWS
-    runs = node.buffers["first_runs"][first_tile : count_tiles(stop) + 1]
+    first_tile, end_tile = start // TILE_ROWS, count_tiles(stop)
+    runs = node.buffers["first_runs"][first_tile : end_tile + 1]
     first = int(runs[0])
-    positions = registry.decode(node.children["ends"], first, int(runs[-1])).astype(np.int64)
-    tiles = np.arange(first_tile, first_tile + len(runs) - 1).repeat(np.diff(runs))
-    ends = tiles * TILE_ROWS + (positions - 1) % TILE_ROWS + 1
+    if node.parameters["bitmap"]:
+        words = node.buffers["last_rows"][first_tile * 32 : end_tile * 32]
+        is_last = np.unpackbits(words.view(np.uint8), bitorder="little").view(bool)
+        ends = np.flatnonzero(is_last) + (first_tile * TILE_ROWS + 1)
+    else:
+        positions = registry.decode(node.children["ends"], first, int(runs[-1])).astype(np.int64)
+        tiles = np.arange(first_tile, end_tile).repeat(np.diff(runs))
+        ends = tiles * TILE_ROWS + (positions - 1) % TILE_ROWS + 1
     skipped, last = np.searchsorted(ends, (start, stop - 1), side="right").tolist()
     counts = np.diff(ends[skipped:last], prepend=start, append=stop)
     return first + skipped, first + last + 1, counts
@@ -74,15 +100,29 @@ def _map(node: Node, function: Callable[[Vector], Vector], start: int, stop: int
     return vectors.repeat(results, counts)
 
 
+@kernel(RunEnd, "factor", "cpu")
+def _factor(node: Node) -> Factors:
+    inner = registry.factor(node.children["values"])
+    stored, rebuild = inner or (node.children["values"], lambda new, _: new)
+    return stored, lambda new, counting: node.with_values(rebuild(new, counting))
+
+
+def _ends_reader(node: Node) -> Reader:
+    if node.parameters["bitmap"]:
+        return compose(HEADER, "EndBitmap", node.buffers["last_rows"].address)
+    ends = registry.reader(node.children["ends"])
+    return compose(HEADER, f"EndList<{ends.type}>", ends)
+
+
 @kernel(RunEnd, "read", "cuda")
 def _reader(node: Node) -> Reader:
-    ends, values = map(registry.reader, node.children.values())
+    ends, values = _ends_reader(node), registry.reader(node.children["values"])
     first_runs = node.buffers["first_runs"].address
-    type_name = f"RunEnd<{ends.type}, {values.type}>"
-    return compose("encodings/run_end.cuh", type_name, first_runs, ends, values)
+    return compose(HEADER, f"RunEnd<{ends.type}, {values.type}>", first_runs, ends, values)
 
 
 @kernel(RunEnd, "compare", "cuda")
 def _compare(node: Node) -> str:
-    ends, values = map(registry.reader, node.children.values())
-    return f"TestRuns<{ends.type}, {values.type}, {registry.range_test(node.children['values'])}>"
+    values = node.children["values"]
+    types = _ends_reader(node).type, registry.reader(values).type, registry.range_test(values)
+    return f"TestRuns<{', '.join(types)}>"

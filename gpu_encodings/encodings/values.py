@@ -68,6 +68,17 @@ class Values:
         return (self.bounds[1] - self.bounds[0]).bit_length() / 8
 
     @_once
+    def rising(self) -> bool:
+        # Nearly every column that falls does so early.
+        rows = self.in_order
+        return all(np.all(part[1:] >= part[:-1]) for part in (rows[:SAMPLE_ROWS], rows))
+
+    @property
+    def in_order(self) -> Vector:
+        """Something that rises and falls as the rows do."""
+        return self.stored
+
+    @_once
     def changes(self) -> NDArray:
         """For each row but the last, whether the next differs."""
         return vectors.differ(self.dense[1:], self.dense[:-1])
@@ -107,6 +118,10 @@ class CodedValues(Values):
         values, ranks = vectors.distinct(values)
         super().__init__(values, dtype, len(codes))
         self.codes = ranks.take(codes)
+
+    @property
+    def in_order(self) -> Vector:
+        return self.codes
 
     @_once
     def dense(self) -> Vector:

@@ -93,6 +93,7 @@ def _exact(site: Site, operator: str, a: Value, b: Value, result: Logical) -> Va
 
 
 def _temporal(site: Site, symbol: str, a: Value, b: Value) -> Value:
+    refusal = f"there is no {symbol} between {a.logical} and {b.logical}"
     if symbol in "+*" and a.kind in (Kind.INTEGER, Kind.DURATION) and b.kind is not Kind.INTEGER:
         a, b = b, a
     operator, additive = OPERATORS[symbol], symbol in ("+", "-")
@@ -114,7 +115,7 @@ def _temporal(site: Site, symbol: str, a: Value, b: Value) -> Value:
         return _exact(site, operator, a, b, logical(pa.duration(unit)))
     if symbol == "*" and a.kind is Kind.DURATION and b.kind is Kind.INTEGER:
         return _exact(site, operator, a, b, a.logical)
-    site.refuse(f"there is no {symbol} between {a.logical} and {b.logical}")
+    site.refuse(refusal)
 
 
 def _finest_unit(a: Logical, b: Logical) -> str:

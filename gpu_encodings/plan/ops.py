@@ -202,17 +202,17 @@ def negate(op: Op) -> Op:
 
 
 def both(*ops: Op) -> Op:
-    terms: dict[Hashable, Op] = {}
-    for term in _terms("and", ops):
+    tests: dict[Hashable, Op] = {}
+    for term in terms("and", ops):
         # Two ranges over one number are one test.
         key = (term.args[0],) if term.kind == "within" and term.args[0].dtype is not TEXT else term
-        earlier = terms.get(key, term)
-        terms[key] = term if earlier is term else _intersect(earlier, term)
-    return _connect("and", terms.values(), TRUE, FALSE)
+        earlier = tests.get(key, term)
+        tests[key] = term if earlier is term else _intersect(earlier, term)
+    return _connect("and", tests.values(), TRUE, FALSE)
 
 
 def either(*ops: Op) -> Op:
-    return _connect("or", dict.fromkeys(_terms("or", ops)), FALSE, TRUE)
+    return _connect("or", dict.fromkeys(terms("or", ops)), FALSE, TRUE)
 
 
 @dataclass(frozen=True)
@@ -229,15 +229,15 @@ def _intersect(a: Op, b: Op) -> Op:
     return within(a.args[0], _Intersection(frozenset().union(*parts)))
 
 
-def _terms(kind: str, ops: Iterable[Op]) -> list[Op]:
+def terms(kind: str, ops: Iterable[Op]) -> list[Op]:
     return [term for op in ops for term in (op.args if op.kind == kind else (op,))]
 
 
 def _connect(kind: str, ops: Iterable[Op], identity: Op, decisive: Op) -> Op:
-    terms = [op for op in ops if op is not identity]
-    if decisive in terms:
+    args = [op for op in ops if op is not identity]
+    if decisive in args:
         return decisive
-    return make(kind, BOOL, *terms) if len(terms) > 1 else terms[0] if terms else identity
+    return make(kind, BOOL, *args) if len(args) > 1 else args[0] if args else identity
 
 
 def ordered(roots: Iterable[Op], is_leaf: Callable[[Op], bool] = lambda _: False) -> list[Op]:

@@ -35,7 +35,7 @@ Binding: TypeAlias = Value | Carried
 def bind(index: int, name: str, signature: Signature | str) -> Binding:
     if isinstance(signature, str):
         return Carried(index, name, signature)
-    logical, nullable, bounds = signature
+    logical, nullable, bounds, _ = signature
     is_integer = logical.dtype.kind == "int"
     source = Source(index, register_type(bounds) if is_integer else logical.dtype)
     valid = ops.read(Source(index, BOOL, validity=True)) if nullable else TRUE

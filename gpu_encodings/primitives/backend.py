@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
-from gpu_encodings.columns import Partition
 from gpu_encodings.cuda.runtime import Runtime
 from gpu_encodings.plan.programs import Frame, Program
 from gpu_encodings.primitives import decode, reduce, reduce_by_key, select, spans
@@ -25,13 +25,13 @@ class CudaBackend:
         self.mark_heads = partial(reduce_by_key.mark_heads, runtime)
         self.reduce_runs = partial(reduce_by_key.reduce_runs, runtime)
 
-    def upload(self, partition: Partition) -> Partition:
+    def upload(self, buffer: Any) -> Any:
         with self.runtime.activate():
-            return partition.map_buffers(self.runtime.upload)
+            return self.runtime.upload(buffer)
 
-    def download(self, partition: Partition) -> Partition:
+    def download(self, buffer: Any) -> Any:
         with self.runtime.activate():
-            return partition.map_buffers(self.runtime.download)
+            return self.runtime.download(buffer)
 
     def explain(self, kind: type[Policy], program: Program, frame: Frame) -> Sequence[str]:
         with self.runtime.activate():

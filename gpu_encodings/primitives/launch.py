@@ -5,6 +5,7 @@ from __future__ import annotations
 import struct
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
@@ -41,6 +42,9 @@ def _kernel(
             f"{policy} needs {kernel.shared_bytes:,} bytes of shared memory for these columns, and "
             f"this GPU has {runtime.shared_limit:,}: use fewer threads"
         )
+    if policy.exactly and policy.blocks_per_sm:
+        just_too_much = runtime.shared_limit // (policy.blocks_per_sm + 1)
+        return replace(kernel, shared_bytes=max(kernel.shared_bytes, just_too_much))
     return kernel
 
 

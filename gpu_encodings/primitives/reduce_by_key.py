@@ -26,7 +26,11 @@ def mark_heads(runtime: Runtime, program: Program, frame: Frame) -> Selection:
         # Two keys for each tile. A tuple takes at most two of its widest value for each, padded.
         key_bytes = max(op.dtype.size for op in program.values) * (len(program.values) + 1)
         edges = current.empty(current.tiles * 2 * key_bytes, np.uint8).address
-        mark = Primitive("mark_heads", _HEADER, "MarkHeads", (key,))
+        if len(program.ops) == 1 and program.ops[0].kind == "read":
+            heads.key = program.ops[0]
+        mark = Primitive(
+            "mark_heads", _HEADER, "MarkHeads", (key, "Reader0" if heads.key else "void")
+        )
         current.launch(mark, *heads.words, edges, frame.phase)
         join = Primitive("join_tiles", _HEADER, "JoinTiles", (key,))
         current.launch_threads(join, current.tiles, *heads.words, edges, current.tiles)

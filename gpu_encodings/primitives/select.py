@@ -9,7 +9,7 @@ from gpu_encodings.cuda.runtime import Runtime
 from gpu_encodings.cuda.source import Primitive
 from gpu_encodings.dtypes import BOOL, TEXT
 from gpu_encodings.plan import ops
-from gpu_encodings.plan.ops import TRUE, Source
+from gpu_encodings.plan.ops import TRUE, Op, Source
 from gpu_encodings.plan.programs import Frame, Output, Program, output
 from gpu_encodings.primitives.decode import Buffers, decode
 from gpu_encodings.primitives.launch import Pass, running
@@ -28,6 +28,8 @@ class Selection:
         self._bitmap = current.empty(current.tiles * 32, np.uint32)
         self.words = self._bitmap.address, *self.offsets.words
         self.count = 0
+        # If these are the first rows of a column's runs, the operation that reads that column.
+        self.key: Op | None = None
 
 
 def mark(runtime: Runtime, program: Program, frame: Frame) -> Selection:
@@ -47,6 +49,10 @@ def select(runtime: Runtime, result: Output, frame: Frame, selection: Selection)
         compact = Primitive(
             "compact", _HEADER, "Compact", (buffers.type, current.policy.sparse_rows)
         )
+        if result.program.values == (selection.key,) and not result.nullable:
+            compact = Primitive(
+                "copy_keys", "primitives/reduce_by_key.cuh", "CopyKeys", (buffers.type, "Reader0")
+            )
         current.launch(compact, *selection.words, *buffers.words)
         column = buffers.column(selection.count)
     # Strings were selected as views of the input and of the pass's literals, both still alive.

@@ -19,7 +19,7 @@ from gpu_encodings import registry
 from gpu_encodings.columns import Column
 from gpu_encodings.cuda.runtime import Runtime
 from gpu_encodings.cuda.source import ReaderType
-from gpu_encodings.dtypes import TILE_ROWS, NDArray, count_tiles
+from gpu_encodings.dtypes import I64, TILE_ROWS, NDArray, count_tiles
 from gpu_encodings.encodings import plain
 from gpu_encodings.nodes import DeviceBuffer
 from gpu_encodings.plan.ops import Source
@@ -27,6 +27,7 @@ from gpu_encodings.plan.programs import Frame
 
 # With more variants than this, inputs choose among their readers at run time.
 MAX_VARIANTS = 4
+_UNBOUNDED = (1, 0)
 
 
 class Variant(NamedTuple):
@@ -44,6 +45,7 @@ class _Readers(NamedTuple):
     type_of: NDArray
     words: tuple[NDArray, ...]  # For each type a row for each partition, zero where it has another.
     starts: NDArray
+    bounds: NDArray
 
 
 _described: WeakKeyDictionary[Column, dict[bool, _Readers]] = WeakKeyDictionary()
@@ -64,7 +66,13 @@ def _readers(column: Column, validity: bool) -> _Readers:
             words[kind][index] = reader.words
             type_of[index] = list(words).index(kind)
         starts = np.array(column.starts)
-        known[validity] = _Readers(tuple(words), type_of, tuple(words.values()), starts)
+        bounds = np.array(
+            [
+                p.bounds if p.bounds and I64.holds(p.bounds) else _UNBOUNDED
+                for p in column.partitions
+            ]
+        ).view(np.uint64)
+        known[validity] = _Readers(tuple(words), type_of, tuple(words.values()), starts, bounds)
     return known[validity]
 
 
@@ -80,7 +88,7 @@ def _unified(readers: _Readers, source: Source) -> _Readers:
         other = readers.types[index]
         kind = _wrapped(f"Either<{source.dtype}, {other.reader}, {kind.reader}>", other, kind)
         words = np.hstack([_words(readers.type_of == index), readers.words[index], words])
-    return _Readers((kind,), np.zeros_like(readers.type_of), (words,), readers.starts)
+    return readers._replace(types=(kind,), type_of=np.zeros_like(readers.type_of), words=(words,))
 
 
 def _words(*columns: NDArray) -> NDArray:
@@ -159,11 +167,12 @@ def _place(
 ) -> _Placed:
     zeros = np.zeros_like(firsts)
     if source.gathered:
-        (kind,), _, (words,), starts = _unified(readers, source)
+        (kind,), _, (words,), starts, _ = _unified(readers, source)
         tables = runtime.upload(starts), runtime.upload(words)
         members = *(table.address for table in tables), len(words), column.offset, column.length
         whole = _wrapped(f"Partitions<{kind.reader}>", kind)
-        readers = _Readers((whole,), zeros, (np.array([members], np.uint64),), starts)
+        words = np.array([members], np.uint64)
+        readers = readers._replace(types=(whole,), type_of=zeros, words=(words,))
         return _Placed(readers, zeros, np.empty((len(firsts), 0), np.uint64), tables)
     shift = column.offset - phase
     if shift % TILE_ROWS:
@@ -173,10 +182,14 @@ def _place(
         readers = readers._replace(
             types=(_wrapped(f"Shifted<{kind.reader}>", kind),), words=(words,)
         )
-        return _Placed(readers, zeros, _words(firsts // TILE_ROWS))
+        return _Placed(
+            readers, zeros, np.hstack([_words(firsts // TILE_ROWS), readers.bounds[zeros]])
+        )
     partitions = np.searchsorted(readers.starts[1:-1], firsts + shift, side="right")
     first_tiles = (firsts + shift - readers.starts[partitions]) // TILE_ROWS
-    return _Placed(readers, partitions, _words(first_tiles))
+    return _Placed(
+        readers, partitions, np.hstack([_words(first_tiles), readers.bounds[partitions]])
+    )
 
 
 def _group(type_of: Sequence[NDArray], count: int) -> list[NDArray]:

@@ -12,14 +12,19 @@ class Policy:
     threads: int = 128
     # At most; a small input gets fewer, so that it still spreads over the GPU.
     tiles_per_warp: int = 8
-    # The compiler limits registers so that this many blocks fit on a multiprocessor.
-    blocks_per_sm: int = 1
+    # Registers are limited so that this many blocks fit on a multiprocessor; 0 leaves it open.
+    blocks_per_sm: int = 0
+    # Shared memory is padded so that no more blocks than that fit. With fewer in flight, the rows
+    # being written lie closer together, which suits the memory.
+    exactly: bool = False
 
     def __post_init__(self) -> None:
         name = type(self).__name__
         for field in fields(self):
+            if field.type == "bool":
+                continue
             value = getattr(self, field.name)
-            least = 0 if field.name == "sparse_rows" else 1
+            least = 1 if field.name in ("threads", "tiles_per_warp") else 0
             if type(value) is not int or not least <= value <= 1024:
                 raise InvalidValueError(
                     f"{name}.{field.name} must be an integer from {least} to 1024, not {value!r}"

@@ -1,6 +1,7 @@
 // Comparison with literals. Every such comparison is a range, and a test is a boolean reader that
 // says which rows lie in one. A warp builds its tests once, so that an encoding can translate the
-// range into its own terms and never decode the values.
+// range into its own terms and never decode the values. `possible()` is false if no row can pass,
+// and then the test's rows mean nothing.
 #pragma once
 
 #include "common/reader.cuh"
@@ -51,8 +52,9 @@ template <class T> struct Within {
     span = subtract(range.high, range.low);
     any = !range.empty();
   }
+  GE_INLINE bool possible() const { return any; }
   GE_INLINE bool operator()(T value) const {
-    return any & (Unsigned<Key>(compare_key(value)) - low <= span);
+    return Unsigned<Key>(compare_key(value)) - low <= span;
   }
 };
 
@@ -60,6 +62,7 @@ template <> struct Within<Text> {
   TextRange range;
 
   GE_INLINE explicit Within(TextRange range) : range(range) {}
+  GE_INLINE bool possible() const { return true; }
   GE_INLINE bool operator()(Text value) const { return !range.below(value) && !range.above(value); }
 };
 
@@ -72,6 +75,7 @@ template <class Reader> struct TestValues {
 
   template <class AnyRange> GE_INLINE TestValues(const Reader& reader, AnyRange range, u32)
       : reader(reader), within(range) {}
+  GE_INLINE bool possible() const { return within.possible(); }
   GE_INLINE auto tile(u32 index, const Warp& warp) const {
     return map(reader.tile(index, warp), within);
   }

@@ -52,7 +52,7 @@ GE_INLINE u8* shared_memory() {
 GE_INLINE bool arrive_last(u32* ticket, u32 expected) {
   __threadfence();
   const bool last = atomicInc(ticket, expected - 1) == expected - 1;
-  __threadfence();
+  if (last) __threadfence();
   return last;
 }
 

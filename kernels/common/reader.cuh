@@ -18,6 +18,10 @@
 
 namespace ge {
 
+// Set for a reader whose neighbouring runs differ, and that also has `first_run(index)`,
+// `last_rows(index, warp)` (a lane's word of a bitmap) and `run_value(run)`.
+template <class Reader> constexpr bool lists_runs = false;
+
 // A tile that is already decoded.
 template <class T> struct Registers {
   T values[tile_slots];
@@ -29,7 +33,16 @@ template <class T> struct Registers {
 struct Mask {
   u32 bits;
 
-  GE_INLINE bool operator[](int slot) const { return bits >> slot & 1; }
+  GE_INLINE bool operator[](int slot) const {
+#ifdef __CUDA_ARCH__
+    // Opaque, so that it becomes a predicate (seven to an instruction) rather than two shifts.
+    u32 bit;
+    asm("and.b32 %0, %1, %2;" : "=r"(bit) : "r"(bits), "r"(1u << slot));
+    return bit;
+#else
+    return bits >> slot & 1;
+#endif
+  }
 };
 
 // A tile whose values are worked out when they are asked for.
@@ -45,12 +58,23 @@ template <class Tile, class Function> GE_INLINE auto map(Tile tile, Function fun
   return lazy([=](int slot) { return function(tile[slot]); });
 }
 
+// One predicated instruction. Left to itself, the compiler selects and then adds.
+GE_INLINE void set_bits_if(bool condition, u32& word, u32 bits) {
+#ifdef __CUDA_ARCH__
+  asm("{ .reg .pred p; setp.ne.u32 p, %1, 0; @p or.b32 %0, %0, %2; }"
+      : "+r"(word)
+      : "r"(u32(condition)), "r"(bits));
+#else
+  if (condition) word |= bits;
+#endif
+}
+
 template <int Slots> GE_INLINE u32 to_mask(Mask mask) { return mask.bits; }
 template <int Slots, class Tile> GE_INLINE u32 to_mask(const Tile& tile) {
   u32 bits = 0;
 #pragma unroll
   for (int slot = 0; slot < Slots; ++slot) {
-    if (tile[slot]) bits |= 1u << slot;
+    set_bits_if(tile[slot], bits, 1u << slot);
   }
   return bits;
 }

@@ -14,7 +14,13 @@ namespace ge {
 
 template <class Reader> struct Input {
   u64 first_tile;  // Of the span, within this input's partition.
+  i64 low, high;   // Bounds of its valid integers, if they fit; otherwise `low` is above `high`.
   Reader reader;
+
+  GE_INLINE bool may_hold(Range range) const {
+    return low > high || !range.clamp(low, high).empty();
+  }
+  GE_INLINE bool may_hold(TextRange) const { return true; }
 };
 
 template <class Program> struct Span {

@@ -39,7 +39,9 @@ template <class Word, int Width, class T> struct BitPacked {
 
     GE_INLINE T operator[](int slot) const {
       const u32 first = first_bit(slot * 32);
-      if constexpr (Width <= 32) {
+      if constexpr (Width == 8) {
+        return T(__byte_perm(bits[slot % streams][first / 32], 0, 0x4440 + first / 8 % 4));
+      } else if constexpr (Width <= 32) {
         return T(window(slot % streams, first, Width) & field_mask);
       } else {
         const u64 high = window(0, first + 32, Width - 32);
@@ -111,6 +113,7 @@ template <class Reader> struct TestPacked {
 
   GE_INLINE TestPacked(const Reader& reader, Range range, u32)
       : reader(reader), within(to_top(range)) {}
+  GE_INLINE bool possible() const { return within.possible(); }
   GE_INLINE auto tile(u32 index, const Warp& warp) const {
     return lazy([tile = reader.tile(index, warp), within = within](int slot) {
       return within(tile.top(slot));

@@ -1,19 +1,66 @@
-// Runs of equal values. Each tile knows the run of its first row, so only the position of a run's
-// end within its tile is needed: `ends` are read modulo 1024.
+// Runs of equal values, no two neighbours the same.
 //
-// The warp sets a bit in shared memory for the last row of each run. A row's run is then the
-// tile's first run plus the bits before it, at a cost that does not depend on run length.
+// Each tile knows the run of its first row. A row's run is that plus the runs that end before it in
+// the tile: a population count over a bitmap of last rows, at a cost that does not depend on run
+// length. Short runs store that bitmap; long ones store a list, from which the warp builds it.
 #pragma once
 
 #include "common/reader.cuh"
 
 namespace ge {
 
+// The runs that have rows in a tile, or begin right after it.
+struct TileRuns {
+  u32 index, first, last;
+};
+
+struct EndBitmap {
+  const u32* words;  // Whole tiles.
+
+  GE_INLINE u32 last_rows(TileRuns runs, const Warp& warp) const {
+    return load_once(words + u64(runs.index) * 32 + warp.lane);
+  }
+  GE_INLINE u32 run_at(TileRuns runs, u32 position) const {
+    const u32* tile = words + u64(runs.index) * 32;
+    u32 run = runs.first + __popc(load(tile + position / 32) & ((1u << position % 32) - 1));
+    for (u32 word = 0; word < position / 32; ++word) run += __popc(load(tile + word));
+    return run;
+  }
+};
+
+template <class Ends> struct EndList {
+  Ends ends;  // Modulo 1024.
+
+  GE_INLINE u32 last_position(u32 run) const { return (u32(ends.at(run)) - 1) % tile_rows; }
+
+  GE_INLINE u32 last_rows(TileRuns runs, const Warp& warp) const {
+    u32* words = warp.scratch_at<u32>(0);
+    words[warp.lane] = 0;
+    __syncwarp();
+#pragma unroll 1
+    for (u32 run = runs.first + warp.lane; run < runs.last; run += 32) {
+      const u32 position = last_position(run);
+      atomicOr(words + position / 32, 1u << position % 32);
+    }
+    __syncwarp();
+    const u32 word = words[warp.lane];
+    __syncwarp();
+    return word;
+  }
+  GE_INLINE u32 run_at(TileRuns runs, u32 position) const {
+    return partition_point(runs.first, runs.last,
+                           [&](u32 run) { return last_position(run) < position; });
+  }
+};
+
 template <class Ends, class Values> struct RunEnd {
   using Value = typename Values::Value;
   // Narrow values are decoded once a run and staged. Wide ones would take too many registers.
   static constexpr bool staged = sizeof(Value) <= 4;
-  static constexpr u32 scratch = 256 + (staged ? tile_rows * sizeof(Value) : 0);
+  static constexpr u32 own_scratch = 256 + (staged ? tile_rows * sizeof(Value) : 0);
+  static constexpr u32 scratch = own_scratch + (staged ? Values::scratch : 0);
+  // From this many runs, decoding the values' whole tiles costs less than reading each.
+  static constexpr u32 many_runs = 160;
   const u32* first_runs;  // For each tile, then the last run.
   Ends ends;
   Values values;
@@ -23,26 +70,37 @@ template <class Ends, class Values> struct RunEnd {
     u32 bits, before;
   };
 
-  GE_INLINE u32 last_position(u32 run) const { return (u32(ends.at(run)) - 1) % tile_rows; }
+  GE_INLINE TileRuns runs(u32 index) const {
+    return {index, load(first_runs + index), load(first_runs + index + 1)};
+  }
+
+  GE_INLINE void stage_values(TileRuns runs, Value* stage, const Warp& warp) const {
+    const u32 count = smaller(runs.last - runs.first + 1, tile_rows);
+    if (count < many_runs) {
+#pragma unroll 2
+      for (u32 i = warp.lane; i < count; i += 32) stage[i] = values.at(runs.first + i);
+      return;
+    }
+#pragma unroll 1
+    for (u32 index = runs.first / tile_rows; index * tile_rows < runs.first + count; ++index) {
+      const auto tile = values.tile(index, Warp{warp.lane, warp.scratch + own_scratch});
+      const u32 start = index * tile_rows + warp.lane - runs.first;
+#pragma unroll
+      for (int slot = 0; slot < tile_slots; ++slot) {
+        const Value value = tile[slot];
+        if (start + slot * 32 < tile_rows) stage[start + slot * 32] = value;
+      }
+    }
+  }
 
   GE_INLINE auto tile(u32 index, const Warp& warp) const {
-    const u32 first = load(first_runs + index), last = load(first_runs + index + 1);
     const RunEnd self = *this;
+    const TileRuns runs = self.runs(index);
     Rank* ranks = warp.scratch_at<Rank>(0);
     Value* stage = warp.scratch_at<Value>(256);
-    ranks[warp.lane].bits = 0;
-    __syncwarp();
-#pragma unroll 2
-    for (u32 run = first + warp.lane; run <= last; run += 32) {
-      const u32 position = self.last_position(run);
-      if constexpr (staged) {
-        if (run - first < tile_rows) stage[run - first] = self.values.at(run);
-      }
-      if (run < last) atomicOr(&ranks[position / 32].bits, 1u << position % 32);
-    }
-    __syncwarp();
-    const u32 count = __popc(ranks[warp.lane].bits);
-    ranks[warp.lane].before = inclusive_sum(count, warp.lane) - count;
+    const u32 bits = self.ends.last_rows(runs, warp);
+    if constexpr (staged) self.stage_values(runs, stage, warp);
+    ranks[warp.lane] = {bits, inclusive_sum(u32(__popc(bits)), warp.lane) - __popc(bits)};
     __syncwarp();
 
     Registers<Choose<staged, Value, u32>> result;
@@ -53,7 +111,7 @@ template <class Ends, class Values> struct RunEnd {
       if constexpr (staged) {
         result.values[slot] = stage[run];
       } else {
-        result.values[slot] = first + run;
+        result.values[slot] = runs.first + run;
       }
     }
     __syncwarp();
@@ -65,11 +123,17 @@ template <class Ends, class Values> struct RunEnd {
   }
 
   GE_INLINE Value at(u64 row) const {
-    const u32* runs = first_runs + row / tile_rows;
-    return values.at(partition_point(
-        load(runs), load(runs + 1), [&](u32 run) { return last_position(run) < row % tile_rows; }));
+    return values.at(ends.run_at(runs(row / tile_rows), row % tile_rows));
   }
+
+  GE_INLINE u32 first_run(u32 index) const { return load(first_runs + index); }
+  GE_INLINE u32 last_rows(u32 index, const Warp& warp) const {
+    return ends.last_rows(runs(index), warp);
+  }
+  GE_INLINE Value run_value(u32 run) const { return values.at(run); }
 };
+
+template <class Ends, class Values> constexpr bool lists_runs<RunEnd<Ends, Values>> = true;
 
 // Tests each run's value once.
 template <class Ends, class Values, class ValueTest> struct TestRuns : RunEnd<Ends, ValueTest> {
@@ -77,6 +141,7 @@ template <class Ends, class Values, class ValueTest> struct TestRuns : RunEnd<En
   GE_INLINE TestRuns(const RunEnd<Ends, Values>& reader, AnyRange range, u32 lane)
       : RunEnd<Ends, ValueTest>{reader.first_runs, reader.ends,
                                 ValueTest(reader.values, range, lane)} {}
+  GE_INLINE bool possible() const { return this->values.possible(); }
 };
 
 }  // namespace ge

@@ -11,9 +11,9 @@ struct Selection {
   u32* bitmap;
   Offsets offsets;  // Counts, until they are scanned.
 
-  GE_INLINE void mark(const TileRows& rows, u32 mask) const {
-    const u32 lane = rows.warp.lane, count = __reduce_add_sync(all_lanes, __popc(mask));
-    bitmap[rows.number * 32 + lane] = transpose_bits(mask, lane);
+  GE_INLINE void mark(const TileRows& rows, u32 word) const {
+    const u32 lane = rows.warp.lane, count = __reduce_add_sync(all_lanes, __popc(word));
+    bitmap[rows.number * 32 + lane] = word;
     if (lane == 0) offsets.tiles[rows.number] = count;
   }
   GE_INLINE u32 word(const TileRows& rows) const {
@@ -30,7 +30,7 @@ template <int Threads, class Program> struct Mark {
     for_each_tile<Threads, Program::scratch>(scan, [&](auto& program, auto rows, u32 live) {
       u32 kept = 0;
       program.run(rows, live, [&](u32 keep, auto, auto) { kept = keep; });
-      selection.mark(rows, kept);
+      selection.mark(rows, transpose_bits(kept, rows.warp.lane));
     });
   }
 };
