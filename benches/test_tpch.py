@@ -8,8 +8,6 @@ import pytest
 import gpu_encodings as ge
 from gpu_encodings import tpch
 
-Q6_COLUMNS = ["l_shipdate", "l_discount", "l_quantity", "l_extendedprice"]
-
 
 @pytest.fixture(scope="module")
 def copies(request):
@@ -19,7 +17,7 @@ def copies(request):
 @pytest.fixture(scope="module")
 def source(request, tmp_path_factory):
     path = tpch.generate(request.config.getoption("scale_factor"), tmp_path_factory.mktemp("tpch"))
-    return pq.read_table(path, columns=tpch.COLUMNS)
+    return pq.read_table(path, columns=tpch.Q1_COLUMNS)
 
 
 @pytest.fixture(scope="module")
@@ -36,7 +34,7 @@ def stored(column):
 
 
 def test_q6(measure, source, lineitem, copies, gpu, xp):
-    plain = [xp.tile(xp.asarray(stored(source[name])), copies) for name in Q6_COLUMNS]
+    plain = [xp.tile(xp.asarray(stored(source[name])), copies) for name in tpch.Q6_COLUMNS]
     day, discount, quantity, price = plain
     revenue = xp.zeros(1, "int64")
 
@@ -44,7 +42,7 @@ def test_q6(measure, source, lineitem, copies, gpu, xp):
         kept = (day >= 8766) & (day < 9131) & (discount >= 5) & (discount <= 7) & (quantity < 2400)
         return (price[kept] * discount[kept]).sum()
 
-    inputs = [lineitem[name] for name in Q6_COLUMNS]
+    inputs = [lineitem[name] for name in tpch.Q6_COLUMNS]
     result = measure(
         lambda: tpch.q6(lineitem).to_arrow(),
         inputs=inputs,

@@ -7,11 +7,17 @@ from gpu_encodings.arrays import Array, array, reduce_by_key
 from gpu_encodings.encodings import BitPacked, Dictionary, FrameOfReference, Plain, RunEnd
 from gpu_encodings.errors import Error
 from gpu_encodings.io.parquet import read
-from gpu_encodings.plan.expressions import Expr, col, lit
+from gpu_encodings.plan.expressions import Expr, col, lit, when
 from gpu_encodings.plan.expressions import row_count as len
 from gpu_encodings.tables import Query, Table, table
 from gpu_encodings.tune.environment import tuning
-from gpu_encodings.tune.policies import DecodePolicy, ReduceByKeyPolicy, ReducePolicy, SelectPolicy
+from gpu_encodings.tune.policies import (
+    DecodePolicy,
+    GroupByPolicy,
+    ReduceByKeyPolicy,
+    ReducePolicy,
+    SelectPolicy,
+)
 
 __version__ = "0.1.0"
 
@@ -23,6 +29,7 @@ __all__ = [
     "Error",
     "Expr",
     "FrameOfReference",
+    "GroupByPolicy",
     "Plain",
     "Query",
     "ReduceByKeyPolicy",
@@ -38,4 +45,5 @@ __all__ = [
     "reduce_by_key",
     "table",
     "tuning",
+    "when",
 ]

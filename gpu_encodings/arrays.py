@@ -10,7 +10,7 @@ from typing import Any, Self, overload
 import numpy as np
 import pyarrow as pa
 
-from gpu_encodings import describe, devices, execute, sources
+from gpu_encodings import canonical, describe, devices, execute, sources
 from gpu_encodings.columns import AnyColumn, CarriedColumn, Column
 from gpu_encodings.devices import Backend
 from gpu_encodings.encodings import Encoding, Plain
@@ -67,10 +67,10 @@ class Array(Operators):
     def canonicalize(self, device: str | None = None) -> Array:
         """Moves the encoded buffers if a device is given, then decodes to Arrow's layout there."""
         moved = self if device is None else self.to_device(device)
-        return Array(execute.canonicalize(moved._column, moved._backend), moved._backend)
+        return Array(canonical.canonicalize(moved._column, moved._backend), moved._backend)
 
     def to_arrow(self) -> pa.ChunkedArray:
-        return execute.to_arrow(self._column, self._backend)
+        return canonical.to_arrow(self._column, self._backend)
 
     def slice(self, offset: int = 0, length: int | None = None) -> Array:
         """Copies nothing. As in Arrow, it stops at the end of the array."""
@@ -205,7 +205,7 @@ def _aggregate_stage(name: str) -> Stage:
 
 @cache
 def _runs_stage(name: str) -> Stage:
-    return stage([Step("runs", (col("a"), Expr(name, (col("b"),))), ("a", "b"))])
+    return stage([Step("runs", (col("a"), Expr(name, (col("b"),))), ("a", "b"), 1)])
 
 
 def _run(steps: Stage, *arrays: Array) -> list[Array]:

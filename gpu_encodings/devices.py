@@ -17,6 +17,7 @@ from gpu_encodings.cpu.backend import CpuBackend
 from gpu_encodings.dtypes import DType, Vector
 from gpu_encodings.errors import DeviceError, InvalidValueError
 from gpu_encodings.nodes import Node
+from gpu_encodings.plan.plans import Aggregation
 from gpu_encodings.plan.programs import Frame, Output, Program, Reduction
 from gpu_encodings.primitives.backend import CudaBackend
 from gpu_encodings.threads import parallel_map
@@ -41,9 +42,19 @@ class Backend(Protocol):
     def mark_heads(self) -> Callable[[Program, Frame], Any]: ...
     @property
     def reduce_runs(self) -> Callable[[Reduction, Frame, Any], Node]: ...
+    @property
+    def group_by(self) -> Callable[[Aggregation, Frame], list[Node]]: ...
+    @property
+    def argsort(self) -> Callable[[Column, bool], Node]: ...
     def upload(self, buffer: Any) -> Any: ...
     def download(self, buffer: Any) -> Any: ...
-    def explain(self, kind: type[Policy], program: Program, frame: Frame) -> Sequence[str]: ...
+    def explain(
+        self,
+        kind: type[Policy],
+        program: Program,
+        frame: Frame,
+        groups: tuple[Aggregation, Reduction] | None = None,
+    ) -> Sequence[str]: ...
 
 
 C = TypeVar("C", Column, AnyColumn)

@@ -20,7 +20,7 @@ TILE_ROWS = 1024
 @dataclass(frozen=True, eq=False)
 class DType:
     name: str  # Also its name in C++.
-    kind: Literal["bool", "int", "float", "text"]
+    kind: Literal["bool", "int", "float", "text", "pair"]
     storage: np.dtype[Any]  # One value in a device buffer.
     low: int = 0
     high: int = 0
@@ -52,6 +52,8 @@ U8, U16, U32, U64 = map(_integer, ("u1", "u2", "u4", "u8"))
 I128 = DType("i128", "int", np.dtype([("low", "<u8"), ("high", "<i8")]), -(2**127), 2**127 - 1)
 F16, F32, F64 = (DType(f"f{8 * size}", "float", np.dtype(f"f{size}")) for size in (2, 4, 8))
 TEXT = DType("Text", "text", np.dtype([("address", "<u8"), ("size", "<u8")]))
+# The unevaluated sum of two doubles, held as the parts of a complex number. Only totals have it.
+PAIR = DType("Pair", "pair", np.dtype(np.complex128))
 
 _BY_STORAGE = {
     dtype.storage: dtype

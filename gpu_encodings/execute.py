@@ -1,32 +1,36 @@
-"""Runs plans through a back end's primitives."""
+"""Runs one stage of a query through a back end's primitives."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
-from gpu_encodings import devices
+from gpu_encodings import canonical, devices, registry, vectors
 from gpu_encodings.arrow import carried, export
-from gpu_encodings.columns import AnyColumn, CarriedColumn, Column, Partition, Signature
-from gpu_encodings.cpu.backend import finish
+from gpu_encodings.columns import AnyColumn, CarriedColumn, Column, Partition
+from gpu_encodings.cpu.backend import finish, per_value
 from gpu_encodings.devices import CPU, Backend
-from gpu_encodings.dtypes import TEXT, TILE_ROWS, U64
-from gpu_encodings.encodings import plain
-from gpu_encodings.logical import INT64, UINT64
-from gpu_encodings.plan import ops, stages
+from gpu_encodings.dtypes import BOOL, TEXT, TILE_ROWS, Bounds, Vector
+from gpu_encodings.encodings.positions import positions
+from gpu_encodings.factoring import factored
+from gpu_encodings.logical import INT64
+from gpu_encodings.nodes import DeviceBuffer, Node
+from gpu_encodings.plan import literals, stages
 from gpu_encodings.plan.expressions import Expr, col, lit
-from gpu_encodings.plan.programs import Frame, Output, output
-from gpu_encodings.plan.scopes import bind
-from gpu_encodings.plan.stages import Aggregation, Plan, Projection, Result, RunAggregation, Stage
-from gpu_encodings.plan.values import Value
+from gpu_encodings.plan.plans import Aggregation, Ordering, Plan, Projection, Result
+from gpu_encodings.plan.programs import Frame
+from gpu_encodings.plan.scopes import Inputs
+from gpu_encodings.plan.stages import Stage, Step
 
-# Export decodes this many rows at a time, to bound the device memory that it takes.
-EXPORT_ROWS = 1 << 24
-_POSITION = output(UINT64, ops.make("position", U64), ops.TRUE, ())
+# The totals of up to this many groups are finished on the host, like those of one.
+FEW_GROUPS = 4096
+# Totals have no logical type. The results that read them were typed when they were planned.
+_UNTYPED = replace(INT64)
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +43,7 @@ class Batch:
     length: int
 
     @cached_property
-    def inputs(self) -> stages.Inputs:
+    def inputs(self) -> Inputs:
         signatures = tuple(column.signature for column in self.columns)
         return stages.inputs(self.names, signatures, self.length)
 
@@ -47,49 +51,72 @@ class Batch:
         columns = [devices.move(column, self.backend, backend) for column in self.columns]
         return Batch(backend, self.names, columns, self.length)
 
+    def slice(self, offset: int, length: int) -> Batch:
+        columns = [column.slice(offset, length) for column in self.columns]
+        return Batch(self.backend, self.names, columns, length)
 
-def run(stage: Stage, batch: Batch) -> tuple[Plan, Batch]:
-    """The one row of an ungrouped aggregate is left on the CPU, where it was finished."""
+
+def prepare(stage: Stage, batch: Batch) -> tuple[Plan, Frame]:
+    """The plan, and the columns and literals that it runs on."""
     plan, backend = stages.plan(stage, batch.inputs), batch.backend
-    frame = frame_for(plan, stage, batch)
-    if isinstance(plan, Projection):
-        columns, length = _project(plan, backend, frame)
-    elif isinstance(plan, Aggregation):
-        totals = backend.reduce(plan.reduction, frame) if plan.reduction.accumulators else []
-        columns = [finish(r.output, totals, stage.literals) for r in plan.results if r.output]
-        backend, length = CPU, 1
-    else:
-        columns, length = _aggregate_runs(plan, backend, frame)
-    return plan, Batch(backend, stage.steps[-1].names or _names(plan), columns, length)
+    found = {i: f for i in plan.wanted if (f := factored(batch.columns[i], backend))}
+    if not found:
+        return plan, _aligned(plan, Frame(batch.columns, batch.length, stage.literals), backend)
+    plan = stages.plan(stage, batch.inputs, tuple((i, len(f.values)) for i, f in found.items()))
+    arguments = list(stage.literals)
+    for column, program in plan.tables:
+        values = found[column].values
+        arguments.append(
+            literals.table(per_value(program, values, arguments) if program else values)
+        )
+    columns = [*batch.columns, *(each.codes for each in found.values())]
+    return plan, _aligned(plan, Frame(columns, batch.length, arguments), backend)
 
 
-def _names(plan: Plan) -> tuple[str, ...]:
-    return tuple(result.name for result in plan.results)
-
-
-@lru_cache(maxsize=1024)
-def _scanned(plan: Plan) -> tuple[int, ...]:
-    sources = (source for program in plan.programs for source in program.sources)
-    return tuple({source.column: None for source in sources if not source.gathered})
-
-
-def frame_for(plan: Plan, stage: Stage, batch: Batch) -> Frame:
+def _aligned(plan: Plan, frame: Frame, backend: Backend) -> Frame:
     """Brings the plan's inputs into step. Kernels can shift a lone partition themselves."""
-    scanned = [(i, c) for i in _scanned(plan) if isinstance(c := batch.columns[i], Column)]
-    if not (batch.backend.tiled and batch.length and scanned):
-        return Frame(batch.columns, batch.length, stage.literals)
+    columns = list(frame.columns)
+    scanned = [
+        (i, c) for i in plan.scanned if i < len(columns) and isinstance(c := columns[i], Column)
+    ]
+    if not (backend.tiled and frame.length and any(column.offset for _, column in scanned)):
+        return frame
     phase = max(scanned, key=lambda each: len(each[1].partitions))[1].offset % TILE_ROWS
-    columns = list(batch.columns)
     for index, column in scanned:
         if column.offset % TILE_ROWS != phase and len(column.partitions) > 1:
-            columns[index] = _decode(column, batch.backend, canonical=False)
-    return Frame(columns, batch.length, stage.literals, phase)
+            columns[index] = canonical.decode(column, backend, narrow=True)
+    return Frame(columns, frame.length, frame.literals, phase)
 
 
-def _project(plan: Projection, backend: Backend, frame: Frame) -> tuple[list[AnyColumn], int]:
+def run(stage: Stage, batch: Batch) -> tuple[Sequence[int | None], Batch]:
+    """The result, and for each of its columns the input that it repeats, if any.
+
+    The results of a few groups are left on the CPU, where they were finished.
+    """
+    plan, frame = prepare(stage, batch)
+    body, backend = plan.body, batch.backend
+    if isinstance(body, Ordering):
+        is_sorted = batch.length < 2
+        return range(len(batch.columns)), batch if is_sorted else take(
+            batch, _order(body, backend, frame)
+        )
+    if isinstance(body, Projection):
+        return [result.column for result in body.results], _project(body, backend, frame)
+    return [None] * len(body.finals.results), _aggregate(body, backend, frame)
+
+
+def scalar(stage: Stage, batch: Batch) -> pa.Scalar:
+    """The result of a stage that is one aggregate."""
+    (column,) = run(stage, batch)[1].columns
+    assert isinstance(column, Column)
+    return export.to_arrow(column)[0][0]
+
+
+def _project(plan: Projection, backend: Backend, frame: Frame) -> Batch:
     selection = backend.mark(plan.filter, frame) if plan.filter else None
     if selection is None or selection.count == frame.length:
-        return [_compute(result, backend, frame) for result in plan.results], frame.length
+        computed = [_compute(result, backend, frame) for result in plan.results]
+        return Batch(backend, plan.names, computed, frame.length)
     columns: list[AnyColumn] = []
     rows = None
     for result in plan.results:
@@ -98,83 +125,92 @@ def _project(plan: Projection, backend: Backend, frame: Frame) -> tuple[list[Any
         elif isinstance(source := frame.columns[result.column or 0], CarriedColumn):
             rows = _selected_rows(backend, frame, selection) if rows is None else rows
             columns.append(carried.take(source, rows))
-    return columns, selection.count
+    return Batch(backend, plan.names, columns, selection.count)
 
 
 def _compute(result: Result, backend: Backend, frame: Frame) -> AnyColumn:
-    if result.output is None or result.column is not None:
+    if result.output is None:
         return frame.columns[result.column or 0]
-    return backend.decode(result.output, frame, result.output.dtype)
+    if result.column is None:
+        return backend.decode(result.output, frame, result.output.dtype)
+    column = frame.columns[result.column]
+    if not isinstance(column, Column) or column.logical is not _UNTYPED:
+        return column
+    return result.output.column(column.partitions[0].values, None)
 
 
 def _selected_rows(backend: Backend, frame: Frame, selection: Any) -> pa.ChunkedArray:
-    positions = to_arrow(backend.select(_POSITION, frame, selection), backend)
-    return pa.chunked_array([chunk.to_numpy() - frame.phase for chunk in positions.chunks])
+    numbers = _integers(positions(frame.length), (0, frame.length))
+    frame = Frame([numbers], frame.length, (), frame.phase)
+    rows = backend.select(canonical.identity(numbers.signature), frame, selection)
+    return canonical.to_arrow(rows, backend)
 
 
-def _aggregate_runs(
-    plan: RunAggregation, backend: Backend, frame: Frame
-) -> tuple[list[AnyColumn], int]:
-    assert plan.key.output
-    heads = backend.mark_heads(plan.heads, frame)
-    columns: list[AnyColumn] = [backend.select(plan.key.output, frame, heads)]
-    nodes = [backend.reduce_runs(reduction, frame, heads) for reduction in plan.reductions]
-    # Totals have no logical type; the results that read them were typed when they were planned.
-    totals = [Column(INT64, [Partition(node, None, None)], 0, heads.count) for node in nodes]
-    for _, result, total in plan.results:
-        assert result
-        if total is None or result.dtype is TEXT:
-            finals = Frame(totals, heads.count, frame.literals)
-            columns.append(backend.decode(result, finals, result.dtype))
-        else:
-            columns.append(result.column(nodes[total], None))
-    return columns, heads.count
+def _integers(node: Node, bounds: Bounds) -> Column:
+    return Column(INT64, [Partition(node, None, bounds)], 0, node.length)
 
 
-@lru_cache(maxsize=1024)
-def _identity(signature: Signature) -> Output:
-    value = bind(0, "", signature)
-    assert isinstance(value, Value)
-    return value.output()
+def _aggregate(plan: Aggregation, backend: Backend, frame: Frame) -> Batch:
+    if plan.mask:
+        frame = frame._replace(columns=[*frame.columns, backend.decode(plan.mask, frame, BOOL)])
+    if plan.grouping == "none":
+        totals = [total for each in plan.passes for total in backend.reduce(each, frame)]
+        return _finish(plan.finals, totals, 1, frame)
+    if plan.heads:
+        heads = backend.mark_heads(plan.heads, frame)
+        keys = [backend.select(key, frame, heads) for key in plan.run_keys]
+        nodes, length = (
+            [backend.reduce_runs(each, frame, heads) for each in plan.passes],
+            heads.count,
+        )
+    else:
+        keys, nodes = [], backend.group_by(plan, frame)
+        length = nodes[0].length
+        if (
+            length <= FEW_GROUPS
+            and plan.grouping == "dense"
+            and TEXT not in (n.dtype for n in nodes)
+        ):
+            return _finish(plan.finals, _download(nodes, backend), length, frame)
+    columns = [Column(_UNTYPED, [Partition(node, None, None)], 0, length) for node in nodes]
+    return _project(plan.finals, backend, Frame([*columns, *keys], length, frame.literals))
 
 
-def _decode(column: Column, backend: Backend, canonical: bool) -> Column:
-    result = _identity(column.signature)
-    phase = column.offset % TILE_ROWS if backend.tiled and column.length else 0
-    dtype = column.logical.dtype if canonical else result.dtype
-    return backend.decode(result, Frame([column], column.length, (), phase), dtype)
+def _finish(finals: Projection, totals: Sequence[Vector], length: int, frame: Frame) -> Batch:
+    columns = finish(finals, totals, length, frame.literals)
+    return Batch(CPU, finals.names, columns, columns[0].length)
 
 
-def _is_canonical(column: Column) -> bool:
-    (values, validity), dtype = (
-        (column.partitions[0].values, column.partitions[0].validity),
-        column.logical.dtype,
-    )
-    if len(column.partitions) > 1 or not plain.is_canonical(values, dtype):
-        return False
-    return validity is None or plain.is_canonical(validity, validity.dtype)
+def _download(nodes: Sequence[Node], backend: Backend) -> list[Vector]:
+    """Totals lie one after another on a GPU, so one copy fetches them all."""
+    if backend is not CPU:
+        buffers = [buffer for node in nodes for buffer in node.buffers.values()]
+        start, end = buffers[0].address, buffers[-1].address + buffers[-1].nbytes
+        block = backend.download(DeviceBuffer(start, end - start, np.dtype(np.uint8), buffers))
+        totals = (np.frombuffer(block, b.dtype, b.size, b.address - start) for b in buffers)
+        return [
+            *map(vectors.convert, map(vectors.from_storage, totals), (n.dtype for n in nodes)),
+            np.arange(nodes[0].length),
+        ]
+    return [vectors.convert(registry.decode(node, 0, node.length), node.dtype) for node in nodes]
 
 
-def canonicalize(column: AnyColumn, backend: Backend) -> AnyColumn:
-    if isinstance(column, CarriedColumn) or _is_canonical(column):
-        return column
-    return _decode(column, backend, canonical=True)
+def _order(plan: Ordering, backend: Backend, frame: Frame) -> Column:
+    """Stable sorts by each word, from the least significant."""
+    order: Column | None = None
+    for output, descending in reversed(plan.words):
+        word = backend.decode(output, frame, output.dtype)
+        word = _gather(word, order, backend) if order else word
+        step = _integers(backend.argsort(word, descending), (0, frame.length - 1))
+        order = _gather(order, step, backend) if order else step
+    assert order
+    return order
 
 
-def to_arrow(column: AnyColumn, backend: Backend) -> pa.ChunkedArray:
-    if isinstance(column, CarriedColumn):
-        return column.data
-    chunks = []
-    for start in range(0, max(column.length, 1), EXPORT_ROWS):
-        piece = column
-        if column.length > EXPORT_ROWS:
-            piece = column.slice(start, min(EXPORT_ROWS, column.length - start))
-        # Decoding a slice also cuts it out, so that only its own rows cross the bus.
-        is_cut = backend is not CPU and piece.starts[-1] - piece.length >= TILE_ROWS
-        if is_cut or not _is_canonical(piece):
-            piece = _decode(piece, backend, canonical=True)
-        chunks += export.to_arrow(devices.move(piece, backend, CPU))
-    return pa.chunked_array(chunks, column.type)
+def _gather(column: Column, rows: Column, backend: Backend) -> Column:
+    (taken,) = take(Batch(backend, ("",), [column], column.length), rows).columns
+    assert isinstance(taken, Column)
+    return taken
 
 
 def take(batch: Batch, indices: Column) -> Batch:
@@ -182,23 +218,16 @@ def take(batch: Batch, indices: Column) -> Batch:
     backend = batch.backend
     names = tuple(map(str, range(len(batch.columns) + 1)))
     rows = Expr("row_number", (col(names[-1]), lit(batch.length)))
-    exprs = [
+    exprs = tuple(
         Expr("take", (col(name), rows)) if isinstance(column, Column) else rows
         for name, column in zip(names, batch.columns, strict=False)
-    ]
-    stage = stages.stage(
-        [stages.Step("select", tuple(exprs or [rows]), names[: max(len(exprs), 1)])]
-    )
+    ) or (rows,)
+    stage = stages.stage([Step("select", exprs, names[: len(exprs)])])
     _, taken = run(stage, Batch(backend, names, [*batch.columns, indices], indices.length))
     columns = [
-        carried.take(old, to_arrow(new, backend)) if isinstance(old, CarriedColumn) else new
+        carried.take(old, canonical.to_arrow(new, backend))
+        if isinstance(old, CarriedColumn)
+        else new
         for old, new in zip(batch.columns, taken.columns, strict=False)
     ]
     return Batch(backend, batch.names, columns, indices.length)
-
-
-def scalar(stage: Stage, batch: Batch) -> pa.Scalar:
-    """The result of a stage that is one aggregate."""
-    (column,) = run(stage, batch)[1].columns
-    assert isinstance(column, Column)
-    return export.to_arrow(column)[0][0]

@@ -76,6 +76,10 @@ def value_type(arrow: pa.DataType) -> pa.DataType:
     return arrow
 
 
+def is_string(arrow: pa.DataType) -> bool:
+    return arrow in _TEXT_TYPES[:3]
+
+
 def has_kernels(arrow: pa.DataType) -> bool:
     types = pa.types
     if types.is_decimal(arrow):
@@ -121,6 +125,7 @@ def wide_decimal(scale: int) -> Logical:
 
 
 BOOLEAN = logical(pa.bool_())
+BINARY = logical(pa.binary())
 INT64 = logical(pa.int64())
 UINT64 = logical(pa.uint64())
 FLOAT64 = logical(pa.float64())

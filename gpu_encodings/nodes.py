@@ -24,6 +24,9 @@ class DeviceBuffer:
     def nbytes(self) -> int:
         return self.size * self.dtype.itemsize
 
+    def head(self, size: int) -> DeviceBuffer:
+        return DeviceBuffer(self.address, size, self.dtype, self.owner)
+
 
 @dataclass(frozen=True, eq=False)
 class Node:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
-from gpu_encodings import describe, devices, execute, sources
+from gpu_encodings import canonical, describe, devices, execute, pipeline, sources
 from gpu_encodings.arrays import Array, index_column, make_array, slice_range
 from gpu_encodings.encodings import Encoding
 from gpu_encodings.errors import InvalidTypeError, InvalidValueError
@@ -15,9 +17,10 @@ from gpu_encodings.execute import Batch
 from gpu_encodings.load import column_loader, load
 from gpu_encodings.plan.expressions import Expr, col, lit, output_name
 from gpu_encodings.plan.scopes import find_column
-from gpu_encodings.plan.stages import Projection, Stage, Step, stage
+from gpu_encodings.plan.stages import Step
 
 MAX_EXPRESSIONS = 2048
+MAX_KEYS = 64
 
 
 class _Verbs:
@@ -33,9 +36,31 @@ class _Verbs:
     def select(self, *exprs: Expr | str) -> Query:
         return self._then(_named_step("select", exprs))
 
+    def with_columns(self, *exprs: Expr | str) -> Query:
+        """Adds columns at the end, or replaces those of the same name where they stand."""
+        return self._then(_named_step("with_columns", exprs))
+
     def agg(self, *exprs: Expr) -> Query:
-        """One row of aggregates, computed in one pass."""
+        """One row of aggregates."""
         return self._then(_named_step("agg", exprs))
+
+    def group_by(self, *keys: Expr | str) -> GroupBy:
+        """Null is a key like any other."""
+        return GroupBy(self, _expressions("group_by", keys, MAX_KEYS))
+
+    def sort(self, *by: Expr | str, descending: bool | Sequence[bool] = False) -> Query:
+        """A stable sort, with nulls last. `descending` is for all keys, or is a list."""
+        keys = _expressions("sort", by, MAX_KEYS)
+        flags = descending if isinstance(descending, list | tuple) else [descending] * len(keys)
+        if len(flags) != len(keys) or not all(isinstance(flag, bool | np.bool_) for flag in flags):
+            raise InvalidValueError(
+                f"descending must be True, False or a list of {len(keys)} of them, not {descending!r}"
+            )
+        return self._then(Step("sort", keys, (), tuple(map(bool, flags))))
+
+    def head(self, n: int = 5) -> Query:
+        """The first `n` rows. After `sort`, they are found without sorting all the rest."""
+        return self._then(Step("head", (), (), slice_range(sys.maxsize, 0, n)[1]))
 
 
 class Table(_Verbs):
@@ -72,9 +97,7 @@ class Table(_Verbs):
 
     def slice(self, offset: int = 0, length: int | None = None) -> Table:
         """Copies nothing. As in Arrow, it stops at the end of the table."""
-        offset, length = slice_range(len(self), offset, length)
-        columns = [column.slice(offset, length) for column in self._batch.columns]
-        return Table(Batch(self._batch.backend, self._batch.names, columns, length), self._schema)
+        return Table(self._batch.slice(*slice_range(len(self), offset, length)), self._schema)
 
     def take(self, indices: Any) -> Table:
         """A null index gives a row of nulls. A negative one is an error."""
@@ -93,7 +116,7 @@ class Table(_Verbs):
             return pa.table([pa.nulls(batch.length)], [""], metadata=self._schema.metadata).select(
                 []
             )
-        columns = [execute.to_arrow(column, batch.backend) for column in batch.columns]
+        columns = [canonical.to_arrow(column, batch.backend) for column in batch.columns]
         return pa.Table.from_arrays(columns, schema=self._schema)
 
     def __repr__(self) -> str:
@@ -104,16 +127,17 @@ class Table(_Verbs):
     def _then(self, step: Step) -> Query:
         return Query(self, (step,))
 
-    def _run(self, steps: Stage) -> Table:
-        plan, batch = execute.run(steps, self._batch)
-        is_projection = isinstance(plan, Projection)
-        fields = [
-            self._schema.field(result.column).with_name(result.name)
-            if is_projection and result.column is not None
-            else pa.field(result.name, column.type)
-            for result, column in zip(plan.results, batch.columns, strict=True)
-        ]
-        return Table(batch, pa.schema(fields, self._schema.metadata if is_projection else None))
+
+class GroupBy:
+    """Keys that await their aggregates."""
+
+    def __init__(self, source: _Verbs, keys: tuple[Expr, ...]) -> None:
+        self._source, self._keys = source, keys
+
+    def agg(self, *exprs: Expr) -> Query:
+        """A row for each group, in no promised order: the keys, then the aggregates."""
+        step = _named_step("agg", (*self._keys, *exprs))
+        return self._source._then(step._replace(detail=len(self._keys)))
 
 
 class Query(_Verbs):
@@ -130,37 +154,18 @@ class Query(_Verbs):
         return self._run().to_arrow()
 
     def explain(self) -> str:
-        """The passes, with their readers, shortcuts, policies and bytes to read. Runs nothing."""
-        first, *later = self._stages()
-        lines = [f"{len(self._table):,} rows on {self._table.device}"]
-        lines += map(_describe_step, first.steps)
-        lines += (f"  {line}" for line in describe.explain(first, self._table._batch))
-        lines += (f"then {_describe_step(step)}" for each in later for step in each.steps)
-        return "\n".join(lines)
+        """The passes, with their readers, shortcuts, policies and bytes to read."""
+        return "\n".join(describe.explain(self._steps, self._table._batch))
 
     def __repr__(self) -> str:
-        return f"<gpu_encodings.Query: {', then '.join(map(_describe_step, self._steps))}>"
+        return f"<gpu_encodings.Query: {', then '.join(map(describe.step, self._steps))}>"
 
     def _then(self, step: Step) -> Query:
         return Query(self._table, (*self._steps, step))
 
-    def _stages(self) -> Iterator[Stage]:
-        """An aggregate ends a pass."""
-        start = 0
-        for end, step in enumerate(self._steps, 1):
-            if step.kind == "agg" or end == len(self._steps):
-                yield stage(self._steps[start:end])
-                start = end
-
     def _run(self) -> Table:
-        table = self._table
-        for each in self._stages():
-            table = table._run(each)
-        return table
-
-
-def _describe_step(step: Step) -> str:
-    return f"{step.kind} {', '.join(map(str, step.exprs))}"
+        source = pipeline.Relation(self._table._batch, self._table.schema)
+        return Table(*pipeline.run(self._steps, source))
 
 
 def _expression(expr: object) -> Expr:
@@ -169,13 +174,16 @@ def _expression(expr: object) -> Expr:
     return col(expr) if isinstance(expr, str) else lit(expr)
 
 
-def _named_step(kind: str, given: Iterable[object]) -> Step:
+def _expressions(verb: str, given: Iterable[object], most: int) -> tuple[Expr, ...]:
     lists = (each if isinstance(each, list | tuple) else [each] for each in given)
     exprs = tuple(_expression(expr) for each in lists for expr in each)
-    if not 0 < len(exprs) <= MAX_EXPRESSIONS:
-        raise InvalidValueError(
-            f"{kind} takes 1 to {MAX_EXPRESSIONS} expressions, not {len(exprs)}"
-        )
+    if not 0 < len(exprs) <= most:
+        raise InvalidValueError(f"{verb} takes 1 to {most} expressions, not {len(exprs)}")
+    return exprs
+
+
+def _named_step(kind: str, given: Iterable[object]) -> Step:
+    exprs = _expressions(kind, given, MAX_EXPRESSIONS)
     names = tuple(map(output_name, exprs))
     if len(set(names)) < len(names):
         repeated = next(name for name in names if names.count(name) > 1)

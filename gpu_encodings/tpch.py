@@ -7,15 +7,16 @@ import shutil
 import subprocess
 import sysconfig
 import tempfile
-from datetime import date
+from datetime import date, timedelta
 from decimal import Decimal
 from pathlib import Path
 
 from gpu_encodings.errors import MissingFileError
-from gpu_encodings.plan.expressions import col
+from gpu_encodings.plan.expressions import col, row_count
 from gpu_encodings.tables import Query, Table
 
-COLUMNS = ["l_shipdate", "l_discount", "l_quantity", "l_extendedprice"]
+Q6_COLUMNS = ["l_shipdate", "l_discount", "l_quantity", "l_extendedprice"]
+Q1_COLUMNS = [*Q6_COLUMNS, "l_tax", "l_returnflag", "l_linestatus"]
 
 
 def generate(scale_factor: float, folder: Path) -> Path:
@@ -33,6 +34,26 @@ def generate(scale_factor: float, folder: Path) -> Path:
         subprocess.run([program, "parquet", *options], check=True)
         Path(draft, "lineitem.parquet").replace(path)
     return path
+
+
+def q1(lineitem: Table, days: int = 90) -> Query:
+    quantity, price, discount = col("l_quantity"), col("l_extendedprice"), col("l_discount")
+    discounted = price * (1 - discount)
+    return (
+        lineitem.filter(col("l_shipdate") <= date(1998, 12, 1) - timedelta(days))
+        .group_by("l_returnflag", "l_linestatus")
+        .agg(
+            quantity.sum().alias("sum_qty"),
+            price.sum().alias("sum_base_price"),
+            discounted.sum().alias("sum_disc_price"),
+            (discounted * (1 + col("l_tax"))).sum().alias("sum_charge"),
+            quantity.mean().alias("avg_qty"),
+            price.mean().alias("avg_price"),
+            discount.mean().alias("avg_disc"),
+            row_count().alias("count_order"),
+        )
+        .sort("l_returnflag", "l_linestatus")
+    )
 
 
 def q6(lineitem: Table, year: int = 1994) -> Query:

@@ -10,10 +10,10 @@ import pyarrow as pa
 from gpu_encodings.columns import Column
 from gpu_encodings.dtypes import TEXT
 from gpu_encodings.encodings import plain
+from gpu_encodings.logical import is_string
 from gpu_encodings.nodes import Node
 
 _MAX_OFFSET = 2**31 - 1
-_STRING_TYPES = (pa.string(), pa.large_string(), pa.string_view())
 
 
 def to_arrow(column: Column) -> list[pa.Array]:
@@ -29,11 +29,10 @@ def to_arrow(column: Column) -> list[pa.Array]:
 
 def _text(column: Column, node: Node, validity: pa.Buffer | None) -> Iterator[pa.Array]:
     offsets = plain.text_offsets(node, 0, node.length)
-    is_string = column.type in _STRING_TYPES
-    large = pa.large_string() if is_string else pa.large_binary()
+    large = pa.large_string() if is_string(column.type) else pa.large_binary()
     data = pa.py_buffer(node.buffers["bytes"])
     if offsets.dtype == np.int32 or column.type == large:
-        small = pa.string() if is_string else pa.binary()
+        small = pa.string() if is_string(column.type) else pa.binary()
         layout = small if offsets.dtype == np.int32 else large
         buffers = [validity, pa.py_buffer(offsets), data]
         array = pa.Array.from_buffers(layout, column.length, buffers, offset=column.offset)

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from gpu_encodings import vectors
-from gpu_encodings.dtypes import I128, TEXT, DType, NDArray, Vector
+from gpu_encodings.cpu import pairs
+from gpu_encodings.dtypes import I128, PAIR, TEXT, DType, NDArray, Vector
 
-_UFUNCS = {"sum": np.add, "count": np.add, "min": np.minimum, "max": np.maximum}
+_UFUNCS = {"sum": np.add, "count": np.add, "any": np.add, "min": np.minimum, "max": np.maximum}
 
 
 def over_runs(
@@ -18,13 +20,17 @@ def over_runs(
     if len(starts) == 0:
         return vectors.zeros(dtype, 0)
     if dtype is TEXT:
-        distinct, codes = vectors.distinct(values)
-        neutral = len(distinct) - 1 if kind == "min" else 0
-        codes = codes if mask is None else np.where(mask, codes, neutral)
-        return distinct.take(_UFUNCS[kind].reduceat(codes, starts))
+        # The identity is a null: no string is above all others.
+        counted = vectors.to_mask(values.is_valid()) & (True if mask is None else mask)
+        distinct, codes = vectors.distinct(values.fill_null(b""))
+        neutral = len(distinct) if kind == "min" else -1
+        best = _UFUNCS[kind].reduceat(np.where(counted, codes, neutral), starts)
+        return distinct.take(pa.array(best, mask=best == neutral))
     if mask is not None:
-        neutral = 0 if kind in ("sum", "count") else dtype.high if kind == "min" else dtype.low
+        neutral = 0 if kind not in ("min", "max") else dtype.high if kind == "min" else dtype.low
         values = np.where(mask, values, np.array(neutral, values.dtype))
+    if dtype is PAIR:
+        return pairs.sum_runs(values, starts)
     if dtype is I128 and values.dtype != object:
         # Two sums of 32-bit halves cannot wrap, and Python's integers only join their totals.
         wide = values.astype(np.uint64 if values.dtype.kind == "u" else np.int64, copy=False)

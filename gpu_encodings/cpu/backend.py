@@ -6,16 +6,19 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow.compute as pc
 
 from gpu_encodings import registry, vectors
 from gpu_encodings.columns import Column
-from gpu_encodings.cpu import accumulate, evaluate, morsels
+from gpu_encodings.cpu import accumulate, evaluate, group_by, morsels
 from gpu_encodings.cpu.evaluate import Rows
-from gpu_encodings.dtypes import BOOL, DType, NDArray, Vector
+from gpu_encodings.dtypes import BOOL, I64, PAIR, TEXT, DType, NDArray, Vector
 from gpu_encodings.encodings import plain
 from gpu_encodings.nodes import Node
+from gpu_encodings.plan import ops
 from gpu_encodings.plan.literals import Literal
 from gpu_encodings.plan.ops import TRUE, Op
+from gpu_encodings.plan.plans import Aggregation, Projection
 from gpu_encodings.plan.programs import Accumulator, Frame, Output, Program, Reduction
 from gpu_encodings.tune.policies import Policy
 
@@ -51,11 +54,30 @@ def _given(columns: Any, length: int, arguments: Mapping[Op, Any]) -> Rows:
     )
 
 
-def finish(output: Output, totals: Sequence[Vector], literals: Sequence[Literal]) -> Column:
-    """The one-row result of an aggregate, from its accumulators' totals."""
-    rows = _given(totals, 1, evaluate.arguments(output.program, literals))
+def per_value(program: Program, values: Vector, literals: Sequence[Literal]) -> Vector:
+    """The value of a program with one input, for each of that input's distinct values."""
+    (source,) = program.sources
+    columns = {source.column: vectors.convert(values, source.dtype)}
     with np.errstate(all="ignore"):
-        return _column(output, output.logical.dtype, [_results(output, rows, literals)])
+        return _given(columns, len(values), evaluate.arguments(program, literals))[
+            program.values[0]
+        ]
+
+
+def finish(
+    finals: Projection, totals: Sequence[Vector], length: int, literals: Sequence[Literal]
+) -> list[Column]:
+    """An aggregate's results from a few groups' totals: too little work for a launch."""
+    outputs = [result.output for result in finals.results if result.output]
+    arguments = {op: op.detail(literals) for output in outputs for op in output.program.parameters}
+    with np.errstate(all="ignore"):
+        rows = _given(totals, length, arguments)
+        if finals.filter:
+            kept = np.flatnonzero(rows[finals.filter.keep])
+            rows = _given([vector.take(kept) for vector in totals], len(kept), arguments)
+        return [
+            _column(each, each.logical.dtype, [_results(each, rows, literals)]) for each in outputs
+        ]
 
 
 def _total(accumulator: Accumulator, rows: Rows, weights: NDArray | None) -> Vector:
@@ -76,7 +98,11 @@ def _total(accumulator: Accumulator, rows: Rows, weights: NDArray | None) -> Vec
 def _reduce_weighted(reduction: Reduction, frame: Frame) -> list[list[Vector]] | None:
     """Evaluates a reduction of one input once for each run, if its encoding can list them."""
     program = reduction.program
-    if len(program.sources) != 1 or program.sources[0].validity:
+    # A weight would count a distinct value again, and round a pair.
+    is_plain = not ops.remembers(program.masks) and all(
+        op.dtype is not PAIR for op in program.values
+    )
+    if len(program.sources) != 1 or program.sources[0].validity or not is_plain:
         return None
     (source,) = program.sources
     arguments, pieces = evaluate.arguments(program, frame.literals), []
@@ -140,20 +166,50 @@ class CpuBackend:
 
     def mark_heads(self, program: Program, frame: Frame) -> Selection:
         heads = np.arange(frame.length) == 0
-        for key in _whole(program, frame, program.values):
+        pieces = morsels.run(program, frame, lambda rows, _: [rows[op] for op in program.values])
+        for key in _joined(pieces, [op.dtype for op in program.values]):
             heads[1:] |= vectors.differ(key[1:], key[:-1])
         return _selection([heads])
 
     def reduce_runs(self, reduction: Reduction, frame: Frame, heads: Selection) -> Node:
         (each,) = reduction.accumulators
-        values, mask = _whole(reduction.program, frame, (each.value, each.mask))
+        program = reduction.program
+
+        def visit(rows: Rows, _: int) -> list[Vector]:
+            kept = morsels.kept(program, frame, rows)
+            return [rows[program.keep], kept[each.value], kept[each.mask]]
+
+        keep, values, mask = _joined(
+            morsels.run(program, frame, visit), (BOOL, each.value.dtype, BOOL)
+        )
+        # Runs start among the kept rows. A dead row at the end gives empty runs something to read.
+        starts = (keep.cumsum() - keep)[heads.mask]
+        values = vectors.concatenate([values, vectors.zeros(each.value.dtype, 1)], each.value.dtype)
         with np.errstate(all="ignore"):
             totals = accumulate.over_runs(
-                each.kind, values, mask, np.flatnonzero(heads.mask), each.dtype
+                each.kind, values, np.append(mask, False), starts, each.dtype
             )
+        if each.kind not in ("min", "max"):
+            totals[np.diff(starts, append=len(mask)) == 0] = 0
         return plain.from_vector(totals, each.dtype)
 
-    def explain(self, kind: type[Policy], program: Program, frame: Frame) -> Sequence[str]:
+    def group_by(self, plan: Aggregation, frame: Frame) -> list[Node]:
+        return [plain.from_vector(*column) for column in group_by.group_by(plan, frame)]
+
+    def argsort(self, column: Column, descending: bool) -> Node:
+        vector = registry.decode(column.partitions[0].values, 0, column.length)
+        if column.logical.dtype is not TEXT:
+            return plain.from_vector(np.argsort(vector, kind="stable"), I64)
+        order = pc.array_sort_indices(vector, "descending" if descending else "ascending")
+        return plain.from_vector(order.to_numpy(), I64)
+
+    def explain(
+        self,
+        kind: type[Policy],
+        program: Program,
+        frame: Frame,
+        groups: tuple[Aggregation, Reduction] | None = None,
+    ) -> Sequence[str]:
         lines = [f"NumPy, in morsels of {morsels.MORSEL_ROWS:,} rows:"]
         for source in program.sources:
             parts = frame.column(source).partitions
@@ -164,13 +220,5 @@ class CpuBackend:
         return lines
 
 
-def _whole(program: Program, frame: Frame, wanted: Sequence[Op]) -> list[Vector]:
-    def visit(rows: Rows, _: int) -> list[Vector]:
-        rows.check(program.faults, frame.literals)
-        return [rows[op] for op in wanted]
-
-    pieces = morsels.run(program, frame, visit)
-    return [
-        vectors.concatenate([piece[index] for piece in pieces], op.dtype)
-        for index, op in enumerate(wanted)
-    ]
+def _joined(pieces: Sequence[Sequence[Vector]], dtypes: Sequence[DType]) -> list[Vector]:
+    return list(map(vectors.concatenate, zip(*pieces, strict=True), dtypes))

@@ -11,8 +11,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gpu_encodings import vectors
+from gpu_encodings.cpu import groups, pairs
 from gpu_encodings.dtypes import I128, TEXT, NDArray, Vector
 from gpu_encodings.plan import ops
+from gpu_encodings.plan.functions import Pattern
 from gpu_encodings.plan.literals import Literal
 from gpu_encodings.plan.ops import Op
 from gpu_encodings.plan.programs import Fault, Program
@@ -36,8 +38,17 @@ class Rows:
             for each in ops.ordered([op], self._is_known):
                 if each not in self._known:
                     args = [self._known[arg] for arg in each.args]
-                    self._known[each] = apply(each, self._arguments.get(each), args)
+                    self._known[each] = self._apply(each, args)
         return _stretch(self._known[op], self.length)
+
+    def _apply(self, op: Op, args: list[Vector]) -> Vector:
+        if op.kind != "first":
+            return apply(op, self._arguments.get(op), args)
+        valid, *key = (_stretch(arg, self.length) for arg in args)
+        rows, is_first = np.flatnonzero(valid), np.zeros(self.length, bool)
+        order, starts = groups.arrange([word.take(rows) for word in key])
+        is_first[rows[order[starts]]] = True
+        return is_first
 
     def _is_known(self, op: Op) -> bool:
         if op not in self._known and (vector := self._read(self, op)) is not None:
@@ -51,7 +62,7 @@ class Rows:
             return self
 
         def read(_: Rows, op: Op) -> Vector | None:
-            return self[op].take(kept) if op.kind in ("read", "position") else None
+            return self[op].take(kept) if op.kind == "read" else None
 
         return Rows(len(kept), read, self._arguments)
 
@@ -62,7 +73,7 @@ class Rows:
 
 
 def arguments(program: Program, literals: Sequence[Literal]) -> dict[Op, Any]:
-    return {op: op.detail(literals) for op in program.parameters}
+    return {op: op.detail(literals) for op in program.parameters if op.detail}
 
 
 def _stretch(vector: Vector, length: int) -> Vector:
@@ -118,6 +129,20 @@ def _overflows(function: Any) -> Any:
     return check
 
 
+def _round_half_away(values: NDArray) -> NDArray:
+    whole = np.trunc(values)
+    return whole + np.where(np.fabs(values - whole) >= 0.5, np.sign(values), 0.0)
+
+
+def _match(texts: Vector, pattern: Pattern) -> NDArray:
+    if pattern.kind != "like":
+        function = pc.ends_with if pattern.kind == "ends_with" else pc.match_substring
+        return vectors.to_mask(function(texts, pattern.text))
+    texts = texts.view(pa.large_string()) if pattern.by_character else texts
+    # To pyarrow a backslash is an escape; here it is itself.
+    return vectors.to_mask(pc.match_like(texts, pattern.text.replace(b"\\", b"\\\\")))
+
+
 _FUNCTIONS: dict[str, Any] = {
     "add": np.add,
     "subtract": np.subtract,
@@ -129,6 +154,13 @@ _FUNCTIONS: dict[str, Any] = {
     "multiply_overflows": _overflows(np.multiply),
     "less": np.less,
     "equal": np.equal,
+    "fabs": np.fabs,
+    "sqrt": np.sqrt,
+    "rint": np.rint,
+    "round": _round_half_away,
+    "leading": np.real,
+    "exact_product": pairs.exact_product,
+    "deviations": pairs.deviations,
     "not": np.logical_not,
     "and": lambda *args: reduce(np.logical_and, args),
     "or": lambda *args: reduce(np.logical_or, args),
@@ -156,6 +188,12 @@ def apply(op: Op, argument: Any, args: Sequence[Vector]) -> Vector:
                 if on_text
                 else np.isin(args[0], argument)
             )
+        case "search":
+            return np.searchsorted(argument, args[0], side="right").astype(op.dtype.host)
+        case "lookup":
+            return argument.take(args[0].clip(0, len(argument) - 1))
+        case "match":
+            return _match(args[0], argument)
         case "shift_right":
             return args[0] >> op.detail
         case "low_bits":

@@ -24,9 +24,9 @@ T = TypeVar("T")
 def run(program: Program, frame: Frame, visit: Callable[[Rows, int], T]) -> list[T]:
     """Calls `visit(rows, start)` for each morsel, before the filter. There is at least one."""
     arguments = evaluate.arguments(program, frame.literals)
-    # A gather decodes the partitions that it touches, so it should touch each once.
-    gathers = any(source.gathered for source in program.sources)
-    step = max(frame.length, 1) if gathers else MORSEL_ROWS
+    # A gather decodes the partitions that it touches, and `first` must see every row.
+    at_once = any(op.kind in ("gather", "first") for op in program.ops)
+    step = max(frame.length, 1) if at_once else MORSEL_ROWS
 
     def morsel(start: int) -> T:
         stop = min(start + step, frame.length)
@@ -38,7 +38,7 @@ def run(program: Program, frame: Frame, visit: Callable[[Rows, int], T]) -> list
                 return _read(frame, op.args[0].detail, start, stop, _test(arguments[op]), BOOL)
             if op.kind == "gather":
                 return _gather(frame.column(op.detail), op.detail, rows[op.args[0]])
-            return np.arange(start, stop, dtype=np.uint64) if op.kind == "position" else None
+            return None
 
         with np.errstate(all="ignore"):
             return visit(Rows(stop - start, read, arguments), start)

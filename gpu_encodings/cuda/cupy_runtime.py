@@ -40,10 +40,7 @@ class CupyRuntime(Runtime):
         try:
             memory = cupy.cuda.alloc(max(size * dtype.itemsize, 1))
         except cupy.cuda.memory.OutOfMemoryError as error:
-            raise OutOfMemoryError(
-                f"cuda:{self._device.id} has no room for {size * dtype.itemsize:,} more bytes: "
-                "free other arrays, or work on fewer rows or columns"
-            ) from error
+            raise self._full(f"{size * dtype.itemsize:,} more bytes") from error
         return DeviceBuffer(memory.ptr, size, dtype, memory)
 
     def fill(self, buffer: DeviceBuffer, byte: int) -> None:
@@ -78,6 +75,25 @@ class CupyRuntime(Runtime):
         # CuPy passes a NumPy array of one element by value.
         arguments = np.array(words, np.uint64).view(f"V{kernel.argument_bytes}")
         kernel.function((blocks,), (threads,), (arguments,), kernel.shared_bytes)
+
+    def resident_blocks(self, kernel: Kernel, threads: int) -> int:
+        arguments = kernel.function.ptr, threads, kernel.shared_bytes
+        return self.multiprocessors * driver.occupancyMaxActiveBlocksPerMultiprocessor(*arguments)
+
+    def argsort(self, buffer: DeviceBuffer) -> DeviceBuffer:
+        memory = cupy.cuda.UnownedMemory(buffer.address, buffer.nbytes, buffer, self._device.id)
+        array = cupy.ndarray(buffer.size, buffer.dtype, cupy.cuda.MemoryPointer(memory, 0))
+        try:
+            order = array.argsort()
+        except MemoryError as error:
+            raise self._full(f"a sort of {buffer.size:,} rows") from error
+        return DeviceBuffer(order.data.ptr, order.size, order.dtype, order)
+
+    def _full(self, wanted: str) -> OutOfMemoryError:
+        return OutOfMemoryError(
+            f"cuda:{self._device.id} has no room for {wanted}: free other arrays, or work on fewer "
+            "rows, columns or groups"
+        )
 
     def synchronize(self) -> None:
         runtime.streamSynchronize(_stream())

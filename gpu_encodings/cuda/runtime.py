@@ -32,8 +32,10 @@ class Mailbox:
 
     results: NDArray
     faults: NDArray
+    crowded: NDArray  # A flag for each hash table.
     results_address: int
     faults_address: int
+    crowded_address: int
     ticket: DeviceBuffer  # A counter that is zero between launches.
 
 
@@ -69,6 +71,14 @@ class Runtime(ABC):
     def launch(self, kernel: Kernel, blocks: int, threads: int, words: Sequence[int]) -> None: ...
 
     @abstractmethod
+    def resident_blocks(self, kernel: Kernel, threads: int) -> int:
+        """How many blocks the whole device runs at once."""
+
+    @abstractmethod
+    def argsort(self, buffer: DeviceBuffer) -> DeviceBuffer:
+        """The stable order of some integers, as `int64`."""
+
+    @abstractmethod
     def synchronize(self) -> None: ...
 
     @abstractmethod
@@ -94,8 +104,11 @@ class Runtime(ABC):
     def mailbox(self) -> Mailbox:
         mailbox: Mailbox | None = getattr(self._local, "mailbox", None)
         if mailbox is None:
-            results, faults = self._shared_with_host(2 * MAILBOX_BYTES).reshape(2, -1)
+            results, faults, crowded = areas = self._shared_with_host(3 * MAILBOX_BYTES).reshape(
+                3, -1
+            )
+            at_results, at_faults, at_crowded = (area.ctypes.data for area in areas)
             ticket = self.zeros(1, np.dtype(np.uint32))
-            mailbox = Mailbox(results, faults, results.ctypes.data, faults.ctypes.data, ticket)
+            mailbox = Mailbox(results, faults, crowded, at_results, at_faults, at_crowded, ticket)
             self._local.mailbox = mailbox
         return mailbox

@@ -8,13 +8,14 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from gpu_encodings.dtypes import BOOL, F64, I128, TEXT
+from gpu_encodings.dtypes import BOOL, F64, I128, TEXT, U64
 from gpu_encodings.plan import ops
 from gpu_encodings.plan.ops import TRUE, Op
 from gpu_encodings.plan.programs import Fault, Program
 from gpu_encodings.tune.policies import Policy
 
 _CONNECTIVES = {"and": " & ", "or": " | "}
+_FILTER_REGISTERS = 80
 
 
 class ReaderType(NamedTuple):
@@ -79,14 +80,12 @@ class _Writer:
 
     def __init__(self, program: Program, readers: Sequence[ReaderType]) -> None:
         self.program, self.readers = program, readers
-        self.number = {op: number for number, op in enumerate(program.ops)}
+        self.number: dict[Op, int] = {}
         self.parameter = {op: number for number, op in enumerate(program.parameters)}
         self.input = {source: number for number, source in enumerate(program.sources)}
         self.bitwise: set[Op] = set()
         for op in program.ops:
-            from_masks = op.kind in ("and", "or", "not") and self.bitwise.issuperset(op.args)
-            if from_masks or (op.dtype is BOOL and op.kind in ("read", "constant")):
-                self.bitwise.add(op)
+            self._register(op)
         self.required = [op for op in ops.terms("and", [program.keep]) if op.kind == "within"]
         self.possible: set[Op] = set()  # The tests that no longer need to be asked.
         self.lines: list[str] = []
@@ -120,7 +119,6 @@ class _Writer:
             "u8* const faults;",
             *members,
             f"static constexpr u32 scratch = largest<{', '.join(scratch)}>;",
-            f"static constexpr int mask_count = {len(program.masks)};",
             f"static constexpr bool keeps_every_row = {str(keeps_every_row).lower()};",
             "",
             "GE_INLINE Program(const Inputs& inputs, const Literals& literals, u8* faults,",
@@ -155,13 +153,35 @@ class _Writer:
         if program.keep is not TRUE:
             self.lines.append("if (pruned) return;")
             self.possible.update(self.required)
-            self.lines.append(f"keep &= {self._mask(program.keep)};")
-            self.lines.append("if (!rows.any(keep)) return;")
+            for part in self._filter_parts():
+                self.lines.append(f"keep &= {self._mask(part)};")
+                self.lines.append("if (!rows.any(keep)) return;")
         self._check(program.faults, len(program.filter_faults))
         # Values first: their loads are then in flight while a bitmap is waited for and turned.
         self._function("values", program.values, "tuple({})", ", ")
         masks = ", ".join(self._mask(mask) for mask in program.masks)
-        return [*self.lines, f"sink(keep, Masks<{len(program.masks)}>{{{{{masks}}}}}, values);"]
+        full = sum(1 << index for index, mask in enumerate(program.masks) if mask is TRUE)
+        return [
+            *self.lines,
+            f"sink(keep, Masks<{len(program.masks)}, {full}>{{{{{masks}}}}}, values);",
+        ]
+
+    def _filter_parts(self) -> Iterator[Op]:
+        """A wide filter goes a few columns at a time, so that their tiles fit in registers."""
+        terms: list[Op] = []
+        for term in [*ops.terms("and", [self.program.keep]), None]:
+            if term is None or (terms and ops.registers([*terms, term]) > _FILTER_REGISTERS):
+                part = terms[0] if len(terms) == 1 else ops.make("and", BOOL, *terms)
+                self._register(part)
+                yield part
+                terms = []
+            terms += [term] if term else []
+
+    def _register(self, op: Op) -> None:
+        self.number.setdefault(op, len(self.number))
+        from_masks = op.kind in ("and", "or", "not") and self.bitwise.issuperset(op.args)
+        if from_masks or (op.dtype is BOOL and op.kind in ("read", "constant")):
+            self.bitwise.add(op)
 
     def _check(self, faults: Sequence[Fault], first: int) -> None:
         for number, fault in enumerate(faults, first):
@@ -227,12 +247,13 @@ class _Writer:
                 test = f"test{self.parameter[op]}"
                 passes = f"{self._tile(op)}[slot]" if _is_test(op) else f"{test}({args[0]})"
                 return passes if op in self.possible else f"{test}.possible() & {passes}"
-            case "member":
-                return f"{argument}.contains({args[0]})"
+            case "member" | "search" | "lookup" | "match":
+                return f"{argument}.{op.kind}({args[0]})"
+            case "first":
+                key = ", ".join(args[1:])
+                return f"Mask{{keep}}[slot] && {args[0]} && {argument}.find(tuple({key})).inserted"
             case "gather":
                 return f"convert<{op.dtype}>(inputs.input{self.input[op.detail]}.at({args[0]}))"
-            case "position":
-                return "rows.position(slot)"
             case "cast":
                 return f"convert<{op.dtype}>({args[0]})"
             case "and" | "or":
@@ -248,9 +269,26 @@ class _Writer:
         return f"{op.kind}({', '.join(args)})"
 
 
+def is_one_word(key: Sequence[Op]) -> bool:
+    """Whether a key fits a hash table's own words, with one value to spare."""
+    return (
+        len(key) == 1
+        and key[0].dtype is not TEXT
+        and 0 <= key[0].bounds[0] <= key[0].bounds[1] < U64.high
+    )
+
+
+def table_type(key: Sequence[Op]) -> str:
+    return (
+        "WordTable" if is_one_word(key) else f"TupleTable<{', '.join(op.dtype.name for op in key)}>"
+    )
+
+
 def _argument_type(op: Op) -> str:
     if op.kind == "parameter":
         return str(op.dtype)
-    if op.kind == "member":
-        return f"Set<{op.args[0].dtype}>"
+    if op.kind in ("member", "search", "lookup"):
+        return f"Items<{op.dtype if op.kind == 'lookup' else op.args[0].dtype}>"
+    if op.kind in ("match", "first"):
+        return "Pattern" if op.kind == "match" else table_type(op.args[1:])
     return "TextRange" if op.args[0].dtype is TEXT else "Range"

@@ -18,6 +18,7 @@ from gpu_encodings.logical import (
     wide_decimal,
 )
 from gpu_encodings.plan import ops
+from gpu_encodings.plan.dates import MOMENTS
 from gpu_encodings.plan.values import (
     NUMBERS,
     Operand,
@@ -38,7 +39,6 @@ OPERATORS = {
     "//": "quotient",
     "%": "modulo",
 }
-_MOMENTS = (Kind.INSTANT, Kind.ZONED)
 
 
 def binary(site: Site, symbol: str, left: Operand, right: Operand) -> Value:
@@ -107,11 +107,11 @@ def _temporal(site: Site, symbol: str, a: Value, b: Value) -> Value:
             ops.divide("quotient", v.op, ops.constant(int(DAY / v.logical.unit))) for v in (a, b)
         )
         return derived(INT64, ops.arithmetic(operator, x, y), a, b)
-    if additive and a.kind in _MOMENTS and b.kind is Kind.DURATION:
+    if additive and a.kind in MOMENTS and b.kind is Kind.DURATION:
         zone = a.logical.arrow.tz if a.kind is Kind.ZONED else None
         return _exact(site, operator, a, b, logical(pa.timestamp(unit, zone)))
     is_span = additive if a.kind is Kind.DURATION else symbol == "-"
-    if is_span and a.kind is b.kind and a.kind in (*_MOMENTS, Kind.TIME, Kind.DURATION):
+    if is_span and a.kind is b.kind and a.kind in (*MOMENTS, Kind.TIME, Kind.DURATION):
         return _exact(site, operator, a, b, logical(pa.duration(unit)))
     if symbol == "*" and a.kind is Kind.DURATION and b.kind is Kind.INTEGER:
         return _exact(site, operator, a, b, a.logical)

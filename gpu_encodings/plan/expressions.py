@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import builtins
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from typing import Any, NoReturn, Self, TypeVar
+from typing import Any, NoReturn, Self, TypeVar, cast
+
+import pyarrow as pa
 
 from gpu_encodings.errors import InvalidTypeError, InvalidValueError
 from gpu_encodings.plan.literals import Literal, literal, literal_set
 
 MAX_DEPTH = 512
 MAX_SIZE = 4096
-AGGREGATES = frozenset({"sum", "min", "max", "mean", "count", "len"})
+AGGREGATES = frozenset(
+    {"sum", "min", "max", "mean", "count", "len", "n_unique", "std", "var", "any", "all"}
+)
 _INFIX = frozenset({"+", "-", "*", "/", "//", "%", "==", "!=", "<", "<=", ">", ">=", "&", "|"})
 _PREFIX = {"negate": "-", "~": "~"}
 
@@ -96,7 +101,7 @@ class Expr(Operators):
         self._per_row: bool = per_row  # Whether a column is used outside any aggregate.
 
     def _apply(self, name: str, *operands: object) -> Self:
-        return type(self)(name, tuple(map(lit, operands)))
+        return cast(Self, Expr(name, tuple(map(lit, operands))))
 
     def alias(self, name: str) -> Expr:
         return Expr("alias", (self,), _checked_name(name))
@@ -117,8 +122,104 @@ class Expr(Operators):
         """The number of rows that are not null."""
         return Expr("count", (self,))
 
-    def __repr__(self) -> str:
+    def n_unique(self) -> Expr:
+        """The number of distinct values, null not counted."""
+        return Expr("n_unique", (self,))
+
+    def std(self) -> Expr:
+        """The sample standard deviation: null for fewer than two values."""
+        return Expr("std", (self,))
+
+    def var(self) -> Expr:
+        """The sample variance: null for fewer than two values."""
+        return Expr("var", (self,))
+
+    def any(self) -> Expr:
+        return Expr("any", (self,))
+
+    def all(self) -> Expr:
+        return Expr("all", (self,))
+
+    def abs(self) -> Expr:
+        return Expr("abs", (self,))
+
+    __abs__ = abs
+
+    def cast(self, type: pa.DataType) -> Expr:
+        """Raises OverflowError for a value that does not fit."""
+        if not isinstance(type, pa.DataType):
+            raise InvalidTypeError(f"cast takes a pyarrow type, such as pa.int64(), not {type!r}")
+        return Expr("cast", (self,), type)
+
+    def fill_null(self, value: object) -> Expr:
+        return Expr("fill_null", (self, lit(value)))
+
+    def __repr__(self) -> builtins.str:
         return describe(self)
+
+    @property
+    def dt(self) -> DateParts:
+        return DateParts(self)
+
+    @property
+    def str(self) -> Strings:
+        return Strings(self)
+
+
+def _date_part(name: str) -> Callable[[DateParts], Expr]:
+    return lambda self: Expr(name, (self._expr,))
+
+
+def _match(name: str) -> Callable[[Strings, str | bytes], Expr]:
+    return lambda self, pattern: Expr(name, (self._expr, lit(pattern)))
+
+
+class DateParts:
+    """Parts of a date, time or timestamp, in its own time zone. Weeks and weekdays are ISO's."""
+
+    def __init__(self, expr: Expr) -> None:
+        self._expr = expr
+
+    year, quarter, month, week = map(_date_part, ("year", "quarter", "month", "week"))
+    day, weekday, ordinal_day = map(_date_part, ("day", "weekday", "ordinal_day"))
+    hour, minute, second = map(_date_part, ("hour", "minute", "second"))
+
+
+class Strings:
+    """Case-sensitive matching. Only `like` has wildcards: `%` for any text, `_` for a character."""
+
+    def __init__(self, expr: Expr) -> None:
+        self._expr = expr
+
+    starts_with, ends_with = map(_match, ("starts_with", "ends_with"))
+    contains, like = map(_match, ("contains", "like"))
+
+
+class When:
+    """A condition that awaits its value."""
+
+    def __init__(self, operands: tuple[Expr, ...]) -> None:
+        self._operands = operands
+
+    def then(self, value: object) -> Then:
+        return Then("when", (*self._operands, lit(value), lit(None)))
+
+
+class Then(Expr):
+    """A conditional that is null where no condition holds, unless `otherwise` follows."""
+
+    __slots__ = ()
+
+    def when(self, condition: object) -> When:
+        return When((*self._args[:-1], lit(condition)))
+
+    def otherwise(self, value: object) -> Expr:
+        return Expr("when", (*self._args[:-1], lit(value)))
+
+
+def when(condition: object) -> When:
+    """SQL's CASE: `when(c).then(x).when(d).then(y).otherwise(z)`. Only taken branches raise."""
+    return When((lit(condition),))
 
 
 def col(name: str) -> Expr:

@@ -19,6 +19,7 @@ import pyarrow as pa
 from gpu_encodings.dtypes import Bounds
 from gpu_encodings.errors import InvalidTypeError, InvalidValueError
 from gpu_encodings.logical import (
+    BINARY,
     BOOLEAN,
     FLOAT64,
     INT64,
@@ -31,7 +32,7 @@ from gpu_encodings.logical import (
 
 MAX_EXPONENT = 1000
 
-_STRING, _BINARY = logical(pa.string()), logical(pa.binary())
+_STRING = logical(pa.string())
 _DATE, _TIME, _DURATION = map(logical, (pa.date32(), pa.time64("us"), pa.duration("us")))
 _NAIVE, _ZONED = logical(pa.timestamp("us")), logical(pa.timestamp("us", "UTC"))
 _EPOCH = datetime(1970, 1, 1)
@@ -100,7 +101,7 @@ def literal(value: object) -> Literal:
         case str():
             return _opaque(_STRING, value.encode(errors="surrogatepass"), value)
         case bytes() | bytearray():
-            return _opaque(_BINARY, bytes(value), value)
+            return _opaque(BINARY, bytes(value), value)
         case datetime() if value.utcoffset() is None:
             return _exact(_NAIVE, (value - _EPOCH) // _MICROSECOND, value)
         case datetime():
@@ -117,6 +118,11 @@ def literal(value: object) -> Literal:
         f"a {type(value).__name__} cannot be used in an expression: use a number, a string, bytes, "
         "a date, a time, a timedelta or None"
     )
+
+
+def table(vector: object) -> Literal:
+    """Values that a run works out and passes along with the literals."""
+    return Literal(None, vector, vector, None, None)
 
 
 def literal_set(values: Iterable[object]) -> Literal:

@@ -36,6 +36,7 @@ class Op:
     bounds: Bounds
 
 
+_ORDERED_FLOATS = (-0x7FF0000000000001, 0x7FF8000000000000)  # From -inf to NaN.
 _interned: WeakValueDictionary[Hashable, Op] = WeakValueDictionary()
 
 
@@ -55,6 +56,20 @@ def constant(value: int | float) -> Op:
     if isinstance(value, float):
         return make("constant", F64, detail=value)
     return make("constant", register_type((value, value)), detail=value, bounds=(value, value))
+
+
+@dataclass(frozen=True)
+class _Fixed:
+    value: int
+
+    def __call__(self, _: Sequence[Literal]) -> int:
+        return self.value
+
+
+def fixed(value: int) -> Op:
+    """A number from the data's bounds. As an argument, it lets tables share kernels."""
+    bounds = value, value
+    return make("parameter", register_type(bounds), detail=_Fixed(value), bounds=bounds)
 
 
 def placeholder(dtype: DType) -> Op:
@@ -139,6 +154,24 @@ def divide(kind: str, a: Op, b: Op) -> Op:
     return narrow(make(kind, dtype, cast(a, dtype), cast(b, dtype)), bounds)
 
 
+def _raised(op: Op, divisor: int) -> tuple[Op, int]:
+    """`op` plus enough times the divisor that it is not negative, and how many."""
+    times = 1 << (-op.bounds[0] // divisor).bit_length() if op.bounds[0] < 0 else 0
+    return arithmetic("add", op, constant(times * divisor)), times
+
+
+def floor_divide(op: Op, divisor: int) -> Op:
+    if divisor == 1:
+        return op
+    raised, times = _raised(op, divisor)
+    result = arithmetic("subtract", divide("quotient", raised, constant(divisor)), constant(times))
+    return narrow(result, (op.bounds[0] // divisor, op.bounds[1] // divisor))
+
+
+def floor_modulo(op: Op, divisor: int) -> Op:
+    return divide("modulo", _raised(op, divisor)[0], constant(divisor))
+
+
 def shift_right(op: Op, bits: int) -> Op:
     low, high = op.bounds
     if bits >= 8 * op.dtype.size:
@@ -172,6 +205,8 @@ def choose(condition: Op, a: Op, b: Op) -> Op:
     if condition is TRUE or condition is FALSE or a is b:
         return b if condition is FALSE else a
     if a.dtype is BOOL:
+        if a is TRUE or b is TRUE:
+            return either(condition, b) if a is TRUE else either(negate(condition), a)
         return either(both(condition, a), both(negate(condition), b))
     bounds = hull(a, b)
     a, b = _common(a, b)
@@ -180,7 +215,7 @@ def choose(condition: Op, a: Op, b: Op) -> Op:
 
 def to_ordered(op: Op) -> Op:
     """A float as an integer that sorts alike, with -0.0 just below 0.0."""
-    return make("to_ordered", I64, cast(op, F64))
+    return make("to_ordered", I64, cast(op, F64), bounds=_ORDERED_FLOATS)
 
 
 def sort_key(op: Op) -> Op:
@@ -238,6 +273,20 @@ def _connect(kind: str, ops: Iterable[Op], identity: Op, decisive: Op) -> Op:
     if decisive in args:
         return decisive
     return make(kind, BOOL, *args) if len(args) > 1 else args[0] if args else identity
+
+
+def registers(roots: Iterable[Op]) -> int:
+    """About how many registers the tiles that these read take, whatever their encodings."""
+    reads = (op for op in ordered(roots) if op.kind == "read")
+    return sum(
+        1 if op.dtype is BOOL else max((op.bounds[1] - op.bounds[0]).bit_length(), 16)
+        for op in reads
+    )
+
+
+def remembers(roots: Iterable[Op]) -> bool:
+    """Whether these depend on other rows, and so must meet every row once, in one pass."""
+    return any(op.kind == "first" for op in ordered(roots))
 
 
 def ordered(roots: Iterable[Op], is_leaf: Callable[[Op], bool] = lambda _: False) -> list[Op]:

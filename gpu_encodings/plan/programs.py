@@ -16,6 +16,8 @@ from gpu_encodings.plan import ops
 from gpu_encodings.plan.literals import Literal
 from gpu_encodings.plan.ops import FALSE, TRUE, Op, Source
 
+_WITH_ARGUMENTS = ("parameter", "within", "member", "search", "lookup", "match", "first")
+
 
 @dataclass(frozen=True)
 class Fault:
@@ -60,8 +62,8 @@ class Program:
 
     @cached_property
     def parameters(self) -> list[Op]:
-        """The operations that take an argument worked out from the literals."""
-        return [op for op in self.ops if op.kind in ("parameter", "within", "member")]
+        """The operations that take an argument at run time."""
+        return [op for op in self.ops if op.kind in _WITH_ARGUMENTS]
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,7 +102,7 @@ def output(logical: Logical, value: Op, valid: Op, faults: tuple[Fault, ...]) ->
 class Accumulator:
     """Combines `value` over the kept rows in which `mask` holds."""
 
-    kind: str  # sum, count, min or max.
+    kind: str  # sum, count, min, max, or any: a count of which only zero or not matters.
     value: Op
     mask: Op
     rows: int  # At most this many are combined.
@@ -122,7 +124,7 @@ class Accumulator:
     def dtype(self) -> DType:
         """The total's type. Sums start at 64 bits, so that table sizes share kernels."""
         dtype = self.dtype_for(self.rows)
-        return I64 if self.kind in ("sum", "count") and dtype.size < 8 else dtype
+        return I64 if self.kind not in ("min", "max") and dtype.size < 8 else dtype
 
 
 @dataclass(frozen=True, eq=False)

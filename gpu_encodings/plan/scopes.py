@@ -6,14 +6,15 @@ import difflib
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from gpu_encodings.columns import Signature
 from gpu_encodings.dtypes import BOOL, U64, register_type
 from gpu_encodings.errors import InvalidTypeError, OutOfRangeError, UnknownColumnError
 from gpu_encodings.logical import Kind
-from gpu_encodings.plan import arithmetic, comparisons, ops
+from gpu_encodings.plan import arithmetic, casts, comparisons, dates, functions, ops
 from gpu_encodings.plan.aggregates import Aggregates
+from gpu_encodings.plan.dictionaries import Dictionaries
 from gpu_encodings.plan.expressions import AGGREGATES, Expr, fold
 from gpu_encodings.plan.ops import TRUE, Source
 from gpu_encodings.plan.programs import Fault, merged, only_where
@@ -89,6 +90,9 @@ def _symbolic(function: Callable[..., Value], symbols: Any) -> dict[str, Callabl
     return {symbol: partial(call, symbol) for symbol in symbols}
 
 
+_DATE_PARTS = (*dates.CALENDAR_PARTS, *dates.CLOCK_PARTS)
+# These cost more than a lookup.
+_COSTLY = frozenset({"is_in", "ends_with", "contains", "like", *_DATE_PARTS})
 _FUNCTIONS: dict[str, Callable[..., Value]] = {
     **_symbolic(arithmetic.binary, arithmetic.OPERATORS),
     **_symbolic(comparisons.compare, comparisons.MIRRORED),
@@ -98,16 +102,37 @@ _FUNCTIONS: dict[str, Callable[..., Value]] = {
     "between": comparisons.between,
     "is_in": comparisons.is_in,
     "is_null": comparisons.is_null,
+    **_symbolic(functions.match, functions.MATCHES),
+    **_symbolic(dates.part, _DATE_PARTS),
+    "abs": functions.absolute,
+    "cast": casts.cast,
+    "fill_null": functions.fill_null,
+    "when": functions.when,
     "row_number": _row_number,
     "take": _take,
 }
 
 
+class Inputs(NamedTuple):
+    """All that a plan knows of its table."""
+
+    names: tuple[str, ...]
+    signatures: tuple[Signature | str, ...]
+    rows: int  # An upper bound.
+
+
 class Scope:
+    """The table's own columns, until `rename` replaces them."""
+
     def __init__(
-        self, names: Sequence[str], bindings: Sequence[Binding], slots: Mapping[object, int]
+        self, inputs: Inputs, slots: Mapping[object, int], dictionaries: Dictionaries
     ) -> None:
-        self.names, self.bindings, self.slots = names, bindings, slots
+        self.inputs, self.slots, self.dictionaries = inputs, slots, dictionaries
+        columns = enumerate(zip(inputs.names, inputs.signatures, strict=True))
+        self.rename(inputs.names, [bind(index, *column) for index, column in columns])
+
+    def rename(self, names: Sequence[str], bindings: Sequence[Binding]) -> None:
+        self.names, self.bindings = names, bindings
         # Equal subexpressions lower to one value, and so are computed once.
         self._lowered: dict[Hashable, Operand | Carried] = {}
 
@@ -147,7 +172,9 @@ class Scope:
                 raise _no_kernels(arg)
             operands.append(arg)
         if op not in AGGREGATES:
-            return _FUNCTIONS[op](site, *operands)
+            value = _FUNCTIONS[op](site, *operands)
+            is_costly = op in _COSTLY and not node._aggregated
+            return self.dictionaries.per_value(value) if is_costly else value
         if aggregates is None:
             site.refuse("an aggregate belongs in agg()")
         return aggregates.lower(site, op, resolve(site, operands[0]) if operands else None)

@@ -1,81 +1,43 @@
-"""Lowers the steps of a query that fuse into one pass, and caches the plans by shape."""
+"""Lowers the steps of a query that fuse into one stage, and caches the plans by shape."""
 
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, field, replace
-from functools import cached_property, lru_cache
-from typing import NamedTuple, TypeAlias
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 from gpu_encodings.columns import Signature
-from gpu_encodings.dtypes import TILE_ROWS
-from gpu_encodings.errors import InvalidValueError
-from gpu_encodings.logical import BOOLEAN
-from gpu_encodings.plan import comparisons, ops
-from gpu_encodings.plan.aggregates import Aggregates
+from gpu_encodings.dtypes import TEXT, TILE_ROWS
+from gpu_encodings.logical import BINARY, BOOLEAN, UINT64
+from gpu_encodings.plan import comparisons, keys, ops
+from gpu_encodings.plan.dictionaries import Dictionaries
 from gpu_encodings.plan.expressions import Expr, conjuncts, flatten
+from gpu_encodings.plan.grouping import plan_aggregate
 from gpu_encodings.plan.literals import Literal
 from gpu_encodings.plan.ops import TRUE
-from gpu_encodings.plan.programs import Accumulator, Output, Program, Reduction, merged, only_where
-from gpu_encodings.plan.scopes import Carried, Scope, bind
+from gpu_encodings.plan.plans import Aggregation, Ordering, Plan, Projection, Result
+from gpu_encodings.plan.programs import Program, merged, only_where, output
+from gpu_encodings.plan.scopes import Carried, Inputs, Scope, find_column
 from gpu_encodings.plan.values import Value, null
 
 
 class Step(NamedTuple):
-    kind: str  # filter, select, agg, or runs: a key, then aggregates over its runs.
+    """One verb of a query.
+
+    | kind | detail |
+    |---|---|
+    | filter, select, with_columns | |
+    | agg | how many of the expressions, which come first, are keys |
+    | runs | 1: the key, whose runs are the groups |
+    | sort | for each expression, whether it is descending |
+    | head | the number of rows; never part of a stage |
+    """
+
+    kind: str
     exprs: tuple[Expr, ...]
     names: tuple[str, ...] = ()
-
-
-class Result(NamedTuple):
-    name: str
-    output: Output | None  # None for a carried column.
-    column: int | None  # The input that it repeats, if it does.
-
-
-@dataclass(frozen=True, eq=False)
-class Projection:
-    filter: Program | None
-    results: tuple[Result, ...]
-
-    @cached_property
-    def programs(self) -> list[Program]:
-        """Without a filter, a repeated input needs no kernel."""
-        computed = (r.output for r in self.results if self.filter or r.column is None)
-        return [*filter(None, [self.filter]), *(output.program for output in computed if output)]
-
-
-@dataclass(frozen=True, eq=False)
-class Aggregation:
-    reduction: Reduction
-    results: tuple[Result, ...]  # Over the accumulators' totals.
-
-    @cached_property
-    def programs(self) -> list[Program]:
-        return [self.reduction.program]
-
-
-@dataclass(frozen=True, eq=False)
-class RunAggregation:
-    heads: Program  # Its values differ from one run to the next.
-    key: Result
-    reductions: tuple[Reduction, ...]  # One accumulator each.
-    results: tuple[Result, ...]
-
-    @cached_property
-    def programs(self) -> list[Program]:
-        return [self.heads, *(reduction.program for reduction in self.reductions)]
-
-
-Plan: TypeAlias = Projection | Aggregation | RunAggregation
-
-
-class Inputs(NamedTuple):
-    """All that a plan knows of its table."""
-
-    names: tuple[str, ...]
-    signatures: tuple[Signature | str, ...]
-    rows: int  # An upper bound.
+    detail: Any = None
 
 
 def inputs(names: tuple[str, ...], signatures: tuple[Signature | str, ...], rows: int) -> Inputs:
@@ -96,7 +58,7 @@ def stage(steps: Sequence[Step]) -> Stage:
     shape: list[Hashable] = []
     literals: list[Literal] = []
     for step in steps:
-        shape += step.kind, step.names
+        shape += step.kind, step.names, step.detail
         for expr in step.exprs:
             flatten(expr, shape, literals)
     # Which literals are equal decides which subexpressions are shared, so it is part of the shape.
@@ -106,24 +68,50 @@ def stage(steps: Sequence[Step]) -> Stage:
 
 
 @lru_cache(maxsize=1024)
-def plan(stage: Stage, table: Inputs) -> Plan:
-    columns = enumerate(zip(table.names, table.signatures, strict=True))
-    scope = Scope(table.names, [bind(index, *column) for index, column in columns], stage.slots)
+def plan(stage: Stage, table: Inputs, counts: tuple[tuple[int, int], ...] = ()) -> Plan:
+    """`counts` gives columns that can be read as codes, with their numbers of distinct values."""
+    dictionaries = Dictionaries(dict(counts), len(table.names), len(stage.literals))
+    body = _lower(stage.steps, Scope(table, stage.slots, dictionaries))
+    return Plan(body, tuple(dictionaries.wanted), tuple(dictionaries.tables))
+
+
+def _lower(steps: Sequence[Step], scope: Scope) -> Projection | Aggregation | Ordering:
     kept = Program()
-    for step in stage.steps:
-        if step.kind == "filter":
-            kept = _filter(kept, scope, step.exprs[0])
-        elif step.kind == "select":
-            scope = Scope(step.names, [scope.lower(expr) for expr in step.exprs], stage.slots)
-        elif step.kind == "agg":
-            aggregates = Aggregates(table.rows)
-            results = _aggregate(scope, step.names, step.exprs, aggregates)
-            return Aggregation(_reduction(kept, aggregates, *aggregates.accumulators), results)
+    for kind, exprs, names, detail in steps:
+        if kind == "filter":
+            kept = _filter(kept, scope, exprs[0])
+        elif kind == "select":
+            scope.rename(names, [scope.lower(expr) for expr in exprs])
+        elif kind == "with_columns":
+            _add_columns(scope, names, exprs)
+        elif kind == "sort":
+            return _ordering(scope, exprs, detail)
         else:
-            return _runs(scope, step, table.rows)
+            return plan_aggregate(scope, kept, names, exprs, detail or 0, by_runs=kind == "runs")
     is_filtered = kept.keep is not TRUE or kept.filter_faults
-    results = tuple(map(_result, scope.names, scope.bindings))
-    return Projection(kept if is_filtered else None, results)
+    return Projection(
+        kept if is_filtered else None, tuple(map(_result, scope.names, scope.bindings))
+    )
+
+
+def _add_columns(scope: Scope, names: Sequence[str], exprs: Sequence[Expr]) -> None:
+    all_names, bindings = list(scope.names), list(scope.bindings)
+    for name, expr in zip(names, exprs, strict=True):
+        index = find_column(all_names, name) if name in all_names else len(all_names)
+        all_names[index : index + 1], bindings[index : index + 1] = [name], [scope.lower(expr)]
+    scope.rename(all_names, bindings)
+
+
+def _ordering(scope: Scope, exprs: Sequence[Expr], descending: Sequence[bool]) -> Ordering:
+    values = [scope.value(expr) for expr in exprs]
+    faults = merged(*(value.faults for value in values))
+    words = keys.pack(values, descending, scope.dictionaries).words
+    return Ordering(
+        tuple(
+            (output(BINARY if op.dtype is TEXT else UINT64, op, TRUE, faults), is_descending)
+            for op, is_descending in words
+        )
+    )
 
 
 def _filter(kept: Program, scope: Scope, predicate: Expr) -> Program:
@@ -140,41 +128,3 @@ def _filter(kept: Program, scope: Scope, predicate: Expr) -> Program:
 
 def _result(name: str, binding: Value | Carried) -> Result:
     return Result(name, binding.output() if isinstance(binding, Value) else None, binding.column)
-
-
-def _aggregate(
-    scope: Scope, names: Sequence[str], exprs: Sequence[Expr], aggregates: Aggregates
-) -> tuple[Result, ...]:
-    results = []
-    for name, expr in zip(names, exprs, strict=True):
-        if expr._per_row:
-            raise InvalidValueError(
-                f"{expr} uses a column outside an aggregate: add .sum(), .min() or the like"
-            )
-        value = scope.value(expr, aggregates)
-        is_total = value.op.kind == "read" and value.valid is TRUE and not value.faults
-        results.append(Result(name, value.output(), value.op.detail.column if is_total else None))
-    return tuple(results)
-
-
-def _reduction(kept: Program, aggregates: Aggregates, *accumulators: Accumulator) -> Reduction:
-    values = tuple(accumulator.value for accumulator in accumulators)
-    masks = tuple(accumulator.mask for accumulator in accumulators)
-    program = replace(kept, values=values, masks=masks, faults=aggregates.faults)
-    return Reduction(program, accumulators)
-
-
-def _runs(scope: Scope, step: Step, rows: int) -> RunAggregation:
-    key = scope.value(step.exprs[0])
-    compared = ops.sort_key(key.op)
-    parts = [ops.choose(key.valid, compared, ops.placeholder(compared.dtype))]
-    if key.valid is not TRUE:
-        parts.append(ops.sort_key(key.valid))
-    aggregates = Aggregates(rows, never_empty=True)
-    results = _aggregate(scope, step.names[1:], step.exprs[1:], aggregates)
-    return RunAggregation(
-        Program(values=tuple(parts), faults=key.faults),
-        _result(step.names[0], key),
-        tuple(_reduction(Program(), aggregates, each) for each in aggregates.accumulators),
-        results,
-    )

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from typing import NoReturn, TypeAlias
+from typing import Any, NoReturn, TypeAlias
 
 from gpu_encodings.dtypes import BOOL, F64, I128, TEXT, register_type
 from gpu_encodings.errors import ArithmeticOverflowError, Error, InvalidTypeError
@@ -58,6 +58,10 @@ class Site:
     expr: Expr
     slots: Mapping[object, int]
 
+    @property
+    def detail(self) -> Any:
+        return self.expr._detail
+
     def refuse(self, reason: str) -> NoReturn:
         raise InvalidTypeError(f"cannot compute {self.expr}: {reason}")
 
@@ -75,7 +79,8 @@ class Site:
         """Checks an integer against its logical type."""
         bounds = value.logical.bounds
         wrong = ops.either(wrapped, ops.outside(value.op, bounds))
-        advice = "; cast to decimal128(38, 0) for more room" if value.kind is Kind.INTEGER else ""
+        is_arithmetic = value.kind is Kind.INTEGER and self.expr._op != "cast"
+        advice = "; cast to decimal128(38, 0) for more room" if is_arithmetic else ""
         checked = self.check(
             value, wrong, ArithmeticOverflowError, f"overflows {value.logical}{advice}"
         )

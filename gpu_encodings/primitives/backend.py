@@ -7,8 +7,9 @@ from functools import partial
 from typing import Any
 
 from gpu_encodings.cuda.runtime import Runtime
-from gpu_encodings.plan.programs import Frame, Program
-from gpu_encodings.primitives import decode, reduce, reduce_by_key, select, spans
+from gpu_encodings.plan.plans import Aggregation
+from gpu_encodings.plan.programs import Frame, Program, Reduction
+from gpu_encodings.primitives import decode, group_by, reduce, reduce_by_key, select, sort, spans
 from gpu_encodings.tune.environment import policy_for
 from gpu_encodings.tune.policies import Policy
 
@@ -24,6 +25,8 @@ class CudaBackend:
         self.select = partial(select.select, runtime)
         self.mark_heads = partial(reduce_by_key.mark_heads, runtime)
         self.reduce_runs = partial(reduce_by_key.reduce_runs, runtime)
+        self.group_by = partial(group_by.group_by, runtime)
+        self.argsort = partial(sort.argsort, runtime)
 
     def upload(self, buffer: Any) -> Any:
         with self.runtime.activate():
@@ -33,11 +36,20 @@ class CudaBackend:
         with self.runtime.activate():
             return self.runtime.download(buffer)
 
-    def explain(self, kind: type[Policy], program: Program, frame: Frame) -> Sequence[str]:
+    def explain(
+        self,
+        kind: type[Policy],
+        program: Program,
+        frame: Frame,
+        groups: tuple[Aggregation, Reduction] | None = None,
+    ) -> Sequence[str]:
         with self.runtime.activate():
             variants = spans.variants(self.runtime, program.sources, frame)
         tested = {op.args[0].detail for op in program.parameters if op.kind == "within"}
         lines = [f"policy: {policy_for(kind, self.runtime.capability)}"]
+        if groups:
+            strategy, policy = group_by.choose(self.runtime, *groups)
+            lines = [f"strategy: {strategy.value}", f"policy: {policy}"]
         for variant in variants:
             lines.append(f"kernel over {variant.count} partition(s):")
             for source, types in zip(program.sources, variant.readers, strict=True):

@@ -31,19 +31,15 @@ class Buffers:
 
     def column(self, rows: int, offset: int = 0) -> Column:
         if self.values:
-            values = plain.from_buffers(self._dtype, rows, {"values": _head(self.values, rows)})
+            values = plain.from_buffers(self._dtype, rows, {"values": self.values.head(rows)})
         else:
             values = _bitmap(self.bitmaps[0], rows)
         validity = _bitmap(self.bitmaps[-1], rows) if self._output.nullable else None
         return self._output.column(values, validity, offset)
 
 
-def _head(buffer: DeviceBuffer, size: int) -> DeviceBuffer:
-    return DeviceBuffer(buffer.address, size, buffer.dtype, buffer.owner)
-
-
 def _bitmap(buffer: DeviceBuffer, rows: int) -> Node:
-    return plain.from_buffers(BOOL, rows, {"bitmap": _head(buffer, -(-rows // 32))})
+    return plain.from_buffers(BOOL, rows, {"bitmap": buffer.head(-(-rows // 32))})
 
 
 def decode(runtime: Runtime, output: Output, frame: Frame, dtype: DType) -> Column:
@@ -65,5 +61,5 @@ def _decode_text(current: Pass, output: Output, frame: Frame) -> Column:
     offsets = current.empty(current.tiles * TILE_ROWS + 1, offset_type.storage)
     copy = Primitive("copy_text", "primitives/text.cuh", "CopyText", (offset_type,))
     current.launch(copy, *starts.words, offsets.address, data.address)
-    values = plain.from_buffers(TEXT, rows, {"offsets": _head(offsets, rows + 1), "bytes": data})
+    values = plain.from_buffers(TEXT, rows, {"offsets": offsets.head(rows + 1), "bytes": data})
     return output.column(values, _bitmap(validity, rows) if output.nullable else None, frame.phase)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 
@@ -12,16 +12,17 @@ from gpu_encodings.cuda.source import Primitive
 from gpu_encodings.dtypes import TEXT, DType, NDArray, Vector
 from gpu_encodings.nodes import DeviceBuffer
 from gpu_encodings.plan.programs import Accumulator, Frame, Reduction
+from gpu_encodings.primitives.hash_tables import HashTables, with_tables
 from gpu_encodings.primitives.launch import running
 from gpu_encodings.tune.policies import ReducePolicy
 
-_MONOIDS = {"sum": "Add", "count": "Count", "min": "Min", "max": "Max"}
+_MONOIDS = {"sum": "Add", "count": "Count", "any": "Any", "min": "Min", "max": "Max"}
 _CELL_BYTES = 16
 
 
 def accumulator_type(index: int, accumulator: Accumulator, partial_rows: int) -> str:
-    partial = accumulator.dtype_for(partial_rows)
-    return f"Accumulator<{index}, {_MONOIDS[accumulator.kind]}, {partial}, {accumulator.dtype}>"
+    part = accumulator.dtype_for(partial_rows)
+    return f"Accumulator<{index}, {_MONOIDS[accumulator.kind]}, {part}, {accumulator.dtype}>"
 
 
 @lru_cache(maxsize=1024)
@@ -31,8 +32,14 @@ def _primitive(reduction: Reduction) -> Primitive:
 
 
 def reduce(runtime: Runtime, reduction: Reduction, frame: Frame) -> list[Vector]:
+    return with_tables(runtime, reduction, frame, partial(_reduce, runtime, reduction, frame))
+
+
+def _reduce(
+    runtime: Runtime, reduction: Reduction, frame: Frame, tables: HashTables
+) -> list[Vector]:
     accumulators = reduction.accumulators
-    with running(runtime, ReducePolicy, reduction.program, frame) as current:
+    with running(runtime, ReducePolicy, reduction.program, frame, tables) as current:
         mailbox = current.mailbox
         cells = current.empty(len(accumulators) * current.blocks * _CELL_BYTES, np.uint8)
         arguments = cells.address, mailbox.ticket.address, mailbox.results_address

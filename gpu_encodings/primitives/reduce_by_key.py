@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 import numpy as np
 
 from gpu_encodings.cuda.runtime import Runtime
@@ -10,6 +12,7 @@ from gpu_encodings.dtypes import TILE_ROWS
 from gpu_encodings.encodings import plain
 from gpu_encodings.nodes import Node
 from gpu_encodings.plan.programs import Frame, Program, Reduction
+from gpu_encodings.primitives.hash_tables import HashTables, with_tables
 from gpu_encodings.primitives.launch import running
 from gpu_encodings.primitives.reduce import accumulator_type
 from gpu_encodings.primitives.select import Selection
@@ -40,9 +43,17 @@ def mark_heads(runtime: Runtime, program: Program, frame: Frame) -> Selection:
 
 def reduce_runs(runtime: Runtime, reduction: Reduction, frame: Frame, heads: Selection) -> Node:
     """One total for each run. Strings are views of the input."""
+    return with_tables(
+        runtime, reduction, frame, partial(_reduce_runs, runtime, reduction, frame, heads)
+    )
+
+
+def _reduce_runs(
+    runtime: Runtime, reduction: Reduction, frame: Frame, heads: Selection, tables: HashTables
+) -> Node:
     (accumulator,) = reduction.accumulators
     types = (accumulator_type(0, accumulator, TILE_ROWS),)
-    with running(runtime, ReduceByKeyPolicy, reduction.program, frame) as current:
+    with running(runtime, ReduceByKeyPolicy, reduction.program, frame, tables) as current:
         totals = current.empty(heads.count, accumulator.dtype.storage)
         count = current.tiles
         carries = current.empty(count * _CARRY_BYTES, np.uint8).address
@@ -54,4 +65,5 @@ def reduce_runs(runtime: Runtime, reduction: Reduction, frame: Frame, heads: Sel
             primitive = Primitive("add_carries", _HEADER, "AddCarries", types)
             current.launch_threads(primitive, count, totals.address, carries, count, above)
             carries, count = above, -(-count // 32)
+        current.outlive_with(totals)
         return plain.from_buffers(accumulator.dtype, heads.count, {"values": totals})

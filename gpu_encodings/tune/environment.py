@@ -40,18 +40,20 @@ def tuning(*policies: Policy | Selector) -> Iterator[None]:
         _entries.reset(token)
 
 
-def policy_for(kind: type[P], capability: Capability) -> P:
+def policy_for(kind: type[P], capability: Capability, workload: str = "") -> P:
+    """The tuned table may have a row for a class of workload. The environment overrides all."""
     for entry in _entries.get():
         policy = entry if isinstance(entry, Policy) else entry(capability)
         if not isinstance(policy, Policy):
             raise InvalidTypeError(f"the selector {entry!r} returned {policy!r}, not a policy")
         if isinstance(policy, kind):
             return policy
-    return _tuned(kind, capability)  # type: ignore[arg-type, return-value]
+    return _tuned(kind, capability, workload)  # type: ignore[arg-type, return-value]
 
 
 @cache
-def _tuned(kind: type[Policy], capability: Capability) -> Policy:
+def _tuned(kind: type[Policy], capability: Capability, workload: str) -> Policy:
     tables = json.loads(files(__package__).joinpath("tables.json").read_text())
     table = tables.get("sm_{}{}".format(*capability), tables["untuned"])
-    return kind(**table[kind.__name__]["policy"])
+    row = table.get(f"{kind.__name__}/{workload}", table[kind.__name__])
+    return kind(**row["policy"])

@@ -54,3 +54,8 @@ class SelectPolicy(Policy):
 @dataclass(frozen=True)
 class ReduceByKeyPolicy(Policy):
     """For aggregates over runs of equal keys."""
+
+
+@dataclass(frozen=True)
+class GroupByPolicy(Policy):
+    """For aggregates by group."""

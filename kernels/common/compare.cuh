@@ -82,16 +82,4 @@ template <class Reader> struct TestValues {
   GE_INLINE bool at(u64 row) const { return within(reader.at(row)); }
 };
 
-// A sorted set of literals.
-template <class T> struct Set {
-  const T* items;
-  u64 count;
-
-  GE_INLINE bool contains(T value) const {
-    const u32 found =
-        partition_point(0, count, [&](u32 i) { return less(load(items + i), value); });
-    return found < count && equal(load(items + found), value);
-  }
-};
-
 }  // namespace ge

@@ -36,6 +36,16 @@ template <class T> GE_INLINE T load_fresh(const T* from) {
   return bit_cast<T>(__ldcg(reinterpret_cast<const RawBits<T>*>(from)));
 }
 
+// For data that this launch writes, where an old value is good enough.
+template <class T> GE_INLINE T load_cached(const T* from) {
+  return bit_cast<T>(__ldca(reinterpret_cast<const RawBits<T>*>(from)));
+}
+
+// For data that other blocks read during the launch. Sixteen bytes go as one store.
+template <class T> GE_INLINE void store_shared(T* to, T value) {
+  __stcg(reinterpret_cast<RawBits<T>*>(to), bit_cast<RawBits<T>>(value));
+}
+
 // For results, which this launch does not read back.
 template <class T> GE_INLINE void store_once(T* to, T value) {
   __stcs(reinterpret_cast<RawBits<T>*>(to), bit_cast<RawBits<T>>(value));

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "common/memory.cuh"
+#include "common/pairs.cuh"
 
 namespace ge {
 
@@ -25,6 +26,8 @@ template <class To, class From> GE_INLINE To convert(From value) {
 #else
     return bit_cast<f16>(_Float16(value));
 #endif
+  } else if constexpr (same_type<To, Pair>) {
+    return to_pair(value);
   } else {
     return To(value);
   }
@@ -86,6 +89,8 @@ GE_INLINE bool equal(Text a, Text b) {
   }
   return true;
 }
+
+GE_INLINE bool equal(Pair a, Pair b) { return a.high == b.high && a.low == b.low; }
 
 GE_INLINE bool equal(Tuple<>, Tuple<>) { return true; }
 template <class... Items> GE_INLINE bool equal(Tuple<Items...> a, Tuple<Items...> b) {

@@ -9,6 +9,8 @@
 #pragma once
 
 #include "common/compare.cuh"
+#include "common/hash_table.cuh"
+#include "common/lookups.cuh"
 
 namespace ge {
 
@@ -33,14 +35,20 @@ template <class Program> struct Scan {
   const Span<Program>* spans;
   u64 blocks_per_span, tiles_per_warp;
   u64 first_block, block_count;  // Over the launches of all variants.
-  u8* faults;                    // A flag for each of the program's checks.
+  u64 launch_blocks;  // Of this launch. A kernel whose blocks stay resident is given fewer.
+  u8* faults;         // A flag for each of the program's checks.
   typename Program::Literals literals;
 };
 
-template <int Count> struct Masks {
+// Bit i of Full is set if mask i is known to hold in every row.
+template <int Count, u64 Full> struct Masks {
+  static constexpr int count = Count;
   u32 bits[Count + 1];
 
   GE_INLINE u32 operator[](int index) const { return bits[index]; }
+  GE_INLINE bool holds(int index, int slot) const {
+    return Full >> index & 1 || Mask{bits[index]}[slot];
+  }
 };
 
 // One tile, as the rows that a program runs on.
@@ -53,7 +61,6 @@ struct TileRows {
   template <class Reader> GE_INLINE auto read(const Reader& reader, u64 first_tile) const {
     return reader.tile(u32(first_tile) + index, warp);
   }
-  GE_INLINE u64 position(int slot) const { return number * tile_rows + slot * 32 + warp.lane; }
   GE_INLINE bool any(u32 mask) const { return __any_sync(all_lanes, mask); }
 };
 
@@ -67,7 +74,6 @@ struct SingleRow {
     const auto value = reader.at((first_tile + tile.index) * tile_rows + row);
     return lazy([=](int) { return value; });
   }
-  GE_INLINE u64 position(int) const { return tile.number * tile_rows + row; }
   GE_INLINE bool any(u32 mask) const { return mask; }
 };
 
@@ -79,13 +85,13 @@ GE_INLINE u32 slots_below(i64 limit, u32 lane) {
 
 // Calls `body(program, rows, live)` for each of this warp's tiles.
 template <int Threads, u32 Scratch, class Program, class Body>
-GE_INLINE void for_each_tile(const Scan<Program>& scan, Body body) {
+GE_INLINE void for_each_tile(const Scan<Program>& scan, Body body, u32 block = blockIdx.x) {
   constexpr u32 warps = Threads / 32;
   const Warp warp = {threadIdx.x % 32, shared_memory() + threadIdx.x / 32 * Scratch};
-  const Span<Program>& span = scan.spans[blockIdx.x / u32(scan.blocks_per_span)];
+  const Span<Program>& span = scan.spans[block / u32(scan.blocks_per_span)];
   const u64 first_tile = span.first_tile;
   const u32 tiles = (span.end + tile_rows - 1) / tile_rows, share = warps * scan.tiles_per_warp;
-  const u32 start = blockIdx.x % u32(scan.blocks_per_span) * share;
+  const u32 start = block % u32(scan.blocks_per_span) * share;
   const u32 end = smaller(start + share, tiles);
   if (start + threadIdx.x / 32 >= end) return;
 

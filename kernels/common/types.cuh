@@ -78,12 +78,16 @@ GE_INLINE Tuple<First, Rest...> tuple(First first, Rest... rest) {
   return {first, tuple(rest...)};
 }
 
-template <int Index, class Items> GE_INLINE auto get(const Items& items) {
-  if constexpr (Index == 0) {
-    return items.first;
+template <int Count, class Items> GE_INLINE auto drop(const Items& items) {
+  if constexpr (Count == 0) {
+    return items;
   } else {
-    return get<Index - 1>(items.rest);
+    return drop<Count - 1>(items.rest);
   }
+}
+
+template <int Index, class Items> GE_INLINE auto get(const Items& items) {
+  return drop<Index>(items).first;
 }
 
 // Descriptors and literals are sequences of 8-byte words; a 128-bit value takes two.

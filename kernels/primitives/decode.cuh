@@ -12,10 +12,10 @@ template <class T> struct Output {
   u32* bitmaps[2];  // Boolean values and validity, as far as the program has them.
 };
 
-template <int Count>
-GE_INLINE void store_masks(u32* const* bitmaps, const Masks<Count>& masks, const TileRows& rows) {
+template <class RowMasks>
+GE_INLINE void store_masks(u32* const* bitmaps, const RowMasks& masks, const TileRows& rows) {
 #pragma unroll
-  for (int i = 0; i < Count; ++i) {
+  for (int i = 0; i < RowMasks::count; ++i) {
     store_once(bitmaps[i] + rows.number * 32 + rows.warp.lane,
                transpose_bits(masks[i], rows.warp.lane));
   }

@@ -6,7 +6,7 @@
 namespace ge {
 
 struct Add {
-  template <class T> static GE_INLINE T identity() { return T(0); }
+  template <class T> static GE_INLINE T identity() { return T(); }
   template <class T> static GE_INLINE T combine(T a, T b) { return add(a, b); }
 };
 
@@ -41,6 +41,11 @@ struct Min {
 
 // A sum of ones, which a mask gives without looking at rows.
 struct Count : Add {};
+
+// A count of which only zero or not matters.
+struct Any : Add {};
+
+template <class Monoid> constexpr bool adds = !same_type<Monoid, Min> && !same_type<Monoid, Max>;
 
 // Accumulates value `Index` of a program over the rows in its mask `Index`. Partial holds any
 // tile's result, and Total any column's.

@@ -65,13 +65,13 @@ template <int Threads, class Program, class... A> struct Reduce {
   Cell* results;
 
   struct State : Running<A>... {
-    template <class RowMasks, class Values>
+    template <bool Every, class RowMasks, class Values>
     GE_INLINE void add_tile(u32 keep, const RowMasks& masks, const Values& values) {
       (Running<A>::begin_tile(keep & masks[A::index]), ...);
 #pragma unroll
       for (int slot = 0; slot < tile_slots; ++slot) {
         const auto row = values(slot);
-        (Running<A>::add_row(Mask{keep & masks[A::index]}[slot], get<A::index>(row)), ...);
+        (Running<A>::add_row(Every || Mask{keep & masks[A::index]}[slot], get<A::index>(row)), ...);
       }
       (Running<A>::end_tile(), ...);
     }
@@ -85,11 +85,11 @@ template <int Threads, class Program, class... A> struct Reduce {
     State state;
     for_each_tile<Threads, Program::scratch>(scan, [&](auto& program, auto rows, u32 live) {
       program.run(rows, live, [&](u32 keep, auto masks, auto values) {
-        // With a constant mask the compiler drops the test of every row.
+        // Whole tiles need no test of each row.
         if (Program::keeps_every_row && keep == ~0u) {
-          state.add_tile(~0u, masks, values);
+          state.template add_tile<true>(~0u, masks, values);
         } else {
-          state.add_tile(keep, masks, values);
+          state.template add_tile<false>(keep, masks, values);
         }
       });
     });

@@ -181,7 +181,9 @@ template <int Threads, class Program, class A> struct ReduceRuns {
       const u32 lane = rows.warp.lane, word = heads.word(rows);
       const u64 start = heads.offsets.at(rows.number);
       Partial* stage = rows.warp.scratch_at<Partial>(0);
+      bool any = false;
       program.run(rows, live, [&](u32 keep, auto masks, auto values) {
+        any = true;
         const Mask counted = {keep & masks[0]};
 #pragma unroll
         for (int slot = 0; slot < tile_slots; ++slot) {
@@ -189,6 +191,9 @@ template <int Threads, class Program, class A> struct ReduceRuns {
           stage[slot * pitch + lane] = counted[slot] ? value : Monoid::template identity<Partial>();
         }
       });
+      for (u32 slot = 0; !any && slot < tile_slots; ++slot) {
+        stage[slot * pitch + lane] = Monoid::template identity<Partial>();
+      }
       __syncwarp();
       const u32 count = reduce_tile(stage, word, lane);
       if (lane == 0) carries[rows.number] = {Total(stage[0]), start};

@@ -55,7 +55,7 @@ template <int Threads, class Program, class T, u32 SparseRows> struct Compact {
       program.run(SingleRow{rows, positions[i]}, 1, [&](u32, auto masks, auto values) {
         if constexpr (has_values) store_once(output.values + to, convert<T>(values(0).first));
 #pragma unroll
-        for (int m = 0; m < Program::mask_count; ++m) {
+        for (int m = 0; m < masks.count; ++m) {
           if (masks[m] & 1) atomicOr(output.bitmaps[m] + to / 32, 1u << to % 32);
         }
       });
@@ -83,7 +83,7 @@ template <int Threads, class Program, class T, u32 SparseRows> struct Compact {
           if (i < count) store_once(output.values + start + i, stage[position]);
         }
 #pragma unroll
-        for (int m = 0; m < Program::mask_count; ++m) {
+        for (int m = 0; m < masks.count; ++m) {
           const bool set = Mask{shuffle(masks[m], position)}[position / 32];
           const u32 bits = __ballot_sync(all_lanes, set && i < count);
           if (lane == 0) atomicOr(output.bitmaps[m] + (start + first) / 32, bits);

@@ -8,8 +8,8 @@
 
 namespace ge {
 
-template <int Count> GE_INLINE Mask present(u32 keep, const Masks<Count>& masks) {
-  return {Count > 0 ? keep & masks[0] : keep};
+template <class RowMasks> GE_INLINE Mask present(u32 keep, const RowMasks& masks) {
+  return {RowMasks::count > 0 ? keep & masks[0] : keep};
 }
 
 template <int Threads, class Program> struct MeasureText {

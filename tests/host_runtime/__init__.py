@@ -101,6 +101,12 @@ class HostRuntime(Runtime):
             )
         assert status == 0, f"{kernel.name}: {ERRORS[status]}"
 
+    def resident_blocks(self, kernel, threads):
+        return 2
+
+    def argsort(self, buffer):
+        return self.upload(np.argsort(self.download(buffer), kind="stable"))
+
     def synchronize(self):
         pass
 

@@ -10,7 +10,12 @@
 #define __launch_bounds__(...)
 #define __shared__
 #define memcpy __builtin_memcpy
+#define fabs __builtin_fabs
+#define fma __builtin_fma
 #define fmod __builtin_fmod
+#define rint __builtin_rint
+#define round __builtin_round
+#define sqrt __builtin_sqrt
 
 struct alignas(16) ulonglong2 {
   unsigned long long x, y;
@@ -46,6 +51,19 @@ inline unsigned __ballot_sync(unsigned, bool predicate) {
 }
 inline bool __any_sync(unsigned, bool predicate) { return __ballot_sync(0, predicate); }
 
+inline unsigned __reduce_max_sync(unsigned, unsigned word) {
+  const unsigned* words = warp_exchange(word, 4);
+  for (int lane = 0; lane < 32; ++lane) word = words[lane] > word ? words[lane] : word;
+  return word;
+}
+inline unsigned __match_any_sync(unsigned, unsigned word) {
+  const unsigned* words = warp_exchange(word, 5);
+  unsigned peers = 0;
+  for (int lane = 0; lane < 32; ++lane) peers |= unsigned(words[lane] == word) << lane;
+  return peers;
+}
+
+inline unsigned __umulhi(unsigned a, unsigned b) { return (unsigned long long)a * b >> 32; }
 inline int __popc(unsigned word) { return __builtin_popcount(word); }
 inline int __clz(unsigned word) { return word ? __builtin_clz(word) : 32; }
 inline unsigned __brev(unsigned word) {
@@ -68,6 +86,8 @@ inline unsigned __funnelshift_l(unsigned low, unsigned high, unsigned shift) {
 
 template <class T> T __ldg(const T* from) { return *from; }
 template <class T> T __ldcg(const T* from) { return *from; }
+template <class T> T __ldca(const T* from) { return *from; }
+template <class T> void __stcg(T* to, T value) { *to = value; }
 template <class T> void __stcs(T* to, T value) { *to = value; }
 
 template <class T, class Update> T atomic_update(T* word, Update update) {
@@ -80,4 +100,19 @@ inline unsigned atomicOr(unsigned* word, unsigned bits) {
 }
 inline unsigned atomicInc(unsigned* word, unsigned limit) {
   return atomic_update(word, [=](unsigned old) { return old >= limit ? 0 : old + 1; });
+}
+template <class T> T atomicAdd(T* word, T value) {
+  return atomic_update(word, [=](T old) { return old + value; });
+}
+template <class T> T atomicMin(T* word, T value) {
+  return atomic_update(word, [=](T old) { return value < old ? value : old; });
+}
+template <class T> T atomicMax(T* word, T value) {
+  return atomic_update(word, [=](T old) { return value > old ? value : old; });
+}
+template <class T> T atomicExch(T* word, T value) {
+  return atomic_update(word, [=](T) { return value; });
+}
+template <class T> T atomicCAS(T* word, T expected, T value) {
+  return atomic_update(word, [=](T old) { return old == expected ? value : old; });
 }

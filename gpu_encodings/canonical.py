@@ -1,0 +1,65 @@
+"""Decodes columns to Arrow's layout, on their device, and exports them."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+
+import pyarrow as pa
+
+from gpu_encodings import devices
+from gpu_encodings.arrow import export
+from gpu_encodings.columns import AnyColumn, CarriedColumn, Column, Signature
+from gpu_encodings.devices import CPU, Backend
+from gpu_encodings.dtypes import BOOL, TILE_ROWS
+from gpu_encodings.encodings import plain
+from gpu_encodings.plan.programs import Frame, Output
+from gpu_encodings.plan.scopes import bind
+from gpu_encodings.plan.values import Value
+
+# Export decodes this many rows at a time, to bound the device memory that it takes.
+EXPORT_ROWS = 1 << 24
+
+
+@lru_cache(maxsize=1024)
+def identity(signature: Signature) -> Output:
+    """The output that repeats column 0."""
+    value = bind(0, "", signature)
+    assert isinstance(value, Value)
+    return value.output()
+
+
+def decode(column: Column, backend: Backend, narrow: bool = False) -> Column:
+    """One plain partition. With `narrow`, integers may be stored in less than Arrow's width."""
+    result = identity(column.signature)
+    phase = column.offset % TILE_ROWS if backend.tiled and column.length else 0
+    dtype = result.dtype if narrow else column.logical.dtype
+    return backend.decode(result, Frame([column], column.length, (), phase), dtype)
+
+
+def _is_canonical(column: Column) -> bool:
+    first, *others = column.partitions
+    if others or not plain.is_canonical(first.values, column.logical.dtype):
+        return False
+    return first.validity is None or plain.is_canonical(first.validity, BOOL)
+
+
+def canonicalize(column: AnyColumn, backend: Backend) -> AnyColumn:
+    if isinstance(column, CarriedColumn) or _is_canonical(column):
+        return column
+    return decode(column, backend)
+
+
+def to_arrow(column: AnyColumn, backend: Backend) -> pa.ChunkedArray:
+    if isinstance(column, CarriedColumn):
+        return column.data
+    chunks = []
+    for start in range(0, max(column.length, 1), EXPORT_ROWS):
+        piece = column
+        if column.length > EXPORT_ROWS:
+            piece = column.slice(start, min(EXPORT_ROWS, column.length - start))
+        # Decoding a slice also cuts it out, so that only its own rows cross the bus.
+        is_cut = backend is not CPU and piece.starts[-1] - piece.length >= TILE_ROWS
+        if is_cut or not _is_canonical(piece):
+            piece = decode(piece, backend)
+        chunks += export.to_arrow(devices.move(piece, backend, CPU))
+    return pa.chunked_array(chunks, column.type)

@@ -1,0 +1,75 @@
+"""Plans on a column's distinct values instead of its rows.
+
+A dictionary or run-end column with few values can be read as codes into one sorted list of them,
+whatever each partition stores. Groups and sorts then work on small integers, and a costly function
+is evaluated once for each value and looked up.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import NamedTuple
+
+from gpu_encodings.dtypes import I32
+from gpu_encodings.plan import ops
+from gpu_encodings.plan.ops import Op, Source
+from gpu_encodings.plan.programs import Program
+from gpu_encodings.plan.values import Value
+
+# An integer column whose range is no wider than this is its own best code.
+_NARROW_RANGE = 16
+
+
+class Table(NamedTuple):
+    """A function of each distinct value of a column, which a run appends to its literals."""
+
+    column: int
+    program: Program | None  # None for the values themselves.
+
+
+class Dictionaries:
+    """Planning runs twice: to learn which columns are `wanted`, and then with their `counts`.
+
+    A run appends the codes of each counted column to the table's columns.
+    """
+
+    def __init__(self, counts: Mapping[int, int], columns: int, literals: int) -> None:
+        self.wanted: dict[int, None] = {}
+        self.tables: list[Table] = []
+        self.next_column = columns + len(counts)
+        self._literals = literals
+        self._codes = {
+            column: ops.read(Source(index, I32), (0, count - 1))
+            for index, (column, count) in enumerate(counts.items(), columns)
+        }
+
+    def codes(self, op: Op) -> Op | None:
+        """Integers that are equal, and sort, as the values of an input column do."""
+        is_narrow = op.dtype.kind in ("int", "bool") and op.bounds[1] - op.bounds[0] < _NARROW_RANGE
+        if op.kind != "read" or op.detail.validity or is_narrow:
+            return None
+        self.wanted[op.detail.column] = None
+        return self._codes.get(op.detail.column)
+
+    def values(self, op: Op, codes: Op) -> Op:
+        """The values of the column that `op` reads, for some of its codes."""
+        return self._lookup(Table(op.detail.column, None), op, codes)
+
+    def per_value(self, value: Value) -> Value:
+        inputs = [op for op in ops.ordered([value.op]) if op.kind == "read"]
+        # Codes stand for floats as they compare, and a function may tell -0.0 from 0.0.
+        if len(inputs) != 1 or inputs[0].dtype.kind == "float" or inputs[0] in self._codes.values():
+            return value
+        codes = self.codes(inputs[0])
+        if codes is None:
+            return value
+        table = Table(inputs[0].detail.column, Program(values=(value.op,)))
+        return replace(value, op=self._lookup(table, value.op, codes))
+
+    def _lookup(self, table: Table, like: Op, codes: Op) -> Op:
+        slot = self._literals + len(self.tables)
+        self.tables.append(table)
+        return ops.make(
+            "lookup", like.dtype, codes, detail=lambda ls: ls[slot].value, bounds=like.bounds
+        )

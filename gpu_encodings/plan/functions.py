@@ -1,0 +1,93 @@
+"""Lowers conditionals, `abs` and string matching."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from gpu_encodings.dtypes import BOOL, F64
+from gpu_encodings.logical import BOOLEAN, Kind, is_string
+from gpu_encodings.plan import casts, comparisons, ops
+from gpu_encodings.plan.literals import Literal
+from gpu_encodings.plan.ops import TRUE
+from gpu_encodings.plan.programs import Fault, merged, only_where
+from gpu_encodings.plan.values import (
+    NUMBERS,
+    Constant,
+    Operand,
+    Site,
+    Value,
+    derived,
+    null,
+    resolve,
+)
+
+MATCHES = ("starts_with", "ends_with", "contains", "like")
+
+
+class Pattern(NamedTuple):
+    kind: str
+    text: bytes
+    by_character: bool  # Whether `_` is a UTF-8 character, rather than a byte.
+
+
+def when(site: Site, *operands: Operand) -> Value:
+    """Conditions and values alternate, and the last operand is the value otherwise."""
+    *values, result = casts.unify(site, [*operands[1::2], operands[-1]])
+    conditions = [comparisons.boolean(site, each) for each in operands[:-1:2]]
+    holds = [ops.both(each.valid, each.op) for each in conditions]
+    faults: tuple[Fault, ...] = ()
+    reached = TRUE
+    for condition, taken, value in zip(conditions, holds, values, strict=True):
+        faults = merged(
+            faults,
+            only_where(reached, condition.faults),
+            only_where(ops.both(reached, taken), value.faults),
+        )
+        reached = ops.both(reached, ops.negate(taken))
+    op, valid = result.op, result.valid
+    for taken, value in reversed(list(zip(holds, values, strict=True))):
+        op, valid = ops.choose(taken, value.op, op), ops.choose(taken, value.valid, valid)
+    return Value(result.logical, op, valid, merged(faults, only_where(reached, result.faults)))
+
+
+def fill_null(site: Site, operand: Operand, filler: Operand) -> Value:
+    value, other = casts.unify(site, [operand, filler])
+    faults = merged(value.faults, only_where(ops.negate(value.valid), other.faults))
+    op = ops.choose(value.valid, value.op, other.op)
+    return Value(value.logical, op, ops.either(value.valid, other.valid), faults)
+
+
+def absolute(site: Site, operand: Operand) -> Value:
+    value = resolve(site, operand)
+    if value.kind not in (*NUMBERS, Kind.DURATION):
+        site.refuse(f"{value.logical} has no absolute value")
+    if value.kind is Kind.FLOAT:
+        op = ops.make("fabs", F64, ops.cast(value.op, F64))
+        return derived(value.logical, ops.cast(op, value.op.dtype), value)
+    zero, (low, high) = ops.constant(0), value.op.bounds
+    op = ops.choose(ops.less(value.op, zero), ops.arithmetic("subtract", zero, value.op), value.op)
+    wrapped = ops.overflows("subtract", zero, value.op)
+    return site.fit(derived(value.logical, ops.narrow(op, (0, max(-low, high))), value), wrapped)
+
+
+def match(site: Site, kind: str, operand: Operand, pattern: Operand) -> Value:
+    value = resolve(site, operand)
+    if value.kind is not Kind.TEXT:
+        site.refuse(f"{kind} needs strings, not {value.logical}")
+    if pattern.logical is None:
+        return null(BOOLEAN)
+    if not isinstance(pattern, Constant) or pattern.logical.kind is not Kind.TEXT:
+        site.refuse(f"the argument of {kind} must be a string or bytes")
+    slot, by_character = pattern.slot, is_string(value.logical.arrow)
+
+    def prefixed(literals: Sequence[Literal]) -> tuple[bytes, bytes | None]:
+        stem = literals[slot].value.rstrip(b"\xff")
+        return literals[slot].value, stem[:-1] + bytes([stem[-1] + 1]) if stem else None
+
+    def compiled(literals: Sequence[Literal]) -> Pattern:
+        return Pattern(kind, literals[slot].value, by_character)
+
+    if kind == "starts_with":
+        return derived(BOOLEAN, ops.within(value.op, prefixed), value)
+    return derived(BOOLEAN, ops.make("match", BOOL, value.op, detail=compiled), value)

@@ -1,0 +1,81 @@
+"""Packs a program's run-time arguments into words, and uploads those that are arrays."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from gpu_encodings import vectors
+from gpu_encodings.cuda.runtime import Runtime
+from gpu_encodings.dtypes import F64, I128, TEXT, DType, NDArray, Vector
+from gpu_encodings.nodes import DeviceBuffer
+from gpu_encodings.plan.functions import Pattern
+from gpu_encodings.plan.literals import Literal
+from gpu_encodings.plan.ops import Op
+from gpu_encodings.plan.programs import Program
+from gpu_encodings.primitives.hash_tables import HashTables
+from gpu_encodings.registry import stored_words
+
+_ANY_BYTE, _ANY_CHARACTER, _ANY_TEXT = 256, 257, 258
+
+
+class Arguments:
+    """A C++ `Program::Literals`, with the device memory that it points to."""
+
+    def __init__(
+        self,
+        runtime: Runtime,
+        program: Program,
+        literals: Sequence[Literal],
+        tables: HashTables | None,
+    ) -> None:
+        self._runtime = runtime
+        self._buffers: list[DeviceBuffer] = []
+        self.words: list[int] = [] if program.parameters else [0]
+        for op in program.parameters:
+            if op.kind == "first" and tables:
+                self.words += tables.new(op, op.args[1:]).words
+            else:
+                self.words += self._pack(op, op.detail(literals))
+
+    def _pack(self, op: Op, argument: Any) -> Sequence[int]:
+        dtype = op.dtype if op.kind in ("parameter", "lookup") else op.args[0].dtype
+        if op.kind in ("member", "search", "lookup"):
+            return self._items(argument, dtype), len(argument)
+        if op.kind == "match":
+            tokens = _tokens(argument)
+            return self._upload(tokens), len(tokens)
+        if op.kind == "within":
+            if dtype is TEXT:
+                return *self._text(argument[0]), *self._text(argument[1])
+            low, high = max(argument[0], I128.low), min(argument[1], I128.high)
+            low, high = (low, high) if low <= high else (1, 0)
+            return *stored_words(low, I128), *stored_words(high, I128)
+        if dtype is F64:
+            return struct.unpack("Q", struct.pack("d", argument))
+        return self._text(argument) if dtype is TEXT else stored_words(argument, dtype)
+
+    def _upload(self, array: NDArray) -> int:
+        self._buffers.append(self._runtime.upload(array))
+        return self._buffers[-1].address
+
+    def _text(self, text: bytes | None) -> tuple[int, int]:
+        return (0, 0) if text is None else (self._upload(np.frombuffer(text, np.uint8)), len(text))
+
+    def _items(self, vector: Vector, dtype: DType) -> int:
+        if dtype is not TEXT:
+            return self._upload(vectors.to_storage(vector, dtype))
+        offsets, data = vectors.text_buffers(vector)
+        return self._upload(np.column_stack([offsets[:-1] + self._upload(data), np.diff(offsets)]))
+
+
+def _tokens(pattern: Pattern) -> NDArray:
+    tokens = np.frombuffer(pattern.text, np.uint8).astype(np.uint16)
+    if pattern.kind != "like":
+        return np.pad(tokens, (1, int(pattern.kind == "contains")), constant_values=_ANY_TEXT)
+    tokens[tokens == ord("%")] = _ANY_TEXT
+    tokens[tokens == ord("_")] = _ANY_CHARACTER if pattern.by_character else _ANY_BYTE
+    return tokens

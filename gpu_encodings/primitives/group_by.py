@@ -1,0 +1,219 @@
+"""Group-by: chooses where accumulators live, from how many groups there can be."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from enum import Enum
+from functools import lru_cache, partial
+from typing import NamedTuple
+
+import numpy as np
+
+from gpu_encodings.cuda.runtime import Runtime
+from gpu_encodings.cuda.source import Primitive, table_type
+from gpu_encodings.dtypes import TEXT, TILE_ROWS, stored_as
+from gpu_encodings.encodings import plain
+from gpu_encodings.encodings.positions import positions
+from gpu_encodings.nodes import DeviceBuffer, Node
+from gpu_encodings.plan import ops
+from gpu_encodings.plan.plans import Aggregation
+from gpu_encodings.plan.programs import Accumulator, Frame, Reduction
+from gpu_encodings.primitives.hash_tables import HashTables, with_tables
+from gpu_encodings.primitives.launch import Pass, running
+from gpu_encodings.primitives.reduce import accumulator_type
+from gpu_encodings.tune.environment import policy_for
+from gpu_encodings.tune.policies import GroupByPolicy
+
+# A thread of the private strategy sees this many tiles at most, which sizes its packed sums.
+_PRIVATE_TILES = 16
+_PRIVATE_BYTES = 64 << 10
+# Each range of groups reads the input again. Past this many, global atomics are faster.
+_MOST_RANGES = 8
+_COPIES_BYTES = 64 << 10
+_CACHE_BYTES = 24 << 10
+_LOCKS = 4096
+
+
+class Strategy(Enum):
+    PRIVATE = "accumulators private to each thread"
+    SHARED = "a table in shared memory"
+    GLOBAL = "global memory, behind a cache of hot keys"
+    HASHED = "a hash table in global memory, behind a cache of hot keys"
+
+
+class _Layout(NamedTuple):
+    types: tuple[object, ...]  # Template arguments.
+    nbytes: int  # For one group.
+
+
+def _is_exact_sum(accumulator: Accumulator) -> bool:
+    return accumulator.kind not in ("min", "max") and accumulator.dtype.kind == "int"
+
+
+@lru_cache(maxsize=1024)
+def _private_layout(reduction: Reduction) -> _Layout:
+    """Packs small sums into shared 8-byte words, widest first; the rest get words of their own."""
+    accumulators, bits = reduction.accumulators, {}
+    for index, each in enumerate(accumulators):
+        low, high = each.bounds(32 * _PRIVATE_TILES)
+        needed = max(max(-low, high).bit_length() + (low < 0), 1)
+        if _is_exact_sum(each) and needed <= 64:
+            bits[index] = needed
+    used: list[int] = []
+    places = {}
+    for index in sorted(bits, key=lambda index: -bits[index]):
+        word = next((w for w, taken in enumerate(used) if taken + bits[index] <= 64), len(used))
+        used += [0] * (word == len(used))
+        is_signed = int(accumulators[index].value.bounds[0] < 0)
+        places[index] = word, used[word], bits[index], is_signed
+        used[word] += bits[index]
+    words, fields = len(used), []
+    for index, each in enumerate(accumulators):
+        if index not in places:
+            places[index] = words, 0, 0, 0
+            words += -(-each.dtype.size // 8)
+        fields.append(
+            f"Field<{accumulator_type(index, each, 1)}, {', '.join(map(str, places[index]))}>"
+        )
+    return _Layout((len(used), words, *fields), 8 * words)
+
+
+def _entry_words(accumulator: Accumulator) -> int:
+    size = accumulator.dtype.size
+    if accumulator.kind == "any" or (accumulator.kind in ("min", "max") and size > 8):
+        return 0
+    if not _is_exact_sum(accumulator):
+        return size // 4
+    # Six bits to spare make a carry into global memory rare.
+    low, high = accumulator.value.bounds
+    return min((max(-low, high).bit_length() + 6 + 31) // 32, size // 4)
+
+
+@lru_cache(maxsize=1024)
+def _shared_layout(reduction: Reduction) -> _Layout:
+    offset, entries = 0, []
+    for index, each in enumerate(reduction.accumulators):
+        is_signed = int(_is_exact_sum(each) and each.value.bounds[0] < 0)
+        accumulator = accumulator_type(index, each, TILE_ROWS)
+        entries.append(f"Entry<{accumulator}, {offset}, {_entry_words(each)}, {is_signed}>")
+        offset += _entry_words(each)
+    return _Layout(tuple(entries), 4 * offset)
+
+
+def choose(
+    runtime: Runtime, plan: Aggregation, reduction: Reduction
+) -> tuple[Strategy, GroupByPolicy]:
+    groups = plan.words[0].radix if plan.grouping == "dense" else None
+    if groups:
+        policy = policy_for(GroupByPolicy, runtime.capability, "private")
+        if (groups + 1) * _private_layout(reduction).nbytes * policy.threads <= _PRIVATE_BYTES:
+            tiles = min(policy.tiles_per_warp, _PRIVATE_TILES)
+            return Strategy.PRIVATE, replace(policy, tiles_per_warp=tiles)
+        ranges = groups * _shared_layout(reduction).nbytes / runtime.shared_limit
+        if ranges <= _MOST_RANGES and not ops.remembers(reduction.program.masks):
+            return Strategy.SHARED, policy_for(GroupByPolicy, runtime.capability, "shared")
+    strategy = Strategy.GLOBAL if groups else Strategy.HASHED
+    return strategy, policy_for(GroupByPolicy, runtime.capability, "global")
+
+
+def group_by(runtime: Runtime, plan: Aggregation, frame: Frame) -> list[Node]:
+    """The totals, then the key's words, for every possible group or every slot of a hash table."""
+    return with_tables(runtime, plan, frame, partial(_attempt, runtime, plan, frame))
+
+
+def _attempt(runtime: Runtime, plan: Aggregation, frame: Frame, tables: HashTables) -> list[Node]:
+    key = [word.op for word in plan.words]
+    with runtime.activate():
+        table = tables.new("groups", key) if plan.grouping == "hash" else None
+        groups = table.slots if table else plan.words[0].radix or 0
+        totals, locks = _allocate(runtime, plan, groups)
+    remaining = iter(totals)
+    for reduction in plan.passes:
+        strategy, policy = choose(runtime, plan, reduction)
+        arrays = [next(remaining) for _ in reduction.accumulators]
+        words = locks, *(array.address for array in arrays)
+        with running(runtime, policy, reduction.program, frame, tables) as current:
+            _fill_identities(current, reduction.accumulators, arrays)
+            current.outlive_with(totals[0])
+            if strategy is Strategy.PRIVATE:
+                _launch_private(current, reduction, words, groups)
+            elif strategy is Strategy.SHARED:
+                _launch_shared(current, reduction, words, groups)
+            else:
+                keys = (table_type(key), table.words) if table else ("DenseKeys", (0,))
+                _launch_cached(current, reduction, (*words, *keys[1]), keys[0], groups)
+    accumulators = (each for reduction in plan.passes for each in reduction.accumulators)
+    nodes = [
+        plain.from_buffers(a.dtype, groups, {"values": t})
+        for a, t in zip(accumulators, totals, strict=True)
+    ]
+    if table is None:
+        return [*nodes, positions(groups)]
+    return nodes + [
+        plain.from_buffers(stored_as(part.dtype), groups, {"values": part}) for part in table.keys
+    ]
+
+
+def _allocate(runtime: Runtime, plan: Aggregation, groups: int) -> tuple[list[DeviceBuffer], int]:
+    """Zeroed totals and the locks' address. They are one block, to clear and download at once."""
+    accumulators = [each for reduction in plan.passes for each in reduction.accumulators]
+    sizes = [-(-groups * each.dtype.size // 16) * 16 for each in accumulators]
+    has_locks = any(each.kind in ("min", "max") and each.dtype.size > 8 for each in accumulators)
+    block = runtime.zeros(sum(sizes) + 4 * _LOCKS * has_locks, np.dtype(np.uint8))
+    totals, address = [], block.address
+    for each, size in zip(accumulators, sizes, strict=True):
+        totals.append(DeviceBuffer(address, groups, each.dtype.storage, block))
+        address += size
+    return totals, address
+
+
+def _fill_identities(
+    current: Pass, accumulators: Sequence[Accumulator], arrays: Sequence[DeviceBuffer]
+) -> None:
+    for each, array in zip(accumulators, arrays, strict=True):
+        if each.kind in ("min", "max") and each.dtype is not TEXT:
+            types = (accumulator_type(0, each, 1),)
+            fill = Primitive("fill_identity", "primitives/totals.cuh", "FillIdentity", types)
+            current.launch_threads(fill, array.size, array.address, array.size)
+
+
+def _launch_private(current: Pass, reduction: Reduction, words: Sequence[int], groups: int) -> None:
+    types, nbytes = _private_layout(reduction)
+    primitive = Primitive("group_private", "primitives/group_private.cuh", "GroupPrivate", types)
+    current.launch(
+        primitive, *words, groups, more_shared=(groups + 1) * nbytes * current.policy.threads
+    )
+
+
+def _shared_primitive(reduction: Reduction, keys: str, cached: bool) -> Primitive:
+    name, types = "group_cached" if cached else "group_shared", _shared_layout(reduction).types
+    return Primitive(
+        name, "primitives/group_shared.cuh", "GroupShared", (keys, int(cached), *types)
+    )
+
+
+def _launch_shared(current: Pass, reduction: Reduction, words: Sequence[int], groups: int) -> None:
+    primitive, nbytes = (
+        _shared_primitive(reduction, "DenseKeys", False),
+        max(_shared_layout(reduction).nbytes, 1),
+    )
+    room = current.shared_room(primitive)
+    ranges = -(-groups // max(room // nbytes // 4 * 4, 4))
+    size = -(-groups // ranges)
+    copy_bits = min(max(min(room, _COPIES_BYTES) // ((size + 3) * nbytes), 1).bit_length() - 1, 5)
+    entries = -(-(size << copy_bits) // 4) * 4
+    for first in range(0, groups, size):
+        arguments = *words, first, first, min(size, groups - first), entries, copy_bits
+        current.launch(primitive, *arguments, more_shared=entries * nbytes, resident=True)
+
+
+def _launch_cached(
+    current: Pass, reduction: Reduction, words: Sequence[int], keys: str, groups: int
+) -> None:
+    nbytes = _shared_layout(reduction).nbytes + 4
+    entries = max(_CACHE_BYTES // nbytes, 512) // 4 * 4
+    primitive = _shared_primitive(reduction, keys, True)
+    current.launch(
+        primitive, *words, 0, groups, entries, 0, more_shared=entries * nbytes, resident=True
+    )

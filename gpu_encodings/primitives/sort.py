@@ -1,0 +1,37 @@
+"""The stable order of a plain column without nulls."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from gpu_encodings import registry
+from gpu_encodings.columns import Column
+from gpu_encodings.cuda.runtime import Runtime
+from gpu_encodings.cuda.source import Primitive
+from gpu_encodings.dtypes import I64, TEXT
+from gpu_encodings.encodings import plain
+from gpu_encodings.nodes import DeviceBuffer, Node
+from gpu_encodings.plan.programs import Frame, Program
+from gpu_encodings.primitives.launch import running
+from gpu_encodings.tune.policies import DecodePolicy
+
+_NOTHING = Program()
+
+
+def argsort(runtime: Runtime, column: Column, descending: bool) -> Node:
+    """The column has two rows or more. Only strings can be `descending`."""
+    node, count = column.partitions[0].values, column.length
+    with running(runtime, DecodePolicy, _NOTHING, Frame([], 0, ())) as current:
+        if node.dtype is not TEXT:
+            values = node.buffers["values"]
+            start = values.address + column.offset * values.dtype.itemsize
+            order = runtime.argsort(DeviceBuffer(start, count, values.dtype, values))
+            return plain.from_buffers(I64, count, {"values": order})
+        reader = registry.reader(node)
+        merge = Primitive("merge_text", "primitives/sort_text.cuh", "MergeText", (reader.type,))
+        order, spare = current.empty(count, np.int64), current.empty(count, np.int64)
+        for level in range((count - 1).bit_length()):
+            arguments = column.offset, count, descending, 1 << level, order.address, spare.address
+            current.launch_threads(merge, count, *reader.words, *arguments)
+            order, spare = spare, order
+        return plain.from_buffers(I64, count, {"values": order})
