@@ -1,0 +1,98 @@
+"""Real plans compile for each architecture. Their sources come from runs on the host."""
+
+import io
+import re
+from decimal import Decimal
+from functools import cache
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+import gpu_encodings as ge
+from gpu_encodings import col, tpch
+from gpu_encodings.cuda.compiler import compile_source
+from tests import lineitem
+from tests.spy import watching
+from tests.targets import HOST
+
+pytest.importorskip("cuda.core")
+ROWS = np.arange(3000)
+
+
+@cache
+def mixed():
+    columns = {
+        "run": ROWS // 100,
+        "number": pa.array(ROWS * 7919 % 1000, mask=ROWS % 17 == 0),
+        "wide": ROWS * 7919 % 3000 * 21,
+        "sparse": ROWS * 7919 % 3000 * 10**12,
+        "real": ROWS / 7,
+        "money": pa.array([Decimal(10**25 + row) for row in ROWS.tolist()], pa.decimal128(38, 2)),
+        "text": [f"row {row}" for row in ROWS],
+    }
+    return ge.table(columns, {"run": ge.RunEnd, "text": ge.Plain}, HOST)
+
+
+def wide_query():
+    random, names = np.random.default_rng(0), [f"c{index}" for index in range(32)]
+    table = ge.table({name: random.integers(0, 4096, 3000) for name in names}, device=HOST)
+    for name in names[20:]:
+        table = table.filter(col(name) > 10)
+    return table.agg([col(name).sum() for name in names[:20]]).collect()
+
+
+def grouped(key, *aggregates):
+    return lambda: mixed().group_by(key).agg(*aggregates).collect()
+
+
+# A call, and a part of the source that shows it took the intended path.
+PLANS = {
+    "q6": (lambda: tpch.q6(ge.table(lineitem.small(), device=HOST)).collect(), "Reduce<"),
+    "q1": (lambda: tpch.q1(ge.table(lineitem.small(), device=HOST)).collect(), "GroupPrivate<"),
+    "decode": (lambda: mixed()["run"].canonicalize(), "Decode<"),
+    "select": (lambda: mixed().filter(col("number") < 9).select("wide").collect(), "Select<"),
+    "reduce by key": (lambda: ge.reduce_by_key(mixed()["run"], mixed()["number"]), "ReduceRuns<"),
+    "shared groups": (grouped("number", col("real").sum()), "ge_group_shared"),
+    "global groups": (
+        grouped(
+            "wide", *(f(col(n)) for n in ("real", "sparse") for f in (ge.Expr.max, ge.Expr.sum))
+        ),
+        "DenseKeys, 1",
+    ),
+    "hashed groups": (grouped("sparse", ge.len()), "WordTable"),
+    "string groups": (grouped("text", ge.len()), "TupleTable<"),
+    "strings": (
+        lambda: mixed().filter(col("text").str.like("%1_")).select("text").collect(),
+        ".match(",
+    ),
+    "take": (lambda: mixed()["number"].take([5, None, 2999]), "Partitions<"),
+    "sort": (lambda: mixed().select("text").sort("text").collect(), "MergeText<"),
+    "128 bits": (lambda: mixed().agg((col("money") * col("wide") // 7).sum()).collect(), "i128"),
+    "wide query": (wide_query, "Reduce<"),
+}
+
+
+@cache
+def sources(plan):
+    call, marker = PLANS[plan]
+    with watching(HOST) as calls:
+        call()
+    assert any(marker in source for source in calls.sources), calls.names
+    return sorted(calls.sources)
+
+
+@pytest.mark.parametrize("plan", PLANS)
+@pytest.mark.parametrize("architecture", ["sm_80", "sm_100"])
+def test_a_plan_compiles(plan, architecture):
+    for source in sources(plan):
+        assert compile_source(source, architecture).startswith(b"\x7fELF")
+
+
+@pytest.mark.parametrize("plan", PLANS)
+def test_a_plan_spills_no_registers_on_sm_90(plan):
+    for source in sources(plan):
+        report = io.StringIO()
+        compile_source(source, "sm_90", report)
+        spills = set(re.findall(r"(\d+) bytes spill", report.getvalue()))
+        assert spills == {"0"}, f"{report.getvalue()}\n{source}"

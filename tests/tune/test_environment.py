@@ -1,0 +1,120 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import gpu_encodings as ge
+from gpu_encodings import col, devices
+from tests.errors import refused
+from tests.spy import watching
+
+ROWS = np.arange(5000)
+COLUMNS = {"key": ROWS // 100, "value": ROWS * 7919 % 1000}
+# A call that uses the primitive of each policy.
+CALLS = {
+    ge.DecodePolicy: lambda t: t["value"] + 1,
+    ge.ReducePolicy: lambda t: t.agg(col("value").sum()).collect(),
+    ge.SelectPolicy: lambda t: t.filter(col("value") < 300).select("value").collect(),
+    ge.ReduceByKeyPolicy: lambda t: ge.reduce_by_key(t["key"], t["value"])[1],
+    ge.GroupByPolicy: lambda t: t.group_by("key").agg(col("value").sum()).sort("key").collect(),
+}
+KERNELS = {
+    ge.DecodePolicy: "ge_decode",
+    ge.ReducePolicy: "ge_reduce",
+    ge.SelectPolicy: "ge_select",
+    ge.ReduceByKeyPolicy: "ge_reduce_runs",
+    ge.GroupByPolicy: "ge_group_shared",
+}
+each_policy = pytest.mark.parametrize("kind", CALLS, ids=lambda kind: kind.__name__)
+
+
+@pytest.fixture(scope="module")
+def table(kernel_device):
+    return ge.table(COLUMNS, dict.fromkeys(COLUMNS, ge.BitPacked), kernel_device)
+
+
+def launches(table, kind):
+    with watching(table.device) as calls:
+        CALLS[kind](table)
+    return calls.launches
+
+
+def threads(table, kind=ge.ReducePolicy):
+    (found,) = {each.threads for each in launches(table, kind) if each.name == KERNELS[kind]}
+    return found
+
+
+@each_policy
+def test_a_policy_reaches_only_its_own_primitive(table, kind):
+    defaults = {each: threads(table, each) for each in CALLS}
+    assert defaults[kind] != 352
+    with ge.tuning(kind(threads=352)):
+        assert {each: threads(table, each) for each in CALLS} == defaults | {kind: 352}
+
+
+def test_a_selector_gets_the_compute_capability(table):
+    seen = set()
+
+    def selector(capability):
+        seen.add(capability)
+        return ge.ReducePolicy(threads=352)
+
+    with ge.tuning(selector):
+        assert threads(table) == 352
+        assert threads(table, ge.DecodePolicy) != 352
+    assert seen == {devices.resolve(table.device).runtime.capability}
+
+
+def test_blocks_nest_and_are_undone(table):
+    default = threads(table)
+    with ge.tuning(ge.ReducePolicy(threads=352), ge.DecodePolicy(threads=352)):
+        with ge.tuning(ge.ReducePolicy(threads=32)):
+            assert (threads(table), threads(table, ge.DecodePolicy)) == (32, 352)
+        with pytest.raises(ZeroDivisionError), ge.tuning(ge.ReducePolicy(threads=32)):
+            raise ZeroDivisionError
+        assert threads(table) == 352
+    assert threads(table) == default
+
+
+def test_a_block_is_local_to_its_thread(table):
+    with ThreadPoolExecutor(1) as pool:
+        default = pool.submit(threads, table).result()
+        with ge.tuning(ge.ReducePolicy(threads=352)):
+            assert pool.submit(threads, table).result() == default != threads(table)
+
+
+@each_policy
+@pytest.mark.parametrize("count", [32, 1024])
+def test_a_policy_never_changes_an_answer(table, kind, count):
+    expected = CALLS[kind](table.to_device("cpu")).to_arrow()
+    with ge.tuning(kind(threads=count)):
+        assert count in {each.threads for each in launches(table, kind)}
+        assert CALLS[kind](table).to_arrow() == expected
+
+
+def test_a_policy_that_needs_too_much_shared_memory_is_refused(kernel_device, monkeypatch):
+    array = ge.array(ROWS // 3 * 10**10, ge.RunEnd, kernel_device)
+    expected = array.canonicalize().to_arrow()
+    monkeypatch.setattr(devices.resolve(kernel_device).runtime, "shared_limit", 1024)
+    message = r"DecodePolicy\(threads=992.* bytes of shared memory.*use fewer threads"
+    with ge.tuning(ge.DecodePolicy(threads=992)), refused(ValueError, message):
+        array.canonicalize()
+    monkeypatch.undo()
+    assert array.canonicalize().to_arrow() == expected
+
+
+@pytest.mark.parametrize("count", [0, -32, 48, 1056, 64.0, True, "64"])
+def test_threads_are_whole_warps_up_to_1024(count):
+    with refused(ValueError, r"ReducePolicy\.threads must be"):
+        ge.ReducePolicy(threads=count)
+
+
+@pytest.mark.parametrize("entry", [ge.ReducePolicy, 256, None])
+def test_only_policies_and_selectors_are_accepted(entry):
+    with refused(TypeError, "tuning takes policies"), ge.tuning(entry):
+        pass
+
+
+def test_a_selector_must_return_a_policy(table):
+    with ge.tuning(lambda capability: 256), refused(TypeError, "returned 256, not a policy"):
+        table["value"].sum()
