@@ -51,7 +51,7 @@ PLANS = {
     "q6": (lambda: tpch.q6(ge.table(lineitem.small(), device=HOST)).collect(), "Reduce<"),
     "q1": (lambda: tpch.q1(ge.table(lineitem.small(), device=HOST)).collect(), "GroupPrivate<"),
     "decode": (lambda: mixed()["run"].canonicalize(), "Decode<"),
-    "select": (lambda: mixed().filter(col("number") < 9).select("wide").collect(), "Select<"),
+    "select": (lambda: mixed().filter(col("number") < 9).select("wide").collect(), "Compact<"),
     "reduce by key": (lambda: ge.reduce_by_key(mixed()["run"], mixed()["number"]), "ReduceRuns<"),
     "shared groups": (grouped("number", col("real").sum()), "ge_group_shared"),
     "global groups": (

@@ -21,7 +21,7 @@ CALLS = {
 KERNELS = {
     ge.DecodePolicy: "ge_decode",
     ge.ReducePolicy: "ge_reduce",
-    ge.SelectPolicy: "ge_select",
+    ge.SelectPolicy: "ge_compact",
     ge.ReduceByKeyPolicy: "ge_reduce_runs",
     ge.GroupByPolicy: "ge_group_shared",
 }
