@@ -1,0 +1,43 @@
+PYTHON ?= python3
+BIN := .venv/bin
+CODE := gpu_encodings kernels tests benches .ci
+CXX_CODE := $(wildcard kernels/*/*.cuh benches/*.cu tests/host_runtime/*.h tests/host_runtime/*.cpp)
+
+# cuda12 or cuda13, as the driver calls for; empty without a driver.
+CUDA := $(shell $(PYTHON) -c 'import ctypes as c; v = c.c_int(); \
+	c.CDLL("libcuda.so.1").cuDriverGetVersion(c.byref(v)); \
+	v.value and print("cuda13" if v.value >= 13000 else "cuda12")' 2>/dev/null)
+# The tests compile kernels with NVRTC even without a GPU.
+TEST_TOOLS := .venv/with-test+$(or $(CUDA),cuda13)
+# A signal cannot interrupt a hung kernel, so a thread ends the process instead.
+TIMEOUT := --timeout 300 --timeout-method thread
+
+.PHONY: demo test lint bench check-install
+
+demo: .venv/with-demo$(addprefix +,$(CUDA))
+	$(BIN)/python -m gpu_encodings.demo $(ARGS)
+
+test: $(TEST_TOOLS)
+	$(BIN)/pytest -n auto --maxprocesses 8 $(TIMEOUT) $(ARGS)
+	$(BIN)/pytest benches --rows 100000 --scale-factor 0.01 --copies 1 --benchmark-disable $(TIMEOUT)
+
+lint: .venv/with-lint
+	$(BIN)/ruff check $(CODE)
+	$(BIN)/ruff format --check $(CODE)
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/clang-format --dry-run --Werror $(CXX_CODE)
+
+bench: $(TEST_TOOLS)
+	$(BIN)/pytest benches $(ARGS)
+
+check-install:
+	PYTHON=$(PYTHON) .ci/check-install
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+# The file .venv/with-a+b records that the extras a and b are installed.
+.venv/with-%: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable ".[$$(echo $* | tr + ,)]"
+	touch $@
