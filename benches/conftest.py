@@ -4,18 +4,37 @@ pytest-benchmark gives each call's wall time. On a GPU, the summary adds its dev
 (the bytes that it must move, over the ceiling measured in the same run) and its peers.
 """
 
-import dataclasses
-import itertools
+import contextlib
+import statistics
+import timeit
 
 import numpy as np
 import pytest
 
 import gpu_encodings as ge
 from gpu_encodings import devices
-from gpu_encodings.tune.environment import policy_for
 
 ON_GPU = devices.driver()[0] > 0
 _results = {}
+
+
+def _shapes(shapes, tiles):
+    return [(*shape, count) for shape in shapes for count in tiles]
+
+
+# Threads, blocks per multiprocessor, whether exactly that many, and tiles per warp.
+CANDIDATES = {
+    ge.DecodePolicy: _shapes(
+        [(128, 8, False), (128, 8, True), (128, 6, True), (128, 4, True), (512, 2, False)], [1]
+    ),
+    ge.ReducePolicy: _shapes([(256, 0, False), (384, 0, False), (512, 0, False)], [8, 16]),
+    ge.SelectPolicy: _shapes([(128, 0, False), (128, 8, False), (128, 12, False)], [1, 2]),
+    ge.ReduceByKeyPolicy: _shapes([(128, 0, False), (128, 8, False)], [1, 2, 4, 8]),
+    ge.GroupByPolicy: _shapes(
+        [(128, 0, False), (256, 0, False), (512, 0, False), (1024, 0, False)], [2, 16]
+    ),
+    None: [],
+}
 
 
 def pytest_addoption(parser):
@@ -61,26 +80,23 @@ def assert_equal(result, expected):
 
 
 def _sweep(gpu, call, kind):
-    default, times = policy_for(kind, devices.resolve("cuda").runtime.capability), {}
-    shapes = (64, 0), (128, 0), (128, 8), (128, 12), (256, 0), (512, 0)
-    for (threads, blocks), tiles in itertools.product(shapes, (1, 2, 4, 8, 16, 32)):
-        policy = dataclasses.replace(
-            default, threads=threads, blocks_per_sm=blocks, tiles_per_warp=tiles
-        )
-        with ge.tuning(policy):
-            try:
-                times[f"{threads}/{blocks}/{tiles}"] = gpu.library_ms(call)[0]
-            except ge.Error:
-                continue  # It needs more shared memory than there is.
+    times = {}
+    for threads, blocks, exactly, tiles in CANDIDATES[kind]:
+        with ge.tuning(kind(threads, tiles, blocks, exactly)), contextlib.suppress(ge.Error):
+            times[f"{threads}/{blocks}{'!' * exactly}/{tiles}"] = gpu.library_ms(call, rounds=5)[0]
     return times
+
+
+def _wall_ms(call):
+    return statistics.median(timeit.repeat(call, number=1, repeat=5)) * 1e3
 
 
 @pytest.fixture
 def measure(benchmark, gpu, request):
     """Times `call`, and returns its result."""
 
-    def measure(call, *, inputs, moved, ceiling, policy, peers=dict):
-        result = benchmark.pedantic(call, rounds=15 if gpu else 1, warmup_rounds=1)
+    def measure(call, *, inputs, moved, ceiling, policy, peers=dict, on_cpu=None):
+        result = benchmark.pedantic(call, rounds=15 if gpu else 1, warmup_rounds=3 if gpu else 1)
         info = benchmark.extra_info
         info["trees"] = [each.tree() for each in inputs]
         info["input_bytes"] = sum(each.nbytes for each in inputs)
@@ -90,7 +106,8 @@ def measure(benchmark, gpu, request):
             info["ceiling_gb_s"] = {name: rate / 1e6 for name, rate in gpu.ceilings().items()}
             info["floor_ms"] = moved(result) / gpu.ceilings()[ceiling]
             info["peers_ms"] = {name: peer and gpu.peer_ms(peer) for name, peer in peers().items()}
-            if request.config.getoption("sweep"):
+            info["cpu_wall_ms"] = {name: p and _wall_ms(p) for name, p in (on_cpu or {}).items()}
+            if request.config.getoption("sweep") and policy:
                 info["sweep_ms"] = _sweep(gpu, call, policy)
             _results[request.node.name.removeprefix("test_")] = info
         return result
@@ -109,8 +126,9 @@ def pytest_terminal_summary(terminalreporter):
     for name, info in _results.items():
         device, floor = info["device_ms"], info["floor_ms"]
         peers = ", ".join(
-            f"{peer} {ms:.3f} ({ms / device:.2f}x)" if ms else f"{peer} not measured"
-            for peer, ms in info["peers_ms"].items()
+            f"{peer} {ms:.3f} ({ms / ours:.2f}x)" if ms else f"{peer} not measured"
+            for key, ours in (("peers_ms", device), ("cpu_wall_ms", info["wall_ms"]))
+            for peer, ms in info[key].items()
         )
         times = f"{device:7.3f} {info['wall_ms']:7.3f} {floor:7.3f} {device / floor:6.2f}"
         write(f"{name:28} {info['input_bytes'] / 1e6:6.0f} {times}  {peers}")

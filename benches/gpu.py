@@ -66,11 +66,12 @@ def _between_events(call, pairs):
     return timed
 
 
-def _medians(run, pairs):
+def _medians(run, pairs, count=ROUNDS):
     """The median of a run's total, and of each kernel's share, in ms."""
     run()
     rounds = []
-    for _ in range(ROUNDS):
+    # A slow peer is steady enough after three rounds.
+    while len(rounds) < (3 if rounds and sum(rounds[0].values()) > 20 else count):
         pairs.clear()
         run()
         cupy.cuda.Device().synchronize()
@@ -87,14 +88,14 @@ def peer_ms(call):
     return _medians(_between_events(call, pairs), pairs)[0]
 
 
-def library_ms(call):
+def library_ms(call, rounds=ROUNDS):
     """The device time of everything that a call into gpu_encodings launches."""
     runtime, pairs = devices.resolve("cuda").runtime, []
     with contextlib.ExitStack() as stack:
         for name in ("launch", "fill"):
             timed = _between_events(getattr(runtime, name), pairs)
             stack.enter_context(mock.patch.object(runtime, name, timed))
-        return _medians(call, pairs)
+        return _medians(call, pairs, rounds)
 
 
 @functools.cache

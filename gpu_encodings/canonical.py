@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from gpu_encodings import devices
 from gpu_encodings.arrow import export
+from gpu_encodings.arrow.decoded import DecodedColumn
 from gpu_encodings.columns import AnyColumn, CarriedColumn, Column, Signature
 from gpu_encodings.devices import CPU, Backend
 from gpu_encodings.dtypes import BOOL, TILE_ROWS
@@ -52,6 +53,8 @@ def canonicalize(column: AnyColumn, backend: Backend) -> AnyColumn:
 def to_arrow(column: AnyColumn, backend: Backend) -> pa.ChunkedArray:
     if isinstance(column, CarriedColumn):
         return column.data
+    if isinstance(column, DecodedColumn):
+        return pa.chunked_array([column.to_arrow()])
     chunks = []
     for start in range(0, max(column.length, 1), EXPORT_ROWS):
         piece = column

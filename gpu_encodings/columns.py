@@ -16,7 +16,7 @@ from gpu_encodings.dtypes import Bounds
 from gpu_encodings.logical import Logical
 from gpu_encodings.nodes import Node, total_bytes
 
-_serials = itertools.count()
+next_serial = itertools.count().__next__
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +54,7 @@ class Column:
         self.offset = offset
         self.length = length
         # Unlike id(), never reused, so caches can name a column without keeping it alive.
-        self.serial = next(_serials)
+        self.serial = next_serial()
 
     @property
     def type(self) -> pa.DataType:

@@ -11,9 +11,10 @@ import numpy as np
 import pyarrow as pa
 
 from gpu_encodings import canonical, devices, registry, vectors
-from gpu_encodings.arrow import carried, export
+from gpu_encodings.arrow import carried
+from gpu_encodings.arrow.decoded import DecodedColumn
 from gpu_encodings.columns import AnyColumn, CarriedColumn, Column, Partition
-from gpu_encodings.cpu.backend import finish, per_value
+from gpu_encodings.cpu.finish import finish, per_value
 from gpu_encodings.devices import CPU, Backend
 from gpu_encodings.dtypes import BOOL, TEXT, TILE_ROWS, Bounds, Vector
 from gpu_encodings.encodings.positions import positions
@@ -41,6 +42,7 @@ class Batch:
     names: tuple[str, ...]
     columns: Sequence[AnyColumn]
     length: int
+    sorted_by: tuple[str, ...] = ()  # Columns in whose ascending order the rows are known to be.
 
     @cached_property
     def inputs(self) -> Inputs:
@@ -96,20 +98,22 @@ def run(stage: Stage, batch: Batch) -> tuple[Sequence[int | None], Batch]:
     plan, frame = prepare(stage, batch)
     body, backend = plan.body, batch.backend
     if isinstance(body, Ordering):
-        is_sorted = batch.length < 2
-        return range(len(batch.columns)), batch if is_sorted else take(
-            batch, _order(body, backend, frame)
-        )
+        result = _permute(batch, _order(body, backend, frame)) if batch.length > 1 else batch
+        return range(len(batch.columns)), result
     if isinstance(body, Projection):
         return [result.column for result in body.results], _project(body, backend, frame)
-    return [None] * len(body.finals.results), _aggregate(body, backend, frame)
+    result, last = _aggregate(body, backend, frame), stage.steps[-1]
+    if body.grouping == "dense":
+        # Groups are numbered in the order of their keys.
+        result = replace(result, sorted_by=last.names[: last.detail])
+    return [None] * len(result.columns), result
 
 
 def scalar(stage: Stage, batch: Batch) -> pa.Scalar:
     """The result of a stage that is one aggregate."""
     (column,) = run(stage, batch)[1].columns
-    assert isinstance(column, Column)
-    return export.to_arrow(column)[0][0]
+    assert isinstance(column, DecodedColumn)
+    return column.to_arrow()[0]
 
 
 def _project(plan: Projection, backend: Backend, frame: Frame) -> Batch:
@@ -188,11 +192,8 @@ def _download(nodes: Sequence[Node], backend: Backend) -> list[Vector]:
         start, end = buffers[0].address, buffers[-1].address + buffers[-1].nbytes
         block = backend.download(DeviceBuffer(start, end - start, np.dtype(np.uint8), buffers))
         totals = (np.frombuffer(block, b.dtype, b.size, b.address - start) for b in buffers)
-        return [
-            *map(vectors.convert, map(vectors.from_storage, totals), (n.dtype for n in nodes)),
-            np.arange(nodes[0].length),
-        ]
-    return [vectors.convert(registry.decode(node, 0, node.length), node.dtype) for node in nodes]
+        return [*map(vectors.from_storage, totals), np.arange(nodes[0].length)]
+    return [registry.decode(node, 0, node.length) for node in nodes]
 
 
 def _order(plan: Ordering, backend: Backend, frame: Frame) -> Column:
@@ -205,6 +206,14 @@ def _order(plan: Ordering, backend: Backend, frame: Frame) -> Column:
         order = _gather(order, step, backend) if order else step
     assert order
     return order
+
+
+def _permute(batch: Batch, order: Column) -> Batch:
+    decoded = [column for column in batch.columns if isinstance(column, DecodedColumn)]
+    if len(decoded) < len(batch.columns):
+        return take(batch, order)
+    rows = registry.decode(order.partitions[0].values, 0, order.length)
+    return Batch(CPU, batch.names, [column.take(rows) for column in decoded], batch.length)
 
 
 def _gather(column: Column, rows: Column, backend: Backend) -> Column:

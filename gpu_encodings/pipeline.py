@@ -64,7 +64,7 @@ def run(steps: Sequence[Step], source: Relation) -> Relation:
 
 
 def _stage(steps: Sequence[Step], source: Relation) -> Relation:
-    if not steps:
+    if not steps or _is_in_order(steps[0], source.batch):
         return source
     origins, batch = execute.run(stage(steps), source.batch)
     fields = [
@@ -73,6 +73,13 @@ def _stage(steps: Sequence[Step], source: Relation) -> Relation:
     ]
     metadata = None if steps[-1].kind == "agg" else source.schema.metadata
     return Relation(batch, pa.schema(fields, metadata))
+
+
+def _is_in_order(step: Step, batch: Batch) -> bool:
+    if step.kind != "sort" or any(step.detail):
+        return False
+    names = tuple(expr._detail if expr._op == "column" else None for expr in step.exprs)
+    return names == batch.sorted_by[: len(names)]
 
 
 def _first(source: Relation, count: int) -> Relation:

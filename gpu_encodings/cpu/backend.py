@@ -18,7 +18,7 @@ from gpu_encodings.nodes import Node
 from gpu_encodings.plan import ops
 from gpu_encodings.plan.literals import Literal
 from gpu_encodings.plan.ops import TRUE, Op
-from gpu_encodings.plan.plans import Aggregation, Projection
+from gpu_encodings.plan.plans import Aggregation
 from gpu_encodings.plan.programs import Accumulator, Frame, Output, Program, Reduction
 from gpu_encodings.tune.policies import Policy
 
@@ -52,32 +52,6 @@ def _given(columns: Any, length: int, arguments: Mapping[Op, Any]) -> Rows:
     return Rows(
         length, lambda _, op: columns[op.detail.column] if op.kind == "read" else None, arguments
     )
-
-
-def per_value(program: Program, values: Vector, literals: Sequence[Literal]) -> Vector:
-    """The value of a program with one input, for each of that input's distinct values."""
-    (source,) = program.sources
-    columns = {source.column: vectors.convert(values, source.dtype)}
-    with np.errstate(all="ignore"):
-        return _given(columns, len(values), evaluate.arguments(program, literals))[
-            program.values[0]
-        ]
-
-
-def finish(
-    finals: Projection, totals: Sequence[Vector], length: int, literals: Sequence[Literal]
-) -> list[Column]:
-    """An aggregate's results from a few groups' totals: too little work for a launch."""
-    outputs = [result.output for result in finals.results if result.output]
-    arguments = {op: op.detail(literals) for output in outputs for op in output.program.parameters}
-    with np.errstate(all="ignore"):
-        rows = _given(totals, length, arguments)
-        if finals.filter:
-            kept = np.flatnonzero(rows[finals.filter.keep])
-            rows = _given([vector.take(kept) for vector in totals], len(kept), arguments)
-        return [
-            _column(each, each.logical.dtype, [_results(each, rows, literals)]) for each in outputs
-        ]
 
 
 def _total(accumulator: Accumulator, rows: Rows, weights: NDArray | None) -> Vector:

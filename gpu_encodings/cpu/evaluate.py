@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import reduce
+from functools import lru_cache, reduce
 from typing import Any
 
 import numpy as np
@@ -39,12 +39,12 @@ class Rows:
                 if each not in self._known:
                     args = [self._known[arg] for arg in each.args]
                     self._known[each] = self._apply(each, args)
-        return _stretch(self._known[op], self.length)
+        return stretch(self._known[op], self.length)
 
     def _apply(self, op: Op, args: list[Vector]) -> Vector:
         if op.kind != "first":
             return apply(op, self._arguments.get(op), args)
-        valid, *key = (_stretch(arg, self.length) for arg in args)
+        valid, *key = (stretch(arg, self.length) for arg in args)
         rows, is_first = np.flatnonzero(valid), np.zeros(self.length, bool)
         order, starts = groups.arrange([word.take(rows) for word in key])
         is_first[rows[order[starts]]] = True
@@ -76,7 +76,7 @@ def arguments(program: Program, literals: Sequence[Literal]) -> dict[Op, Any]:
     return {op: op.detail(literals) for op in program.parameters if op.detail}
 
 
-def _stretch(vector: Vector, length: int) -> Vector:
+def stretch(vector: Vector, length: int) -> Vector:
     if len(vector) == length:
         return vector
     if isinstance(vector, np.ndarray):
@@ -170,12 +170,21 @@ _FUNCTIONS: dict[str, Any] = {
 }
 
 
+@lru_cache(maxsize=1024)
+def _constant(op: Op) -> Vector:
+    return vectors.filled(op.detail, op.dtype)
+
+
 def apply(op: Op, argument: Any, args: Sequence[Vector]) -> Vector:
     """Callers silence NumPy's warnings: dead rows may overflow or divide by zero."""
     on_text = bool(op.args) and op.args[-1].dtype is TEXT
     match op.kind:
         case "constant":
-            return vectors.filled(op.detail, op.dtype)
+            return _constant(op)
+        case "quotient" if (
+            op.dtype is not I128 and op.dtype.kind == "int" and ops.hull(*op.args)[0] >= 0
+        ):
+            return args[0] // args[1]
         case "parameter":
             return vectors.filled(argument, op.dtype)
         case "cast":
@@ -191,7 +200,7 @@ def apply(op: Op, argument: Any, args: Sequence[Vector]) -> Vector:
         case "search":
             return np.searchsorted(argument, args[0], side="right").astype(op.dtype.host)
         case "lookup":
-            return argument.take(args[0].clip(0, len(argument) - 1))
+            return argument.take(np.minimum(args[0].astype(np.uint32), len(argument) - 1))
         case "match":
             return _match(args[0], argument)
         case "shift_right":
@@ -202,5 +211,5 @@ def apply(op: Op, argument: Any, args: Sequence[Vector]) -> Vector:
             return _compare_text(getattr(pc, op.kind), *args)
         case "choose" if on_text:
             length = max(map(len, args)) if all(map(len, args)) else 0
-            return pc.if_else(*(_stretch(arg, length) for arg in args))
+            return pc.if_else(*(stretch(arg, length) for arg in args))
     return _FUNCTIONS[op.kind](*args)

@@ -15,7 +15,7 @@ from gpu_encodings.plan.programs import Fault, Program
 from gpu_encodings.tune.policies import Policy
 
 _CONNECTIVES = {"and": " & ", "or": " | "}
-_FILTER_REGISTERS = 80
+_PHASE_REGISTERS = 80
 
 
 class ReaderType(NamedTuple):
@@ -88,6 +88,7 @@ class _Writer:
             self._register(op)
         self.required = [op for op in ops.terms("and", [program.keep]) if op.kind == "within"]
         self.possible: set[Op] = set()  # The tests that no longer need to be asked.
+        self.held: set[Op] = set()
         self.lines: list[str] = []
         self.declared: set[str] = set()
 
@@ -170,7 +171,7 @@ class _Writer:
         """A wide filter goes a few columns at a time, so that their tiles fit in registers."""
         terms: list[Op] = []
         for term in [*ops.terms("and", [self.program.keep]), None]:
-            if term is None or (terms and ops.registers([*terms, term]) > _FILTER_REGISTERS):
+            if term is None or (terms and ops.registers([*terms, term]) > _PHASE_REGISTERS):
                 part = terms[0] if len(terms) == 1 else ops.make("and", BOOL, *terms)
                 self._register(part)
                 yield part
@@ -224,8 +225,39 @@ class _Writer:
             text = f"~{args[0]}" if op.kind == "not" else _CONNECTIVES[op.kind].join(args)
         self._declare(f"mask{self.number[op]}", f"const u32 mask{self.number[op]} = {text};")
 
+    def _needed(self, results: Sequence[Op]) -> list[Op]:
+        return ops.ordered(
+            results, lambda op: op in self.bitwise or op in self.held or _is_test(op)
+        )
+
+    def _hold_early_results(self, results: Sequence[Op]) -> None:
+        """An expression over more tiles than registers hold is computed in phases. Each leaves its
+        results for all 32 slots, and frees its tiles."""
+        needed = self._needed(results)
+        costs = [ops.registers([op]) if op.kind == "read" or _is_test(op) else 0 for op in needed]
+        if sum(costs) <= 2 * _PHASE_REGISTERS:
+            return
+        last_use = {arg: index for index, op in enumerate(needed) for arg in op.args}
+        last_use |= dict.fromkeys(results, len(needed))
+        start = 0
+        for index, cost in enumerate(costs):
+            if cost and sum(costs[start:index]) + cost > _PHASE_REGISTERS:
+                live = (op for op in needed[start:index] if last_use[op] >= index and op.args)
+                for op in (op for op in live if op not in self.bitwise and op not in self.held):
+                    name = f"held{self.number[op]}"
+                    self._write_function(f"to_{name}", [op], "{}", "")
+                    self.lines.append(f"const auto {name} = hold<Rows::slots>(lazy(to_{name}));")
+                    self.held.add(op)
+                # Never taken, but the assembler does not move loads up across a branch.
+                self.lines.append("if (!rows.any(keep)) return;")
+                start = index
+
     def _function(self, name: str, results: Sequence[Op], form: str, separator: str) -> None:
-        needed = ops.ordered(results, lambda op: op in self.bitwise or _is_test(op))
+        self._hold_early_results(results)
+        self._write_function(name, results, form, separator)
+
+    def _write_function(self, name: str, results: Sequence[Op], form: str, separator: str) -> None:
+        needed = self._needed(results)
         body = [f"const {op.dtype} x{self.number[op]} = {self._scalar(op)};" for op in needed]
         returned = form.format(separator.join(f"x{self.number[op]}" for op in results))
         self.lines.append(f"const auto {name} = [&](int slot) GE_INLINE_LAMBDA {{")
@@ -234,6 +266,8 @@ class _Writer:
     def _scalar(self, op: Op) -> str:
         if op in self.bitwise:
             return f"Mask{{{self._mask(op)}}}[slot]"
+        if op in self.held:
+            return f"held{self.number[op]}[slot]"
         args = [f"x{self.number[arg]}" for arg in op.args]
         argument = f"literals.argument{self.parameter.get(op)}.value()"
         match op.kind:

@@ -20,7 +20,7 @@ from gpu_encodings.plan.scopes import Scope
 from gpu_encodings.plan.values import Value
 
 # What one pass may hold in registers, in the units of `ops.registers`.
-_REGISTER_BUDGET = 132
+_REGISTER_BUDGET = 112
 _MOST_ACCUMULATORS = 12
 # A dense table may have this many groups whatever the rows, and never more bytes than this.
 _ALWAYS_DENSE = 1 << 16
@@ -117,10 +117,9 @@ def _share_out(accumulators: Sequence[Accumulator], key: Sequence[Op]) -> list[l
         together = [*shares[-1], accumulator] if shares else []
         needed = [*key, *(op for each in together for op in (each.value, each.mask))]
         held = sum(each.dtype.size // 4 + 1 for each in together)
-        if (
-            0 < len(together) <= _MOST_ACCUMULATORS
-            and ops.registers(needed) + held <= _REGISTER_BUDGET
-        ):
+        is_free = accumulator.value.kind == accumulator.mask.kind == "constant"
+        fits = is_free or ops.registers(needed) + held <= _REGISTER_BUDGET
+        if fits and 0 < len(together) <= _MOST_ACCUMULATORS:
             shares[-1] = together
         else:
             shares.append([accumulator])

@@ -279,7 +279,7 @@ def registers(roots: Iterable[Op]) -> int:
     """About how many registers the tiles that these read take, whatever their encodings."""
     reads = (op for op in ordered(roots) if op.kind == "read")
     return sum(
-        1 if op.dtype is BOOL else max((op.bounds[1] - op.bounds[0]).bit_length(), 16)
+        1 if op.dtype is BOOL else max((op.bounds[1] - op.bounds[0]).bit_length(), 12)
         for op in reads
     )
 

@@ -57,6 +57,11 @@ class Program:
         return ops.ordered([self.keep, *self.values, *self.masks, *checks])
 
     @cached_property
+    def workload(self) -> str:
+        """The class by which a tuned policy is chosen."""
+        return "light" if len(self.ops) <= 8 and ops.registers(self.ops) <= 40 else ""
+
+    @cached_property
     def sources(self) -> tuple[Source, ...]:
         return tuple(dict.fromkeys(op.detail for op in self.ops if op.kind in ("read", "gather")))
 

@@ -46,7 +46,7 @@ class CudaBackend:
         with self.runtime.activate():
             variants = spans.variants(self.runtime, program.sources, frame)
         tested = {op.args[0].detail for op in program.parameters if op.kind == "within"}
-        lines = [f"policy: {policy_for(kind, self.runtime.capability)}"]
+        lines = [f"policy: {policy_for(kind, self.runtime.capability, program.workload)}"]
         if groups:
             strategy, policy = group_by.choose(self.runtime, *groups)
             lines = [f"strategy: {strategy.value}", f"policy: {policy}"]

@@ -129,7 +129,11 @@ def running(
 ) -> Iterator[Pass]:
     """Ends with the stream idle, so results can be read anywhere and inputs can be freed."""
     with runtime.activate():
-        chosen = policy if isinstance(policy, Policy) else policy_for(policy, runtime.capability)
+        chosen = (
+            policy
+            if isinstance(policy, Policy)
+            else policy_for(policy, runtime.capability, program.workload)
+        )
         current = Pass(runtime, chosen, program, frame, tables)
         faults = program.all_faults
         if faults:

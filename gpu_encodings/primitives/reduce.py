@@ -55,7 +55,7 @@ def _reduce(
 
 def _total(runtime: Runtime, stored: NDArray, dtype: DType) -> Vector:
     if dtype is not TEXT:
-        return vectors.convert(vectors.from_storage(stored), dtype)
+        return vectors.from_storage(stored)
     address, size = stored[0].item()
     with runtime.activate():
         text = runtime.download(DeviceBuffer(address, size, np.dtype(np.uint8), None))

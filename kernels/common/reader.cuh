@@ -79,6 +79,31 @@ template <int Slots, class Tile> GE_INLINE u32 to_mask(const Tile& tile) {
   return bits;
 }
 
+// The same value, from an instruction that the compiler may not move.
+template <class T> GE_INLINE T pinned(T value) {
+#ifdef __CUDA_ARCH__
+  u32 words[(sizeof(T) + 3) / 4] = {};
+  memcpy(words, &value, sizeof(T));
+#pragma unroll
+  for (u32& word : words) asm volatile("" : "+r"(word)::"memory");
+  memcpy(&value, words, sizeof(T));
+#endif
+  return value;
+}
+
+// Computes a tile here and now, so that the tiles it came from can leave their registers.
+template <int Slots, class Tile> GE_INLINE auto hold(const Tile& tile) {
+  using T = decltype(tile[0]);
+  if constexpr (same_type<T, bool>) {
+    return Mask{pinned(to_mask<Slots>(tile))};
+  } else {
+    Registers<T> result;
+#pragma unroll
+    for (int slot = 0; slot < Slots; ++slot) result.values[slot] = pinned(tile[slot]);
+    return result;
+  }
+}
+
 // Reads an operand whose tiles are out of step with those of the others.
 template <class Reader> struct Shifted {
   using Value = typename Reader::Value;
