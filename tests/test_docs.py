@@ -1,0 +1,23 @@
+import re
+from pathlib import Path
+
+import pytest
+
+import gpu_encodings as ge
+from gpu_encodings import devices
+
+ROOT = Path(__file__).parent.parent
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/guide.md"])
+def test_the_examples_run(page, device, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(devices, "_default", lambda: devices.resolve(device))
+    examples = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
+    assert examples
+    exec(compile("\n".join(examples), f"the examples of {page}", "exec"), {})
+
+
+def test_the_reference_has_every_public_name():
+    named = re.findall(r"\bge\.(\w+)", (ROOT / "docs/reference.md").read_text("utf-8"))
+    assert set(named) == set(ge.__all__)
