@@ -102,7 +102,8 @@ def _cell(value: object) -> str:
 def _print_rows(rows: Sequence[Sequence[str]]) -> None:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for first, *others in rows:
-        print(first.ljust(widths[0]), *map(str.rjust, others, widths[1:]), sep="  ", flush=True)
+        cells = first.ljust(widths[0]), *map(str.rjust, others, widths[1:])
+        print("  ".join(cells).rstrip(), flush=True)
 
 
 if __name__ == "__main__":

@@ -68,7 +68,11 @@ PLANS = {
     ),
     "take": (lambda: mixed()["number"].take([5, None, 2999]), "Partitions<"),
     "sort": (lambda: mixed().select("text").sort("text").collect(), "MergeText<"),
-    "128 bits": (lambda: mixed().agg((col("money") * col("wide") // 7).sum()).collect(), "i128"),
+    "128 bits": (lambda: mixed().agg((col("money") * col("wide") % 7).sum()).collect(), "i128"),
+    "128 bits to float": (
+        lambda: mixed().agg((col("money") * col("wide") / 7).sum()).collect(),
+        "i128",
+    ),
     "wide query": (wide_query, "Reduce<"),
 }
 
