@@ -262,3 +262,38 @@ def test_plain_shares_a_cupy_array_and_other_encodings_copy_it(gpu):
     source[5] = 2**50
     del source
     assert (shared.sum().as_py(), copied.sum().as_py()) == (2**50 + 2999, 3000)
+
+
+@any_encoding
+def test_groups_span_dictionaries_that_differ(device, encoding):
+    chunks = [coded([0, 1], ["pear", "fig"]), coded([0, 1, 2], ["fig", "plum", "fig"])]
+    table = ge.table({"x": ge.array(pa.chunked_array(chunks), encoding, device)})
+    groups = table.group_by("x").agg(ge.len().alias("n")).sort("x").to_arrow()
+    assert groups.to_pydict() == {"x": ["fig", "pear", "plum"], "n": [3, 1, 1]}
+
+
+@pytest.mark.parametrize("step", [1, 1000, 10**12], ids=["few", "many", "sparse"])
+def test_no_starting_value_leaks_into_a_group_by(device, step):
+    table = ge.table({"key": [step, 0, step], "x": [math.nan, None, math.nan]}, device=device)
+    x = ge.col("x")
+    groups = table.group_by("key").agg(x.min(), x.max(), x.mean()).to_arrow().sort_by("key")
+    for column in groups.columns[1:]:
+        assert_rows(column, [None, math.nan])
+
+
+def test_a_grouped_decimal_sum_is_widened(device):
+    prices = pa.array([Decimal("99999.99")] * 4, pa.decimal128(7, 2))
+    table = ge.table({"key": [1] * 4, "x": prices}, device=device)
+    assert_rows(table.group_by("key").agg(ge.col("x").sum()).to_arrow()[1], [39999996])
+
+
+def test_grouped_wide_sums_lose_no_carry(device):
+    pool, repeats = (
+        [10**31 + 1, -(10**31), 2**64 - 1, -(2**64), -1],
+        500 if device == HOST else 50_000,
+    )
+    values = pa.concat_arrays([oracle.arrow(pool, pa.decimal128(38, 0))] * 4 * repeats)
+    table = ge.table({"key": np.arange(len(values)) % 4, "x": values}, {"x": ge.Plain}, device)
+    for _ in range(3):
+        totals = table.group_by("key").agg(ge.col("x").sum()).to_arrow()[1]
+        assert_rows(totals, [sum(pool) * repeats] * 4)

@@ -53,8 +53,9 @@ def convert(site: Site, value: Value, target: Logical) -> Value:
     source = value.logical
     if source is target:
         return replace(value, column=None)
-    if value.valid is ops.FALSE:
-        return null(target)
+    # A null that nothing gave a type is an int64, and may become anything.
+    if value.valid is ops.FALSE and source is INT64:
+        return replace(null(target), faults=value.faults)
     if source.kind in _COUNTABLE and target.kind in _COUNTABLE:
         return _number(site, value, target)
     if source.kind is target.kind is Kind.TEXT:

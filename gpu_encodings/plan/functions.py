@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from gpu_encodings.dtypes import BOOL, F64
+from gpu_encodings.errors import InvalidValueError
 from gpu_encodings.logical import BOOLEAN, Kind, is_string
 from gpu_encodings.plan import casts, comparisons, ops
 from gpu_encodings.plan.literals import Literal
@@ -86,7 +87,12 @@ def match(site: Site, kind: str, operand: Operand, pattern: Operand) -> Value:
         return literals[slot].value, stem[:-1] + bytes([stem[-1] + 1]) if stem else None
 
     def compiled(literals: Sequence[Literal]) -> Pattern:
-        return Pattern(kind, literals[slot].value, by_character)
+        text = literals[slot].value
+        if kind == "like" and by_character and text.decode(errors="ignore").encode() != text:
+            raise InvalidValueError(
+                f"the pattern {text!r} is not UTF-8: cast the strings to binary to match bytes"
+            )
+        return Pattern(kind, text, by_character)
 
     if kind == "starts_with":
         return derived(BOOLEAN, ops.within(value.op, prefixed), value)

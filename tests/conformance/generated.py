@@ -87,6 +87,8 @@ class Queries:
         for _ in range(rng.choice([0, 0, 1, 1, 2])):
             predicate = self.term("boolean", 2)
             query, where = query.filter(predicate.expr), f"{where} AND {predicate.sql}"
+        if where != "true" and rng.random() < 0.15:
+            query = query.collect()
         shape = rng.choice(["group", "group", "group", "total", "select", "sort"])
         if shape in ("group", "total"):
             keys = [self.anything() for _ in range(rng.choice([1, 1, 2, 3]) * (shape == "group"))]

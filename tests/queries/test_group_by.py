@@ -190,3 +190,28 @@ def test_every_aggregate_works_without_keys(device):
 def test_a_senseless_aggregate_is_refused(expr, error, message):
     with refused(error, message):
         ge.table({"x": [1], "s": ["a"]}, device="cpu").group_by("s").agg(expr).to_arrow()
+
+
+@pytest.mark.parametrize("encoding", [None, ge.Plain, ge.RunEnd])
+@pytest.mark.parametrize("flaw", ["nulls", "restart"])
+def test_keys_that_are_almost_sorted_still_form_whole_groups(device, flaw, encoding):
+    keys = [row // 8 * 1000 for row in range(2048)] * 2
+    if flaw == "nulls":
+        keys = [None if row % 100 == 3 else key for row, key in enumerate(sorted(keys))]
+    columns = {"key": (keys, pa.int64())}
+    table = table_of(columns, device, {"key": encoding} if encoding else None)
+    assert_groups(table, columns, ["key"], [("count", "key")])
+
+
+def test_a_sorted_key_is_not_taken_for_sorted_once_it_is_reordered(device):
+    table = ge.table({"key": [0, 0, 10**6, 10**6], "x": [0, 2, 1, 3]}, device=device)
+    for shuffled in (table.take([0, 2, 1, 3]), table.sort("x"), table.sort("x").collect()):
+        result = shuffled.group_by("key").agg(col("x").sum()).sort("key").to_arrow()
+        assert result[1].to_pylist() == [2, 4]
+
+
+def test_many_distinct_counts_each_get_a_table(device):
+    table = ge.table({"x": range(200)}, device=device)
+    exprs = [(col("x") % divisor).n_unique() for divisor in range(40, 58)]
+    result = table.group_by(col("x") < 0).agg(*exprs).to_arrow()
+    assert [column[0].as_py() for column in result.columns[1:]] == list(range(40, 58))
