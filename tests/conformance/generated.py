@@ -52,13 +52,13 @@ def _stand_in(kind):
 
 def tables(rng, device):
     """A table with the operands and three columns of any type, and its rows for DuckDB."""
-    length = rng.choice([0, 1, 33, 700, 1024, 2049, 2500, 4200, 4200])
+    length = rng.choice([0, 1, 33, *[700, 1024, 2049, 2500, 4200, 4200] * 4])
     others = {f"any_{name}": samples.TYPES[name] for name in rng.sample(list(samples.TYPES), 3)}
     ours, theirs, encodings = {}, {}, {}
     for name, (kind, pool) in (OPERANDS | others).items():
-        pool = rng.sample(pool, min(len(pool), rng.choice([1, 3, 20, 20, 1000, 1000])))
-        nulls = rng.choice([0] * 8 + [0.02, 0.02, 0.3, 0.3, 0.3, 1])
-        runs = rng.choice([(1,), (1, 1, 2, 7, 40), (300,)])
+        pool = rng.sample(pool, min(len(pool), rng.choice([1, 3, *[20, 1000] * 5])))
+        nulls = rng.choice([1, *[0, 0, 0, 0.02, 0.3] * 6])
+        runs = rng.choice([(300,), *[(1,), (1, 1, 2, 7, 40)] * 3])
         rows = samples.draw_rows(pool, length, rng.random(), nulls, runs)
         if name == "rising":
             rows = sorted(rng.choices(pool, k=length))
@@ -77,19 +77,19 @@ def tables(rng, device):
 
 
 class Queries:
-    def __init__(self, rng, table):
-        self.rng, self.table = rng, table
+    def __init__(self, rng, table, connection):
+        self.rng, self.table, self.connection = rng, table, connection
         self.others = [name for name in table if name.startswith("any_")]
 
     def query(self):
         """A query, its SQL, and how many leading columns order a result that has no order."""
         rng, query, where = self.rng, self.table, "true"
         for _ in range(rng.choice([0, 0, 1, 1, 2])):
-            predicate = self.term("boolean", 2)
+            predicate = self._predicate(where)
             query, where = query.filter(predicate.expr), f"{where} AND {predicate.sql}"
         if where != "true" and rng.random() < 0.15:
             query = query.collect()
-        shape = rng.choice(["group", "group", "group", "total", "select", "sort"])
+        shape = rng.choice(["total", *["group", "group", "select", "sort"] * 2])
         if shape in ("group", "total"):
             keys = [self.anything() for _ in range(rng.choice([1, 1, 2, 3]) * (shape == "group"))]
             terms = [*keys, *(self.aggregate() for _ in range(rng.randint(1, 5)))]
@@ -105,8 +105,17 @@ class Queries:
             query = query.sort(*["c0", "c1"][: len(flags)], descending=flags)
             order = "".join(f"c{i} {'DESC' * down} NULLS LAST, " for i, down in enumerate(flags))
         sql = f"SELECT {select}, id FROM t WHERE {where} ORDER BY {order} id"
-        count = rng.choice([None, None, 0, 1, 10, 200])
+        count = rng.choice([0, 1, *[None, None, 10, 200] * 3])
         return (query, sql, 0) if count is None else (query.head(count), f"{sql} LIMIT {count}", 0)
+
+    def _predicate(self, where):
+        """Most random predicates keep nothing, which leaves little to compare."""
+        for _ in range(3):
+            predicate = self.term("boolean", 2)
+            kept = self.connection.sql(f"SELECT count(*) FROM t WHERE {where} AND {predicate.sql}")
+            if kept.fetchall()[0][0] > 20:
+                break
+        return predicate
 
     def _named(self, terms):
         exprs = [term.expr.alias(f"c{i}") for i, term in enumerate(terms)]

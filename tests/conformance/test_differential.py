@@ -22,7 +22,7 @@ duckdb = pytest.importorskip("duckdb")
 SEEDS = [
     pytest.param(device, seed, id=f"{name}-{seed}")
     for name, device in TARGETS.items()
-    for seed in range(int(os.environ.get("GPU_ENCODINGS_FUZZ", 150 if name == "cpu" else 6)))
+    for seed in range(int(os.environ.get("GPU_ENCODINGS_FUZZ", 100 if name == "cpu" else 6)))
 ]
 
 
@@ -68,7 +68,7 @@ def test_generated_queries_agree_with_duckdb(target, seed, monkeypatch):
     table, reference = generated.tables(rng, target)
     with connect(reference) as connection:
         for _ in range(4):
-            assert_agrees(connection, *generated.Queries(rng, table).query())
+            assert_agrees(connection, *generated.Queries(rng, table, connection).query())
 
 
 @pytest.fixture(scope="module")

@@ -1,6 +1,7 @@
 """Casts and conditionals are exact, or raise for the rows that reach them."""
 
 import math
+import operator
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from fractions import Fraction
@@ -14,7 +15,7 @@ from gpu_encodings import col
 from tests import oracle, samples
 from tests.errors import refused
 from tests.oracle import assert_rows
-from tests.queries.groups import is_same, table_of
+from tests.queries.groups import assert_groups, is_same, table_of
 
 NUMBERS = {
     name: kind
@@ -220,3 +221,23 @@ def test_abs_keeps_the_type_and_overflows_at_its_minimum(device):
     assert_rows(computed(x, [1 - 10**38, 2], pa.decimal128(38, 2), device), [10**38 - 1, 2])
     with refused(OverflowError, r"abs\(x\)"):
         computed(x, [-(2**63), 1], pa.int64(), device)
+
+
+@pytest.mark.usefixtures("small_partitions")
+@pytest.mark.parametrize("name", samples.TYPES)
+def test_a_conditional_keeps_values_of_any_type_and_can_be_a_key(device, name):
+    if device != "cpu" and name not in ("uint64", "float16", "full_decimal", "string_view"):
+        pytest.skip("the kernels are those of another type")
+    kind, pool = samples.TYPES[name]
+    a, b = (samples.draw_rows(pool, 2100, seed, 0.2, (1, 2)) for seed in (1, 2))
+    table = table_of({"a": (a, kind), "b": (b, kind)}, device, {"a": ge.Plain})
+    larger = ge.when(col("a") > col("b")).then(col("a")).otherwise(col("b")).alias("larger")
+    query = table.select(larger, col("a").fill_null(col("b")).alias("filled"))
+    pairs = list(zip(a, b, strict=True))
+    columns = {
+        "larger": ([x if oracle.compare(operator.gt, x, y) else y for x, y in pairs], kind),
+        "filled": ([y if x is None else x for x, y in pairs], kind),
+    }
+    for column, (rows, _) in zip(query.to_arrow().columns, columns.values(), strict=True):
+        assert_rows(column, rows, kind)
+    assert_groups(query, columns, ["larger"], [("max", "filled"), ("n_unique", "filled")])

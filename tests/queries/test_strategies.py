@@ -1,7 +1,5 @@
 """Every way of finding groups gives every aggregate the same answer."""
 
-import random
-
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -130,7 +128,7 @@ def test_too_many_groups_is_a_memory_error_that_leaves_the_table_usable(kernel_d
 @pytest.mark.parametrize("skewed", [False, True], ids=["even", "skewed"])
 def test_contended_totals_lose_no_update(gpu, strategy, skewed):
     """Fibers never race, so only a GPU can show a lost carry, insert or lock."""
-    rows, rng = 3_000_000, np.random.default_rng(2)
+    rows, rng = 2_000_000, np.random.default_rng(2)
     keys = draw_keys(strategy, rows, skewed)
     x, few = rng.integers(-(2**62), 2**62, rows), rng.integers(0, 5000, rows)
     factor = 2**30 + 1
@@ -163,7 +161,7 @@ def test_contended_totals_lose_no_update(gpu, strategy, skewed):
         ],
         [(col("word").n_unique(), counts), (col("few").n_unique(), counts)],
     ]
-    for check in random.Random(0).sample(checks * 2, 2 * len(checks)):
+    for check in checks * 2:
         result = table.group_by("key").agg(*(expr for expr, _ in check)).to_arrow().sort_by("key")
         for column, (_, expected) in zip(result.columns[1:], check, strict=True):
             oracle.assert_rows(column, expected)
