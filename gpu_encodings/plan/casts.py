@@ -128,8 +128,8 @@ def unify(site: Site, operands: Sequence[Operand]) -> list[Value]:
     """Converts to one type. A literal takes the others' type if that is sure to hold it."""
     typed = [each.logical for each in operands if isinstance(each, Value)]
     target = None
-    for each in typed:
-        target = _wider(site, target, each)
+    for candidate in typed:
+        target = _wider(site, target, candidate)
     for each in operands:
         if isinstance(each, Constant) and each.logical:
             value = resolve(site, each, target)
