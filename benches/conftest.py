@@ -100,7 +100,7 @@ def measure(benchmark, gpu, request):
         info = benchmark.extra_info
         info["trees"] = [each.tree() for each in inputs]
         info["input_bytes"] = sum(each.nbytes for each in inputs)
-        if gpu:
+        if gpu and not benchmark.disabled:
             info["wall_ms"] = benchmark.stats.stats.median * 1e3
             info["device_ms"], info["kernels_ms"] = gpu.library_ms(call)
             info["ceiling_gb_s"] = {name: rate / 1e6 for name, rate in gpu.ceilings().items()}
@@ -134,7 +134,10 @@ def pytest_terminal_summary(terminalreporter):
         write(f"{name:28} {info['input_bytes'] / 1e6:6.0f} {times}  {peers}")
         if len(info["kernels_ms"]) > 1:
             write(
-                "    " + ", ".join(f"{k[3:] or k} {ms:.3f}" for k, ms in info["kernels_ms"].items())
+                "    "
+                + ", ".join(
+                    f"{k.removeprefix('ge_')} {ms:.3f}" for k, ms in info["kernels_ms"].items()
+                )
             )
         if "sweep_ms" in info:
             best = sorted(info["sweep_ms"].items(), key=lambda each: each[1])[:4]

@@ -19,6 +19,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from enum import IntEnum
 from typing import Any, Literal, TypeAlias, TypeVar
 
 from gpu_encodings.dtypes import DType, NDArray, Vector
@@ -64,6 +65,14 @@ def _shortcut(node: Node, operation: Operation, back_end: BackEnd, *arguments: o
     return function(node, *arguments) if function else None
 
 
+class Access(IntEnum):
+    """How a reader uses memory, for the choice of a policy. A tree counts as its highest."""
+
+    STREAMING = 0
+    GATHERING = 1  # Through L1.
+    STAGING = 2  # Through shared memory.
+
+
 @dataclass(frozen=True)
 class Reader:
     """A device-side reader: its C++ type, and the 8-byte words of its members in order."""
@@ -71,9 +80,12 @@ class Reader:
     type: str
     words: tuple[int, ...]
     headers: frozenset[str]
+    access: Access = Access.STREAMING
 
 
-def compose(header: str, type_name: str, *members: int | Reader) -> Reader:
+def compose(
+    header: str, type_name: str, *members: int | Reader, access: Access = Access.STREAMING
+) -> Reader:
     """The reader that `header` defines, whose members are the given words and child readers."""
     words: list[int] = []
     headers = {header}
@@ -81,9 +93,10 @@ def compose(header: str, type_name: str, *members: int | Reader) -> Reader:
         if isinstance(member, Reader):
             words += member.words
             headers |= member.headers
+            access = max(access, member.access)
         else:
             words.append(member)
-    return Reader(type_name, tuple(words), frozenset(headers))
+    return Reader(type_name, tuple(words), frozenset(headers), access)
 
 
 def stored_words(value: int, dtype: DType) -> tuple[int, ...]:

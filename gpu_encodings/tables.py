@@ -49,12 +49,12 @@ class _Verbs:
         return GroupBy(self, _expressions("group_by", keys, MAX_KEYS))
 
     def sort(self, *by: Expr | str, descending: bool | Sequence[bool] = False) -> Query:
-        """A stable sort, with nulls last. `descending` is for all keys, or is a list."""
+        """A stable sort, with nulls last. `descending` may be a list, with a flag a key."""
         keys = _expressions("sort", by, MAX_KEYS)
         flags = descending if isinstance(descending, list | tuple) else [descending] * len(keys)
         if len(flags) != len(keys) or not all(isinstance(flag, bool | np.bool_) for flag in flags):
             raise InvalidValueError(
-                f"descending must be True, False or a list of {len(keys)} of them, not {descending!r}"
+                f"descending must be a bool, or a list of {len(keys)} bools, not {descending!r}"
             )
         return self._then(Step("sort", keys, (), tuple(map(bool, flags))))
 

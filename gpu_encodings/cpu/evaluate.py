@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache, reduce
 from typing import Any
@@ -139,8 +140,12 @@ def _match(texts: Vector, pattern: Pattern) -> NDArray:
         function = pc.ends_with if pattern.kind == "ends_with" else pc.match_substring
         return vectors.to_mask(function(texts, pattern.text))
     texts = texts.view(pa.large_string()) if pattern.by_character else texts
-    # To pyarrow a backslash is an escape; here it is itself.
-    return vectors.to_mask(pc.match_like(texts, pattern.text.replace(b"\\", b"\\\\")))
+    if b"\\" not in pattern.text:
+        return vectors.to_mask(pc.match_like(texts, pattern.text))
+    # To pyarrow's LIKE a backslash is an escape, except in its shortcuts. Here it is itself.
+    regex = re.sub(rb"[\\.^$*+?()\[\]{}|]", rb"\\\g<0>", pattern.text)
+    regex = regex.replace(b"%", b".*").replace(b"_", b".")
+    return vectors.to_mask(pc.match_substring_regex(texts, b"(?s)^" + regex + b"$"))
 
 
 _FUNCTIONS: dict[str, Any] = {

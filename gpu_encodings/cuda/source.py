@@ -12,16 +12,20 @@ from gpu_encodings.dtypes import BOOL, F64, I128, TEXT, U64
 from gpu_encodings.plan import ops
 from gpu_encodings.plan.ops import TRUE, Op
 from gpu_encodings.plan.programs import Fault, Program
+from gpu_encodings.registry import Access
 from gpu_encodings.tune.policies import Policy
 
 _CONNECTIVES = {"and": " & ", "or": " | "}
 _PHASE_REGISTERS = 80
+# Even where it cannot be taken, this branch stops the assembler from moving later loads up.
+_PHASE_END = "if (!rows.any({})) return;"
 
 
 class ReaderType(NamedTuple):
     reader: str
     test: str  # Compares its rows with a range.
     headers: frozenset[str]
+    access: Access
 
 
 class Primitive(NamedTuple):
@@ -154,9 +158,9 @@ class _Writer:
         if program.keep is not TRUE:
             self.lines.append("if (pruned) return;")
             self.possible.update(self.required)
-            for part in self._filter_parts():
+            for part in self._parts(program.keep):
                 self.lines.append(f"keep &= {self._mask(part)};")
-                self.lines.append("if (!rows.any(keep)) return;")
+                self.lines.append(_PHASE_END.format("keep"))
         self._check(program.faults, len(program.filter_faults))
         # Values first: their loads are then in flight while a bitmap is waited for and turned.
         self._function("values", program.values, "tuple({})", ", ")
@@ -167,10 +171,10 @@ class _Writer:
             f"sink(keep, Masks<{len(program.masks)}, {full}>{{{{{masks}}}}}, values);",
         ]
 
-    def _filter_parts(self) -> Iterator[Op]:
-        """A wide filter goes a few columns at a time, so that their tiles fit in registers."""
+    def _parts(self, conjunction: Op) -> Iterator[Op]:
+        """A wide condition goes a few columns at a time, so that their tiles fit in registers."""
         terms: list[Op] = []
-        for term in [*ops.terms("and", [self.program.keep]), None]:
+        for term in [*ops.terms("and", [conjunction]), None]:
             if term is None or (terms and ops.registers([*terms, term]) > _PHASE_REGISTERS):
                 part = terms[0] if len(terms) == 1 else ops.make("and", BOOL, *terms)
                 self._register(part)
@@ -206,13 +210,17 @@ class _Writer:
         if op in self.bitwise:
             for each in ops.ordered([op]):
                 self._bitwise(each)
+        elif name not in self.declared and len(parts := list(self._parts(op))) > 1:
+            for part in parts:
+                self.lines.append(_PHASE_END.format(f"keep | {self._mask(part)}"))
+            self._declare(name, f"const u32 {name} = {' & '.join(map(self._mask, parts))};")
         elif name not in self.declared:
             terms = op.args if op.kind == "and" else (op,)
             by_slot = [term for term in terms if term not in self.bitwise]
             self._function(f"holds{self.number[op]}", by_slot, "bool({})", " & ")
-            parts = [self._mask(term) for term in terms if term in self.bitwise]
-            parts.append(f"to_mask<Rows::slots>(lazy(holds{self.number[op]}))")
-            self._declare(name, f"const u32 {name} = {' & '.join(parts)};")
+            masks = [self._mask(term) for term in terms if term in self.bitwise]
+            masks.append(f"to_mask<Rows::slots>(lazy(holds{self.number[op]}))")
+            self._declare(name, f"const u32 {name} = {' & '.join(masks)};")
         return name
 
     def _bitwise(self, op: Op) -> None:
@@ -248,8 +256,7 @@ class _Writer:
                     self._write_function(f"to_{name}", [op], "{}", "")
                     self.lines.append(f"const auto {name} = hold<Rows::slots>(lazy(to_{name}));")
                     self.held.add(op)
-                # Never taken, but the assembler does not move loads up across a branch.
-                self.lines.append("if (!rows.any(keep)) return;")
+                self.lines.append(_PHASE_END.format("keep"))
                 start = index
 
     def _function(self, name: str, results: Sequence[Op], form: str, separator: str) -> None:

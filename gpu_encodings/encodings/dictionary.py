@@ -11,7 +11,7 @@ from gpu_encodings.encodings.base import Cascade, Encoding
 from gpu_encodings.encodings.plain import Plain
 from gpu_encodings.encodings.values import Values
 from gpu_encodings.nodes import Node
-from gpu_encodings.registry import Factors, Reader, compose, kernel
+from gpu_encodings.registry import Access, Factors, Reader, compose, kernel
 
 
 class Dictionary(Encoding):
@@ -64,7 +64,9 @@ def _reader(node: Node) -> Reader:
     codes, values = map(registry.reader, node.children.values())
     type_name = f"Dictionary<{codes.type}, {values.type}>"
     count = node.children["values"].length
-    return compose("encodings/dictionary.cuh", type_name, count, codes, values)
+    return compose(
+        "encodings/dictionary.cuh", type_name, count, codes, values, access=Access.GATHERING
+    )
 
 
 @kernel(Dictionary, "compare", "cuda")

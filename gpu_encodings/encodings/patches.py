@@ -7,7 +7,7 @@ import numpy as np
 from gpu_encodings import vectors
 from gpu_encodings.dtypes import TILE_ROWS, DType, NDArray, count_tiles
 from gpu_encodings.nodes import Node
-from gpu_encodings.registry import Reader, compose
+from gpu_encodings.registry import Access, Reader, compose
 
 _BUFFERS = ("patch_starts", "patch_positions", "patch_values")
 
@@ -47,4 +47,10 @@ def reader(node: Node, unpatched: Reader) -> Reader:
     if not present(node):
         return unpatched
     addresses = (node.buffers[name].address for name in _BUFFERS)
-    return compose("encodings/patches.cuh", f"Patched<{unpatched.type}>", unpatched, *addresses)
+    return compose(
+        "encodings/patches.cuh",
+        f"Patched<{unpatched.type}>",
+        unpatched,
+        *addresses,
+        access=Access.STAGING,
+    )

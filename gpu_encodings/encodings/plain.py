@@ -12,7 +12,7 @@ from gpu_encodings.dtypes import BOOL, TEXT, DType, NDArray, Vector, narrowest_t
 from gpu_encodings.encodings.base import Cascade, Encoding
 from gpu_encodings.encodings.values import Values
 from gpu_encodings.nodes import Node
-from gpu_encodings.registry import Reader, compose, kernel
+from gpu_encodings.registry import Access, Reader, compose, kernel
 
 HEADER = "encodings/plain.cuh"
 # The validity of a partition without nulls, in a column that has some.
@@ -95,7 +95,9 @@ def _reader(node: Node) -> Reader:
         return compose(HEADER, "Bitmap", buffers["bitmap"].address, buffers["bitmap"].size)
     data = buffers["bytes"].address
     if "offsets" not in buffers:
-        return compose(HEADER, "FixedText", data, _fixed_width(node), node.length)
+        return compose(
+            HEADER, "FixedText", data, _fixed_width(node), node.length, access=Access.GATHERING
+        )
     offsets = buffers["offsets"]
     type_name = f"PlainText<{stored_as(offsets.dtype)}>"
-    return compose(HEADER, type_name, offsets.address, data, node.length)
+    return compose(HEADER, type_name, offsets.address, data, node.length, access=Access.GATHERING)

@@ -16,7 +16,7 @@ from gpu_encodings.dtypes import I32, TILE_ROWS, NDArray, Vector, count_tiles
 from gpu_encodings.encodings.base import Cascade, Encoding
 from gpu_encodings.encodings.values import Values
 from gpu_encodings.nodes import Node
-from gpu_encodings.registry import Factors, Reader, compose, kernel
+from gpu_encodings.registry import Access, Factors, Reader, compose, kernel
 
 HEADER = "encodings/run_end.cuh"
 
@@ -118,7 +118,14 @@ def _ends_reader(node: Node) -> Reader:
 def _reader(node: Node) -> Reader:
     ends, values = _ends_reader(node), registry.reader(node.children["values"])
     first_runs = node.buffers["first_runs"].address
-    return compose(HEADER, f"RunEnd<{ends.type}, {values.type}>", first_runs, ends, values)
+    return compose(
+        HEADER,
+        f"RunEnd<{ends.type}, {values.type}>",
+        first_runs,
+        ends,
+        values,
+        access=Access.STAGING,
+    )
 
 
 @kernel(RunEnd, "compare", "cuda")

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from gpu_encodings.dtypes import BOOL, F64, I64, I128, PAIR
+from gpu_encodings.errors import ArithmeticOverflowError
 from gpu_encodings.logical import BOOLEAN, FLOAT64, INT64, UINT64, Kind, wide_decimal
 from gpu_encodings.plan import keys, ops
 from gpu_encodings.plan.dictionaries import Dictionaries
@@ -41,7 +42,7 @@ class Aggregates:
         if not is_number and (name, value.kind) != ("sum", Kind.DURATION):
             site.refuse(f"{value.logical} has no {name}")
         if name in ("var", "std"):
-            return self._variance(value, root=name == "std")
+            return self._variance(site, value, root=name == "std")
         return self._sum(site, value) if name == "sum" else self._mean(value)
 
     def presence(self) -> Op:
@@ -132,7 +133,7 @@ class Aggregates:
         mean = ops.divide("quotient", total, ops.cast(self._count(value.valid), F64))
         return Value(FLOAT64, mean, self._any_rows(value))
 
-    def _variance(self, value: Value, root: bool) -> Value:
+    def _variance(self, site: Site, value: Value, root: bool) -> Value:
         op = value.op
         if op.dtype.kind == "int" and I128.holds((0, op.bounds[1] - op.bounds[0])):
             # Large integers that lie close together keep their differences as doubles.
@@ -148,4 +149,10 @@ class Aggregates:
         )
         # A decimal's stored integers are scaled once for std, and twice for var.
         result = ops.make("sqrt", F64, result) if root else to_float(Value(value.logical, result))
-        return Value(FLOAT64, to_float(Value(value.logical, result)), ops.less(_ONE, count))
+        finished = Value(FLOAT64, to_float(Value(value.logical, result)), ops.less(_ONE, count))
+        overflowed = ops.both(
+            ops.is_finite(ops.make("leading", F64, total)), ops.negate(ops.is_finite(spread))
+        )
+        return site.check(
+            finished, overflowed, ArithmeticOverflowError, "overflows a double's squares"
+        )

@@ -84,7 +84,7 @@ def _number(site: Site, value: Value, target: Logical) -> Value:
         result = derived(target, ops.cast(wide, target.dtype), value)
         if target is FLOAT64:
             return result
-        overflowed = ops.both(_is_finite(wide), ops.negate(_is_finite(result.op)))
+        overflowed = ops.both(ops.is_finite(wide), ops.negate(ops.is_finite(result.op)))
         return site.check(result, overflowed, ArithmeticOverflowError, f"overflows {target}")
     if not is_float:
         return _rescaled(site, replace(value, op=ops.sort_key(value.op)), target)
@@ -96,12 +96,6 @@ def _number(site: Site, value: Value, target: Logical) -> Value:
     fits = ops.both(ops.negate(too_low), ops.less(whole, ops.constant(float(dtype.high + 1))))
     op = ops.cast(ops.choose(fits, whole, ops.constant(0.0)), dtype)
     return site.fit(derived(target, op, value), ops.negate(fits))
-
-
-def _is_finite(op: Op) -> Op:
-    return ops.equal(
-        ops.arithmetic("multiply", ops.cast(op, F64), ops.constant(0.0)), ops.constant(0.0)
-    )
 
 
 def _rescaled(site: Site, value: Value, target: Logical, floor: bool = False) -> Value:

@@ -197,6 +197,10 @@ def equal(a: Op, b: Op) -> Op:
     return make("equal", BOOL, *_common(a, b))
 
 
+def is_finite(op: Op) -> Op:
+    return equal(arithmetic("multiply", cast(op, F64), constant(0.0)), constant(0.0))
+
+
 def outside(op: Op, bounds: Bounds) -> Op:
     return either(less(op, constant(bounds[0])), less(constant(bounds[1]), op))
 

@@ -57,9 +57,9 @@ class Program:
         return ops.ordered([self.keep, *self.values, *self.masks, *checks])
 
     @cached_property
-    def workload(self) -> str:
-        """The class by which a tuned policy is chosen."""
-        return "light" if len(self.ops) <= 8 and ops.registers(self.ops) <= 40 else ""
+    def is_light(self) -> bool:
+        """Whether it needs so few registers that a policy may limit them."""
+        return len(self.ops) <= 10 and ops.registers(self.ops) <= 52
 
     @cached_property
     def sources(self) -> tuple[Source, ...]:

@@ -10,6 +10,7 @@ from gpu_encodings.cuda.runtime import Runtime
 from gpu_encodings.plan.plans import Aggregation
 from gpu_encodings.plan.programs import Frame, Program, Reduction
 from gpu_encodings.primitives import decode, group_by, reduce, reduce_by_key, select, sort, spans
+from gpu_encodings.primitives.launch import workload
 from gpu_encodings.tune.environment import policy_for
 from gpu_encodings.tune.policies import Policy
 
@@ -46,7 +47,9 @@ class CudaBackend:
         with self.runtime.activate():
             variants = spans.variants(self.runtime, program.sources, frame)
         tested = {op.args[0].detail for op in program.parameters if op.kind == "within"}
-        lines = [f"policy: {policy_for(kind, self.runtime.capability, program.workload)}"]
+        lines = [
+            f"policy: {policy_for(kind, self.runtime.capability, workload(program, variants))}"
+        ]
         if groups:
             strategy, policy = group_by.choose(self.runtime, *groups)
             lines = [f"strategy: {strategy.value}", f"policy: {policy}"]

@@ -29,7 +29,7 @@ from gpu_encodings.tune.policies import GroupByPolicy
 _PRIVATE_TILES = 16
 _PRIVATE_BYTES = 64 << 10
 # Each range of groups reads the input again. Past this many, global atomics are faster.
-_MOST_RANGES = 8
+_MOST_RANGES = 5
 _COPIES_BYTES = 64 << 10
 _CACHE_BYTES = 24 << 10
 _LOCKS = 4096
@@ -111,10 +111,11 @@ def choose(
             tiles = min(policy.tiles_per_warp, _PRIVATE_TILES)
             return Strategy.PRIVATE, replace(policy, tiles_per_warp=tiles)
         ranges = groups * _shared_layout(reduction).nbytes / runtime.shared_limit
+        workload = "shared" if reduction.program.is_light else ""
         if ranges <= _MOST_RANGES and not ops.remembers(reduction.program.masks):
-            return Strategy.SHARED, policy_for(GroupByPolicy, runtime.capability, "shared")
+            return Strategy.SHARED, policy_for(GroupByPolicy, runtime.capability, workload)
     strategy = Strategy.GLOBAL if groups else Strategy.HASHED
-    return strategy, policy_for(GroupByPolicy, runtime.capability, "global")
+    return strategy, policy_for(GroupByPolicy, runtime.capability, "cached")
 
 
 def group_by(runtime: Runtime, plan: Aggregation, frame: Frame) -> list[Node]:
@@ -181,9 +182,9 @@ def _fill_identities(
 def _launch_private(current: Pass, reduction: Reduction, words: Sequence[int], groups: int) -> None:
     types, nbytes = _private_layout(reduction)
     primitive = Primitive("group_private", "primitives/group_private.cuh", "GroupPrivate", types)
-    current.launch(
-        primitive, *words, groups, more_shared=(groups + 1) * nbytes * current.policy.threads
-    )
+    current.fit(primitive, _PRIVATE_BYTES)
+    more = (groups + 1) * nbytes * current.policy.threads
+    current.launch(primitive, *words, groups, more_shared=more)
 
 
 def _shared_primitive(reduction: Reduction, keys: str, cached: bool) -> Primitive:
@@ -198,7 +199,7 @@ def _launch_shared(current: Pass, reduction: Reduction, words: Sequence[int], gr
         _shared_primitive(reduction, "DenseKeys", False),
         max(_shared_layout(reduction).nbytes, 1),
     )
-    room = current.shared_room(primitive)
+    room = current.fit(primitive, _CACHE_BYTES)
     ranges = -(-groups // max(room // nbytes // 4 * 4, 4))
     size = -(-groups // ranges)
     copy_bits = min(max(min(room, _COPIES_BYTES) // ((size + 3) * nbytes), 1).bit_length() - 1, 5)
@@ -214,6 +215,7 @@ def _launch_cached(
     nbytes = _shared_layout(reduction).nbytes + 4
     entries = max(_CACHE_BYTES // nbytes, 512) // 4 * 4
     primitive = _shared_primitive(reduction, keys, True)
+    current.fit(primitive, entries * nbytes)
     current.launch(
         primitive, *words, 0, groups, entries, 0, more_shared=entries * nbytes, resident=True
     )

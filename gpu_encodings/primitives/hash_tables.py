@@ -16,9 +16,9 @@ from gpu_encodings.nodes import DeviceBuffer
 from gpu_encodings.plan.ops import Op
 from gpu_encodings.plan.programs import Frame
 
-FIRST_SLOTS = 1 << 14
+FIRST_SLOTS = 1 << 15
 MAX_SLOTS = 1 << 31
-_GROWTH = 8
+_GROWTH = 4
 T = TypeVar("T")
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import lru_cache
@@ -19,7 +19,8 @@ from gpu_encodings.plan.programs import Frame, Program
 from gpu_encodings.primitives import spans
 from gpu_encodings.primitives.arguments import Arguments
 from gpu_encodings.primitives.hash_tables import HashTables
-from gpu_encodings.tune.environment import policy_for
+from gpu_encodings.registry import Access
+from gpu_encodings.tune.environment import is_set, policy_for
 from gpu_encodings.tune.policies import Policy
 
 # A small input is spread until each multiprocessor has this many warps' worth of it.
@@ -50,29 +51,43 @@ def _sized(runtime: Runtime, kernel: Kernel, policy: Policy, more_shared: int) -
     return replace(kernel, shared_bytes=needed)
 
 
+def workload(program: Program, variants: Sequence[spans.Variant]) -> str:
+    """The class by which a tuned policy is chosen."""
+    if not program.is_light:
+        return ""
+    if any(source.gathered for source in program.sources):
+        return "take"
+    accesses = (reader.access for variant in variants for reader in variant.readers)
+    return max(accesses, default=Access.STAGING).name.lower()
+
+
 class Pass:
     """One program over one frame."""
 
     def __init__(
         self,
         runtime: Runtime,
-        policy: Policy,
+        policy: Policy | type[Policy],
         program: Program,
         frame: Frame,
         tables: HashTables | None,
     ) -> None:
-        self.runtime, self.policy, self.program = runtime, policy, program
-        self.mailbox = runtime.mailbox
+        self.runtime, self.program, self.mailbox = runtime, program, runtime.mailbox
         self.rows = frame.phase + frame.length  # With those before the first, in its tile.
         self.tiles = count_tiles(self.rows) if frame.length else 0
         self._scratch: list[DeviceBuffer] = []
         self._arguments = Arguments(runtime, program, frame.literals, tables)
         self._variants = spans.variants(runtime, program.sources, frame)
-        spread = self.tiles // (runtime.multiprocessors * _WARPS_PER_SM)
+        if not isinstance(policy, Policy):
+            policy = policy_for(policy, runtime.capability, workload(program, self._variants))
+        self._adopt(policy)
+
+    def _adopt(self, policy: Policy) -> None:
+        self.policy, self.blocks = policy, 0
+        spread = self.tiles // (self.runtime.multiprocessors * _WARPS_PER_SM)
         self._tiles_per_warp = max(min(policy.tiles_per_warp, spread), 1)
         share = self._tiles_per_warp * (policy.threads // 32)
         self._blocks_per_span = [max(-(-each.most_tiles // share), 1) for each in self._variants]
-        self.blocks = 0
         for variant, blocks in zip(self._variants, self._blocks_per_span, strict=True):
             self.blocks += variant.count * blocks
 
@@ -85,10 +100,21 @@ class Pass:
         """Keeps the literals for as long as a result, whose string views may point to them."""
         buffer.owner = buffer.owner, self._arguments
 
-    def shared_room(self, primitive: Primitive) -> int:
-        """The shared memory that a primitive leaves free in a block."""
-        used = (self._kernel(primitive, each.readers).shared_bytes for each in self._variants)
-        return self.runtime.shared_limit - max(used)
+    def fit(self, primitive: Primitive, spare: int = 0) -> int:
+        """The shared memory that a primitive leaves free in a block.
+
+        A tuned policy gives up threads until `spare` bytes are left. A user's is never changed.
+        """
+        while True:
+            used = max([self._kernel(primitive, v.readers).shared_bytes for v in self._variants])
+            room, policy = self.runtime.shared_limit - used, self.policy
+            if (
+                room >= spare
+                or policy.threads == 32
+                or is_set(type(policy), self.runtime.capability)
+            ):
+                return room
+            self._adopt(replace(policy, threads=-(-policy.threads // 64) * 32, blocks_per_sm=0))
 
     def launch(
         self, primitive: Primitive, *arguments: int, more_shared: int = 0, resident: bool = False
@@ -97,6 +123,7 @@ class Pass:
 
         A `resident` kernel gets only as many blocks as run at once, and loops over the rest.
         """
+        self.fit(primitive)
         first, threads = 0, self.policy.threads
         for variant, per_span in zip(self._variants, self._blocks_per_span, strict=True):
             kernel = _sized(
@@ -129,12 +156,7 @@ def running(
 ) -> Iterator[Pass]:
     """Ends with the stream idle, so results can be read anywhere and inputs can be freed."""
     with runtime.activate():
-        chosen = (
-            policy
-            if isinstance(policy, Policy)
-            else policy_for(policy, runtime.capability, program.workload)
-        )
-        current = Pass(runtime, chosen, program, frame, tables)
+        current = Pass(runtime, policy, program, frame, tables)
         faults = program.all_faults
         if faults:
             current.mailbox.faults[: len(faults)] = 0

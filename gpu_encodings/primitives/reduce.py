@@ -41,6 +41,7 @@ def _reduce(
     accumulators = reduction.accumulators
     with running(runtime, ReducePolicy, reduction.program, frame, tables) as current:
         mailbox = current.mailbox
+        current.fit(_primitive(reduction))
         cells = current.empty(len(accumulators) * current.blocks * _CELL_BYTES, np.uint8)
         arguments = cells.address, mailbox.ticket.address, mailbox.results_address
         current.launch(_primitive(reduction), *arguments)

@@ -29,8 +29,8 @@ def mark_heads(runtime: Runtime, program: Program, frame: Frame) -> Selection:
         # Two keys for each tile. A tuple takes at most two of its widest value for each, padded.
         key_bytes = max(op.dtype.size for op in program.values) * (len(program.values) + 1)
         edges = current.empty(current.tiles * 2 * key_bytes, np.uint8).address
-        if len(program.ops) == 1 and program.ops[0].kind == "read":
-            heads.key = program.ops[0]
+        if [op.kind for op in program.values] == ["read"]:
+            heads.key = program.values[0]
         mark = Primitive(
             "mark_heads", _HEADER, "MarkHeads", (key, "Reader0" if heads.key else "void")
         )

@@ -16,7 +16,7 @@ from weakref import WeakKeyDictionary, ref
 import numpy as np
 
 from gpu_encodings import registry
-from gpu_encodings.columns import Column
+from gpu_encodings.columns import Column, Partition
 from gpu_encodings.cuda.runtime import Runtime
 from gpu_encodings.cuda.source import ReaderType
 from gpu_encodings.dtypes import I64, TILE_ROWS, NDArray, count_tiles
@@ -24,6 +24,7 @@ from gpu_encodings.encodings import plain
 from gpu_encodings.nodes import DeviceBuffer
 from gpu_encodings.plan.ops import Source
 from gpu_encodings.plan.programs import Frame
+from gpu_encodings.registry import Access
 
 # With more variants than this, inputs choose among their readers at run time.
 MAX_VARIANTS = 4
@@ -51,34 +52,38 @@ class _Readers(NamedTuple):
 _described: WeakKeyDictionary[Column, dict[bool, _Readers]] = WeakKeyDictionary()
 
 
+def _reader(partition: Partition, validity: bool) -> tuple[ReaderType, tuple[int, ...]]:
+    node = partition.validity if validity else partition.values
+    reader = registry.reader(node) if node else plain.ALL_VALID
+    test = registry.range_test(node) if node else f"TestValues<{reader.type}>"
+    return ReaderType(reader.type, test, reader.headers, reader.access), reader.words
+
+
+def _bounds(partition: Partition) -> tuple[int, int]:
+    low, high = partition.bounds if partition.bounds and I64.holds(partition.bounds) else _UNBOUNDED
+    return low % 2**64, high % 2**64
+
+
 def _readers(column: Column, validity: bool) -> _Readers:
     known = _described.setdefault(column, {})
     if validity not in known:
         words: dict[ReaderType, NDArray] = {}
         type_of = np.empty(len(column.partitions), np.intp)
         for index, partition in enumerate(column.partitions):
-            node = partition.validity if validity else partition.values
-            reader = registry.reader(node) if node else plain.ALL_VALID
-            test = registry.range_test(node) if node else f"TestValues<{reader.type}>"
-            kind = ReaderType(reader.type, test, reader.headers)
+            kind, members = _reader(partition, validity)
             if kind not in words:
-                words[kind] = np.zeros((len(type_of), len(reader.words)), np.uint64)
-            words[kind][index] = reader.words
+                words[kind] = np.zeros((len(type_of), len(members)), np.uint64)
+            words[kind][index] = members
             type_of[index] = list(words).index(kind)
         starts = np.array(column.starts)
-        bounds = np.array(
-            [
-                p.bounds if p.bounds and I64.holds(p.bounds) else _UNBOUNDED
-                for p in column.partitions
-            ]
-        ).view(np.uint64)
+        bounds = np.array(list(map(_bounds, column.partitions)), np.uint64)
         known[validity] = _Readers(tuple(words), type_of, tuple(words.values()), starts, bounds)
     return known[validity]
 
 
 def _wrapped(type_name: str, *parts: ReaderType) -> ReaderType:
     headers = frozenset[str]().union(*(part.headers for part in parts))
-    return ReaderType(type_name, f"TestValues<{type_name}>", headers)
+    return ReaderType(type_name, f"TestValues<{type_name}>", headers, Access.STAGING)
 
 
 def _unified(readers: _Readers, source: Source) -> _Readers:
@@ -115,11 +120,12 @@ def variants(runtime: Runtime, sources: tuple[Source, ...], frame: Frame) -> tup
 
 @lru_cache(maxsize=512)
 def _variants(runtime: Runtime, key: _Key) -> tuple[Variant, ...]:
-    inputs = [
-        (source, column, _readers(column, source.validity))
-        for source, weak in zip(key.sources, key.columns, strict=True)
-        if (column := weak())
+    columns = [
+        (s, column) for s, weak in zip(key.sources, key.columns, strict=True) if (column := weak())
     ]
+    if all(not s.gathered and len(c.partitions) == 1 and c.offset == key.phase for s, c in columns):
+        return (_lone_span(runtime, columns, key),)
+    inputs = [(source, column, _readers(column, source.validity)) for source, column in columns]
     # Rows are counted from the start of the frame's first tile.
     cuts = [
         readers.starts[1:-1] + (key.phase - column.offset)
@@ -147,10 +153,22 @@ def _variants(runtime: Runtime, key: _Key) -> tuple[Variant, ...]:
             kind = readers.type_of[partitions[spans[0]]]
             types.append(readers.types[kind])
             words += prefix[spans], readers.words[kind][partitions[spans]]
-        descriptors = runtime.upload(np.hstack(words if placed else [*words, _words(spans)]))
+        descriptors = runtime.upload(np.hstack(words))
         most_tiles = count_tiles(int(ends[spans].max()))
         result.append(Variant(tuple(types), descriptors, len(spans), most_tiles, tables))
     return tuple(result)
+
+
+def _lone_span(runtime: Runtime, inputs: Sequence[tuple[Source, Column]], key: _Key) -> Variant:
+    """Results are one partition and are new on every call, so they skip the arrays' set-up cost."""
+    end = key.phase + key.length if key.length else 0
+    types, words = [], [0, key.phase, end]
+    for source, column in inputs:
+        kind, members = _reader(column.partitions[0], source.validity)
+        types.append(kind)
+        words += 0, *_bounds(column.partitions[0]), *members
+    descriptor = runtime.upload(np.array(words if inputs else [*words, 0], np.uint64))
+    return Variant(tuple(types), descriptor, 1, count_tiles(end), ())
 
 
 class _Placed(NamedTuple):

@@ -42,13 +42,21 @@ def tuning(*policies: Policy | Selector) -> Iterator[None]:
 
 def policy_for(kind: type[P], capability: Capability, workload: str = "") -> P:
     """The tuned table may have a row for a class of workload. The environment overrides all."""
+    return _from_environment(kind, capability) or _tuned(kind, capability, workload)  # type: ignore[arg-type, return-value]
+
+
+def is_set(kind: type[Policy], capability: Capability) -> bool:
+    return _from_environment(kind, capability) is not None
+
+
+def _from_environment(kind: type[P], capability: Capability) -> P | None:
     for entry in _entries.get():
         policy = entry if isinstance(entry, Policy) else entry(capability)
         if not isinstance(policy, Policy):
             raise InvalidTypeError(f"the selector {entry!r} returned {policy!r}, not a policy")
         if isinstance(policy, kind):
             return policy
-    return _tuned(kind, capability, workload)  # type: ignore[arg-type, return-value]
+    return None
 
 
 @cache

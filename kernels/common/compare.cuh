@@ -48,9 +48,10 @@ template <class T> struct Within {
 
   GE_INLINE explicit Within(Range range) {
     range = range.clamp(lowest<Key>, highest<Key>);
-    low = range.low;
-    span = subtract(range.high, range.low);
-    any = !range.empty();
+    // Pinned, or the compiler may keep the wide operands and narrow them at every use.
+    low = pinned(Unsigned<Key>(range.low));
+    span = pinned(Unsigned<Key>(subtract(range.high, range.low)));
+    any = pinned(!range.empty());
   }
   GE_INLINE bool possible() const { return any; }
   GE_INLINE bool operator()(T value) const {

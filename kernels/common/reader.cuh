@@ -21,6 +21,7 @@ namespace ge {
 // Set for a reader whose neighbouring runs differ, and that also has `first_run(index)`,
 // `last_rows(index, warp)` (a lane's word of a bitmap) and `run_value(run)`.
 template <class Reader> constexpr bool lists_runs = false;
+constexpr u32 run_list_scratch = 128;  // What `last_rows` may use.
 
 // A tile that is already decoded.
 template <class T> struct Registers {

@@ -18,7 +18,8 @@ template <class Key> struct Edges {
 
 // KeyReader is the type of input 0 if the key is that input as it stands, and otherwise void.
 template <int Threads, class Program, class Key, class KeyReader> struct MarkHeads {
-  static constexpr u32 shared_bytes = Threads / 32 * Program::scratch;
+  static constexpr u32 scratch = lists_runs<KeyReader> ? run_list_scratch : Program::scratch;
+  static constexpr u32 shared_bytes = Threads / 32 * scratch;
   Scan<Program> scan;
   Selection selection;
   Edges<Key>* edges;
@@ -59,7 +60,7 @@ template <int Threads, class Program, class Key, class KeyReader> struct MarkHea
   }
 
   GE_INLINE void run() const {
-    for_each_tile<Threads, Program::scratch>(scan, [&](auto& program, auto rows, u32 live) {
+    for_each_tile<Threads, scratch>(scan, [&](auto& program, auto rows, u32 live) {
       if constexpr (lists_runs<KeyReader>) {
         list_runs(program.inputs.input0, rows, live);
       } else {
@@ -73,7 +74,7 @@ template <int Threads, class Program, class Key, class KeyReader> struct MarkHea
 template <int Threads, class Program, class T, class KeyReader> struct CopyKeys
     : Compact<Threads, Program, T, 32> {
   using Base = Compact<Threads, Program, T, 32>;
-  static constexpr u32 scratch = lists_runs<KeyReader> ? Program::scratch : Base::scratch;
+  static constexpr u32 scratch = lists_runs<KeyReader> ? run_list_scratch : Base::scratch;
   static constexpr u32 shared_bytes = Threads / 32 * scratch;
 
   GE_INLINE void copy_runs(const Input<KeyReader>& keys, const TileRows& rows) const {

@@ -16,7 +16,7 @@ CALLS = {
     ge.ReducePolicy: lambda t: t.agg(col("value").sum()).collect(),
     ge.SelectPolicy: lambda t: t.filter(col("value") < 300).select("value").collect(),
     ge.ReduceByKeyPolicy: lambda t: ge.reduce_by_key(t["key"], t["value"])[1],
-    ge.GroupByPolicy: lambda t: t.group_by("key").agg(col("value").sum()).sort("key").collect(),
+    ge.GroupByPolicy: lambda t: t.group_by("value").agg(col("key").sum()).sort("value").collect(),
 }
 KERNELS = {
     ge.DecodePolicy: "ge_decode",
