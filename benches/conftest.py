@@ -22,17 +22,15 @@ def _shapes(shapes, tiles):
     return [(*shape, count) for shape in shapes for count in tiles]
 
 
-# Threads, blocks per multiprocessor, whether exactly that many, and tiles per warp.
+# Threads, the least and the most blocks per multiprocessor, and tiles per warp.
 CANDIDATES = {
     ge.DecodePolicy: _shapes(
-        [(128, 8, False), (128, 8, True), (128, 6, True), (128, 4, True), (512, 2, False)], [1]
+        [(128, 8, 0), (128, 0, 8), (128, 6, 6), (128, 4, 4), (512, 2, 0)], [1]
     ),
-    ge.ReducePolicy: _shapes([(256, 0, False), (384, 0, False), (512, 0, False)], [8, 16]),
-    ge.SelectPolicy: _shapes([(128, 0, False), (128, 8, False), (128, 12, False)], [1, 2]),
-    ge.ReduceByKeyPolicy: _shapes([(128, 0, False), (128, 8, False)], [1, 2, 4, 8]),
-    ge.GroupByPolicy: _shapes(
-        [(128, 0, False), (256, 0, False), (512, 0, False), (1024, 0, False)], [2, 16]
-    ),
+    ge.ReducePolicy: _shapes([(256, 0, 0), (384, 0, 0), (512, 0, 0)], [8, 16]),
+    ge.SelectPolicy: _shapes([(128, 0, 0), (128, 8, 0), (128, 12, 0)], [1, 2]),
+    ge.ReduceByKeyPolicy: _shapes([(128, 0, 0), (128, 8, 0)], [1, 2, 4, 8]),
+    ge.GroupByPolicy: _shapes([(128, 0, 0), (256, 0, 0), (512, 0, 0), (1024, 0, 0)], [2, 16]),
     None: [],
 }
 
@@ -81,9 +79,9 @@ def assert_equal(result, expected):
 
 def _sweep(gpu, call, kind):
     times = {}
-    for threads, blocks, exactly, tiles in CANDIDATES[kind]:
-        with ge.tuning(kind(threads, tiles, blocks, exactly)), contextlib.suppress(ge.Error):
-            times[f"{threads}/{blocks}{'!' * exactly}/{tiles}"] = gpu.library_ms(call, rounds=5)[0]
+    for threads, blocks, most, tiles in CANDIDATES[kind]:
+        with ge.tuning(kind(threads, tiles, blocks, most)), contextlib.suppress(ge.Error):
+            times[f"{threads}/{blocks}-{most}/{tiles}"] = gpu.library_ms(call, rounds=5)[0]
     return times
 
 

@@ -113,7 +113,7 @@ def _explain_stage(steps: Stage, batch: Batch) -> Iterator[str]:
             plain.from_buffers(BOOL, rows, {"bitmap": bitmap}), None, frame.phase
         )
         frame = frame._replace(columns=[*frame.columns, mask])
-    for title, kind, program, groups in _passes(plan.body):
+    for title, kind, program, groups in _passes(plan.body, steps):
         yield title
         for line in batch.backend.explain(kind, program, frame, groups):
             yield "  " + re.sub(r"^ *#(\d+)", lambda match: "  " + names[int(match[1])], line)
@@ -125,12 +125,12 @@ def _explain_stage(steps: Stage, batch: Batch) -> Iterator[str]:
 
 
 def _passes(
-    body: object,
+    body: object, steps: Stage
 ) -> Iterator[tuple[str, type[Policy], Program, tuple[Aggregation, Reduction] | None]]:
     if isinstance(body, Projection):
         if body.filter:
             yield "select: mark the rows that pass", SelectPolicy, body.filter, None
-        for name, output, column in body.results:
+        for name, (_, output, column) in zip(steps.names(body.names), body.results, strict=True):
             if output and body.filter:
                 yield f"select: write {name}", SelectPolicy, output.program, None
             elif output and column is None:

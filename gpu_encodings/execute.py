@@ -101,12 +101,13 @@ def run(stage: Stage, batch: Batch) -> tuple[Sequence[int | None], Batch]:
         result = _permute(batch, _order(body, backend, frame)) if batch.length > 1 else batch
         return range(len(batch.columns)), result
     if isinstance(body, Projection):
-        return [result.column for result in body.results], _project(body, backend, frame)
+        origins, result = [each.column for each in body.results], _project(body, backend, frame)
+        return origins, Batch(backend, stage.names(body.names), result.columns, result.length)
     result, last = _aggregate(body, backend, frame), stage.steps[-1]
-    if body.grouping == "dense":
-        # Groups are numbered in the order of their keys.
-        result = replace(result, sorted_by=last.names[: last.detail])
-    return [None] * len(result.columns), result
+    # Dense groups are numbered in the order of their keys.
+    sorted_by = last.names[: last.detail] if body.grouping == "dense" else ()
+    origins = [None] * len(result.columns)
+    return origins, Batch(result.backend, last.names, result.columns, result.length, sorted_by)
 
 
 def scalar(stage: Stage, batch: Batch) -> pa.Scalar:

@@ -62,7 +62,9 @@ class ColumnLoader:
 
     def column(self, length: int) -> AnyColumn:
         if not has_kernels(self.type):
-            return CarriedColumn(pa.chunked_array(self.carried, self.type))
+            # Tables join chunked pieces without taking them apart.
+            pieces = [pa.chunked_array([], self.type), *self.carried]
+            return CarriedColumn(pa.concat_tables(pa.table([each], [""]) for each in pieces)[0])
         return Column(logical(self.type), [part.result() for part in self.partitions], 0, length)
 
 

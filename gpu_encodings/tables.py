@@ -21,6 +21,8 @@ from gpu_encodings.plan.stages import Step
 
 MAX_EXPRESSIONS = 2048
 MAX_KEYS = 64
+MAX_STEPS = 256
+_CLASSLESS_TYPES = (21, 22)  # Arrow's ids for intervals of months, and of days and milliseconds.
 
 
 class _Verbs:
@@ -161,6 +163,10 @@ class Query(_Verbs):
         return f"<gpu_encodings.Query: {', then '.join(map(describe.step, self._steps))}>"
 
     def _then(self, step: Step) -> Query:
+        if len(self._steps) >= MAX_STEPS:
+            raise InvalidValueError(
+                f"a query may have {MAX_STEPS} steps: collect() part of it first"
+            )
         return Query(self._table, (*self._steps, step))
 
     def _run(self) -> Table:
@@ -219,10 +225,16 @@ def from_batches(
     for name in encodings:
         find_column(schema.names, name)
     loaders = [column_loader(f"column {f.name!r}", f.type, encodings.get(f.name)) for f in schema]
-    columns, length = load(loaders, ((each.columns, each.num_rows) for each in batches), backend)
+    columns, length = load(loaders, ((_arrays(each), each.num_rows) for each in batches), backend)
     fields = [field.with_type(column.type) for field, column in zip(schema, columns, strict=True)]
     batch = Batch(backend, tuple(schema.names), columns, length)
     return Table(batch, pa.schema(fields, schema.metadata))
+
+
+def _arrays(batch: pa.RecordBatch) -> list[pa.Array | pa.ChunkedArray]:
+    """pyarrow 25 has no array class for some intervals, but it can hold them chunked."""
+    columns = pa.Table.from_batches([batch]).columns
+    return [each if each.type.id in _CLASSLESS_TYPES else each.chunk(0) for each in columns]
 
 
 def _from_columns(

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 
 import gpu_encodings as ge
-from gpu_encodings import devices, execute
+from gpu_encodings import canonical, devices
 from tests.errors import refused
 from tests.oracle import assert_rows
 
@@ -46,7 +46,7 @@ def test_a_slice_outlives_its_source(device):
 
 @pytest.mark.usefixtures("small_partitions")
 def test_a_long_array_is_exported_in_pieces(device, monkeypatch):
-    monkeypatch.setattr(execute, "EXPORT_ROWS", 1024)
+    monkeypatch.setattr(canonical, "EXPORT_ROWS", 1024)
     rows = [None if row % 9 == 0 else b"%d" % (row % 12) for row in range(4000)]
     exported = ge.array(rows, device=device)[5:].to_arrow()
     assert exported.num_chunks == 4

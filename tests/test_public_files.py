@@ -37,9 +37,9 @@ def comparable(scalar):
 def rows_of(table, index):
     table = table.select([index]).rename_columns(["only"])
     # pyarrow has no Python class for some intervals, but it prints them.
-    if pa.types.is_interval(table.schema.types[0]):
-        rows = table.to_batches(max_chunksize=1)
-        return [row.to_string(preview_cols=1) for row in rows if len(row)]
+    if "interval" in str(table.schema.types[0]):
+        rows = (table.slice(row, 1).combine_chunks() for row in range(len(table)))
+        return [row.to_string(preview_cols=1) for row in rows]
     return [comparable(scalar) for scalar in table.column(0)]
 
 

@@ -29,6 +29,7 @@ class CupyRuntime(Runtime):
         if self.capability < (8, 0):
             raise DeviceError(f"cuda:{index} is too old: compute capability 8.0 or later is needed")
         self.multiprocessors = attributes["MultiProcessorCount"]
+        self.l2_bytes = attributes["L2CacheSize"]
         self.shared_limit = attributes["MaxSharedMemoryPerBlockOptin"]
         compiler.compiler_version()  # A missing NVRTC is reported now, not at the first query.
 

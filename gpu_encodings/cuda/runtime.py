@@ -44,6 +44,7 @@ class Runtime(ABC):
 
     capability: tuple[int, int]
     multiprocessors: int
+    l2_bytes: int
     shared_limit: int  # Bytes for one block.
 
     def __init__(self) -> None:

@@ -17,6 +17,9 @@ from gpu_encodings.tune.policies import Policy
 
 _CONNECTIVES = {"and": " & ", "or": " | "}
 _PHASE_REGISTERS = 80
+_REPEATED_TESTS = 6
+# A longer expression is a function that each slot calls: 32 copies would take too long to compile.
+_MOST_UNROLLED = 60
 # Even where it cannot be taken, this branch stops the assembler from moving later loads up.
 _PHASE_END = "if (!rows.any({})) return;"
 
@@ -73,11 +76,6 @@ def _constant(op: Op) -> str:
     return f"{op.dtype}({int(op.detail)}{'ll' if op.detail < 2**63 else 'ull'})"
 
 
-def _is_test(op: Op) -> bool:
-    """Whether an input's own encoding can answer a comparison."""
-    return op.kind == "within" and op.args[0].kind == "read"
-
-
 class _Writer:
     """Booleans that come from bitmaps stay as masks, 32 rows to an instruction. All else is
     computed slot by slot, in functions that the compiler unrolls."""
@@ -91,6 +89,9 @@ class _Writer:
         for op in program.ops:
             self._register(op)
         self.required = [op for op in ops.terms("and", [program.keep]) if op.kind == "within"]
+        # The comparisons that an input's own encoding answers. Each reads the tile anew.
+        tests = {op for op in program.ops if op.kind == "within" and op.args[0].kind == "read"}
+        self.tests = tests if len(tests) <= len(program.sources) + _REPEATED_TESTS else set()
         self.possible: set[Op] = set()  # The tests that no longer need to be asked.
         self.held: set[Op] = set()
         self.lines: list[str] = []
@@ -102,14 +103,14 @@ class _Writer:
         for source, number in self.input.items():
             reader = f"Reader{number}"
             inputs.append(f"{reader if source.gathered else f'Input<{reader}>'} input{number};")
-            scratch += [] if source.gathered else [f"{reader}::scratch"]
+            scratch += [] if source.gathered else [f"{self.readers[number].reader}::scratch"]
         members, initializers = [], ["inputs(inputs)", "literals(literals)", "faults(faults)"]
         for op, number in self.parameter.items():
             if op.kind == "within":
                 test, arguments = self._test(op, f"literals.argument{number}.value()")
                 members.append(f"const {test} test{number};")
                 initializers.append(f"test{number}({arguments})")
-                scratch += [f"decltype(test{number})::scratch"] if _is_test(op) else []
+                scratch += [f"{test}::scratch"] if op in self.tests else []
         members.append("const bool pruned;  // No row of this span can pass the filter.")
         initializers.append(f"pruned(!({' && '.join(self._prospects()) or 'true'}))")
         literals = [
@@ -123,7 +124,7 @@ class _Writer:
             "const Literals& literals;",
             "u8* const faults;",
             *members,
-            f"static constexpr u32 scratch = largest<{', '.join(scratch)}>;",
+            f"static constexpr u32 scratch = largest<{', '.join(dict.fromkeys(scratch))}>;",
             f"static constexpr bool keeps_every_row = {str(keeps_every_row).lower()};",
             "",
             "GE_INLINE Program(const Inputs& inputs, const Literals& literals, u8* faults,",
@@ -139,7 +140,7 @@ class _Writer:
         return [*aliases, "", "struct Program {", *_indent(body), "};", ""]
 
     def _test(self, op: Op, limits: str) -> tuple[str, str]:
-        if not _is_test(op):
+        if op not in self.tests:
             return f"Within<{op.args[0].dtype}>", limits
         number = self.input[op.args[0].detail]
         return self.readers[number].test, f"inputs.input{number}.reader, {limits}, lane"
@@ -148,7 +149,7 @@ class _Writer:
         """A span is skipped if its bounds rule out a comparison that the filter requires."""
         for op in self.required:
             yield f"test{self.parameter[op]}.possible()"
-            if _is_test(op):
+            if op in self.tests:
                 source = f"inputs.input{self.input[op.args[0].detail]}"
                 yield f"{source}.may_hold(literals.argument{self.parameter[op]}.value())"
 
@@ -200,8 +201,8 @@ class _Writer:
 
     def _tile(self, op: Op) -> str:
         """Reads the tile of an input, or of a test on one, where it is first needed."""
-        source = f"inputs.input{self.input[(op.args[0] if _is_test(op) else op).detail]}"
-        reader = f"test{self.parameter[op]}" if _is_test(op) else f"{source}.reader"
+        source = f"inputs.input{self.input[(op.args[0] if op in self.tests else op).detail]}"
+        reader = f"test{self.parameter[op]}" if op in self.tests else f"{source}.reader"
         name = f"tile{self.number[op]}"
         return self._declare(name, f"const auto {name} = rows.read({reader}, {source}.first_tile);")
 
@@ -233,16 +234,19 @@ class _Writer:
             text = f"~{args[0]}" if op.kind == "not" else _CONNECTIVES[op.kind].join(args)
         self._declare(f"mask{self.number[op]}", f"const u32 mask{self.number[op]} = {text};")
 
+    def _is_leaf(self, op: Op) -> bool:
+        return op in self.bitwise or op in self.held or op in self.tests
+
     def _needed(self, results: Sequence[Op]) -> list[Op]:
-        return ops.ordered(
-            results, lambda op: op in self.bitwise or op in self.held or _is_test(op)
-        )
+        return ops.ordered(results, self._is_leaf)
 
     def _hold_early_results(self, results: Sequence[Op]) -> None:
         """An expression over more tiles than registers hold is computed in phases. Each leaves its
         results for all 32 slots, and frees its tiles."""
         needed = self._needed(results)
-        costs = [ops.registers([op]) if op.kind == "read" or _is_test(op) else 0 for op in needed]
+        costs = [
+            ops.registers([op]) if op.kind == "read" or op in self.tests else 0 for op in needed
+        ]
         if sum(costs) <= 2 * _PHASE_REGISTERS:
             return
         last_use = {arg: index for index, op in enumerate(needed) for arg in op.args}
@@ -265,9 +269,18 @@ class _Writer:
 
     def _write_function(self, name: str, results: Sequence[Op], form: str, separator: str) -> None:
         needed = self._needed(results)
-        body = [f"const {op.dtype} x{self.number[op]} = {self._scalar(op)};" for op in needed]
+        lines = {op: f"const {op.dtype} x{self.number[op]} = {self._scalar(op)};" for op in needed}
         returned = form.format(separator.join(f"x{self.number[op]}" for op in results))
-        self.lines.append(f"const auto {name} = [&](int slot) GE_INLINE_LAMBDA {{")
+        if len(needed) > _MOST_UNROLLED:
+            given = [op for op in needed if op.kind == "read" or self._is_leaf(op)]
+            declared = "".join(f", {op.dtype} x{self.number[op]}" for op in given)
+            body = [lines.pop(op) for op in needed if op not in given]
+            self._lambda(f"{name}_row", f"(int slot{declared}) GE_CALLED_LAMBDA", body, returned)
+            returned = f"{name}_row(slot{''.join(f', x{self.number[op]}' for op in given)})"
+        self._lambda(name, "(int slot) GE_INLINE_LAMBDA", lines.values(), returned)
+
+    def _lambda(self, name: str, signature: str, body: Iterable[str], returned: str) -> None:
+        self.lines.append(f"const auto {name} = [&]{signature} {{")
         self.lines += [*_indent([*body, f"return {returned};"]), "};"]
 
     def _scalar(self, op: Op) -> str:
@@ -286,7 +299,7 @@ class _Writer:
                 return f"convert<{op.dtype}>({self._tile(op)}[slot])"
             case "within":
                 test = f"test{self.parameter[op]}"
-                passes = f"{self._tile(op)}[slot]" if _is_test(op) else f"{test}({args[0]})"
+                passes = f"{self._tile(op)}[slot]" if op in self.tests else f"{test}({args[0]})"
                 return passes if op in self.possible else f"{test}.possible() & {passes}"
             case "member" | "search" | "lookup" | "match":
                 return f"{argument}.{op.kind}({args[0]})"

@@ -57,11 +57,8 @@ def from_vector(vector: Vector, dtype: DType) -> Node:
 
 def is_canonical(node: Node, dtype: DType) -> bool:
     """Whether the node's buffers are Arrow's for a type stored as `dtype`."""
-    return (
-        node.encoding is Plain
-        and node.dtype is dtype
-        and (dtype is not TEXT or "offsets" in node.buffers)
-    )
+    buffer = {BOOL: "bitmap", TEXT: "offsets"}.get(dtype, "values")
+    return node.encoding is Plain and node.dtype is dtype and buffer in node.buffers
 
 
 def text_offsets(node: Node, start: int, stop: int) -> NDArray:
@@ -78,7 +75,7 @@ def _fixed_width(node: Node) -> int:
 
 @kernel(Plain, "decode", "cpu")
 def _decode(node: Node, start: int, stop: int) -> Vector:
-    if node.dtype is BOOL:
+    if "bitmap" in node.buffers:
         packed = node.buffers["bitmap"].view(np.uint8)[start // 8 : -(-stop // 8)]
         return np.unpackbits(packed, bitorder="little")[start % 8 :][: stop - start].view(bool)
     if node.dtype is TEXT:

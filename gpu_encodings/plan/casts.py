@@ -16,6 +16,7 @@ from gpu_encodings.logical import (
     FLOAT64,
     INT64,
     MAX_PRECISION,
+    UINT64,
     Kind,
     Logical,
     has_kernels,
@@ -156,7 +157,9 @@ def _wider(site: Site, a: Logical | None, b: Logical) -> Logical:
     if kinds <= set(NUMBERS):
         if Kind.FLOAT in kinds:
             return FLOAT64
-        return wide_decimal(max(a.scale, b.scale)) if Kind.DECIMAL in kinds else INT64
+        if Kind.DECIMAL in kinds:
+            return wide_decimal(max(a.scale, b.scale))
+        return UINT64 if UINT64 in (a, b) and a.dtype.low == b.dtype.low == 0 else INT64
     if len(kinds) > 1:
         site.refuse(f"{a} and {b} have no type in common; cast one of them")
     if a.kind is Kind.TEXT:

@@ -11,11 +11,12 @@ import math
 import struct
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
 
-from gpu_encodings.dtypes import BOOL, I128, Bounds, Vector
+from gpu_encodings.dtypes import BOOL, I128, Bounds, DType, Vector
 from gpu_encodings.logical import BOOLEAN, FLOAT64, INT64, Kind, Logical
 from gpu_encodings.plan import ops
 from gpu_encodings.plan.literals import Literal
@@ -86,15 +87,22 @@ def is_in(site: Site, operand: Operand, members: Constant) -> Value:
     key = ops.sort_key(value.op)
 
     def sorted_keys(literals: Sequence[Literal]) -> Vector:
-        present = [member for member in literals[slot].value if member.logical]
-        if value.kind is Kind.TEXT:
-            return pa.array(sorted({member.value for member in present}), pa.large_binary())
-        brackets = {_bracket(member, value.logical) for member in present}
-        exact = (low for low, high in brackets if low == high and key.dtype.holds((low, high)))
-        return np.array(sorted(exact), key.dtype.host)
+        return _sorted_keys(literals[slot], value.logical, key.dtype)
 
     result = derived(BOOLEAN, ops.make("member", BOOL, key, detail=sorted_keys), value)
     return replace(result, valid=ops.both(result.valid, result.op)) if None in kinds else result
+
+
+@lru_cache(maxsize=4)
+def _sorted_keys(members: Literal, column: Logical, dtype: DType) -> Vector:
+    present = [member for member in members.value if member.logical]
+    if column.kind is Kind.TEXT:
+        return pa.array(sorted({member.value for member in present}), pa.large_binary())
+    if column.kind is Kind.INTEGER and all(member.logical is INT64 for member in present):
+        exact = {member.value for member in present}
+    else:
+        exact = {low for low, high in (_bracket(each, column) for each in present) if low == high}
+    return np.array(sorted(key for key in exact if dtype.low <= key <= dtype.high), dtype.host)
 
 
 def is_null(site: Site, operand: Operand) -> Value:

@@ -92,6 +92,8 @@ def literal(value: object) -> Literal:
         case np.generic():
             return literal(value.item())
         case int():
+            if value.bit_length() > 4 * MAX_EXPONENT:
+                raise InvalidValueError(f"an integer may have {4 * MAX_EXPONENT} bits at most")
             return _exact(INT64, int(value), value)
         case float():
             decimal = literal(Decimal(repr(value))).shape if math.isfinite(value) else None
@@ -128,7 +130,8 @@ def table(vector: object) -> Literal:
 def literal_set(values: Iterable[object]) -> Literal:
     if isinstance(values, str | bytes) or not isinstance(values, Iterable):
         raise InvalidTypeError(f"is_in takes a collection of values, not a {type(values).__name__}")
-    members = [literal(value) for value in values]
+    is_array = isinstance(values, np.ndarray) and values.dtype.kind in "biufU"
+    members = [literal(value) for value in (values.tolist() if is_array else values)]  # type: ignore[attr-defined]
     kinds = frozenset(member.logical for member in members)
     return Literal(None, members, members, kinds, object())
 

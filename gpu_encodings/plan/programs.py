@@ -33,8 +33,11 @@ def only_where(condition: Op, faults: Iterable[Fault]) -> tuple[Fault, ...]:
 
 
 def merged(*groups: Iterable[Fault]) -> tuple[Fault, ...]:
-    """Keeps the order, so that a cause is reported before its consequences."""
-    return tuple(dict.fromkeys(fault for group in groups for fault in group))
+    """One fault for each check, in order, so that a cause is reported before its consequences."""
+    conditions: dict[Callable[[Sequence[Literal]], Error], list[Op]] = {}
+    for fault in (fault for group in groups for fault in group):
+        conditions.setdefault(fault.error, []).append(fault.condition)
+    return tuple(Fault(ops.either(*each), error) for error, each in conditions.items())
 
 
 @dataclass(frozen=True, eq=False)

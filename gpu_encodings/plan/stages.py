@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from gpu_encodings.columns import Signature
 from gpu_encodings.dtypes import TEXT, TILE_ROWS
+from gpu_encodings.errors import InvalidValueError
 from gpu_encodings.logical import BINARY, BOOLEAN, UINT64
 from gpu_encodings.plan import comparisons, keys, ops
 from gpu_encodings.plan.dictionaries import Dictionaries
@@ -20,6 +21,9 @@ from gpu_encodings.plan.plans import Aggregation, Ordering, Plan, Projection, Re
 from gpu_encodings.plan.programs import Program, merged, only_where, output
 from gpu_encodings.plan.scopes import Carried, Inputs, Scope, find_column
 from gpu_encodings.plan.values import Value, null
+
+# They are passed to a kernel by value, in at most 32 kB.
+MAX_ARGUMENTS = 768
 
 
 class Step(NamedTuple):
@@ -53,12 +57,19 @@ class Stage:
     literals: Sequence[Literal] = field(compare=False)
     slots: dict[object, int] = field(compare=False)
 
+    def names(self, planned: tuple[str, ...]) -> tuple[str, ...]:
+        """The results' names, given those in a plan that an equal stage may have made."""
+        last = self.steps[-1]
+        return planned if last.kind in ("filter", "with_columns") else last.names
+
 
 def stage(steps: Sequence[Step]) -> Stage:
     shape: list[Hashable] = []
     literals: list[Literal] = []
     for step in steps:
-        shape += step.kind, step.names, step.detail
+        # A result's name may print a literal, and only matters if a later step can refer to it.
+        names = len(step.names) if step is steps[-1] and step.kind != "with_columns" else step.names
+        shape += step.kind, names, step.detail
         for expr in step.exprs:
             flatten(expr, shape, literals)
     # Which literals are equal decides which subexpressions are shared, so it is part of the shape.
@@ -72,6 +83,11 @@ def plan(stage: Stage, table: Inputs, counts: tuple[tuple[int, int], ...] = ()) 
     """`counts` gives columns that can be read as codes, with their numbers of distinct values."""
     dictionaries = Dictionaries(dict(counts), len(table.names), len(stage.literals))
     body = _lower(stage.steps, Scope(table, stage.slots, dictionaries))
+    if any(len(program.parameters) > MAX_ARGUMENTS for program in body.programs):
+        raise InvalidValueError(
+            f"one pass may use {MAX_ARGUMENTS} literals: use is_in for a long list of values, or "
+            "collect() part of the query first"
+        )
     return Plan(body, tuple(dictionaries.wanted), tuple(dictionaries.tables))
 
 

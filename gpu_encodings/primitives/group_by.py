@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from enum import Enum
@@ -19,7 +20,7 @@ from gpu_encodings.nodes import DeviceBuffer, Node
 from gpu_encodings.plan import ops
 from gpu_encodings.plan.plans import Aggregation
 from gpu_encodings.plan.programs import Accumulator, Frame, Reduction
-from gpu_encodings.primitives.hash_tables import HashTables, with_tables
+from gpu_encodings.primitives.hash_tables import HashTable, HashTables, with_tables
 from gpu_encodings.primitives.launch import Pass, running
 from gpu_encodings.primitives.reduce import accumulator_type
 from gpu_encodings.tune.environment import policy_for
@@ -32,6 +33,8 @@ _PRIVATE_BYTES = 64 << 10
 _MOST_RANGES = 5
 _COPIES_BYTES = 64 << 10
 _CACHE_BYTES = 24 << 10
+_L2_SHARE = 0.65
+_MOST_L2_RANGES = 16
 _LOCKS = 4096
 
 
@@ -142,8 +145,7 @@ def _attempt(runtime: Runtime, plan: Aggregation, frame: Frame, tables: HashTabl
             elif strategy is Strategy.SHARED:
                 _launch_shared(current, reduction, words, groups)
             else:
-                keys = (table_type(key), table.words) if table else ("DenseKeys", (0,))
-                _launch_cached(current, reduction, (*words, *keys[1]), keys[0], groups)
+                _launch_cached(current, reduction, words, groups, table)
     accumulators = (each for reduction in plan.passes for each in reduction.accumulators)
     nodes = [
         plain.from_buffers(a.dtype, groups, {"values": t})
@@ -210,12 +212,22 @@ def _launch_shared(current: Pass, reduction: Reduction, words: Sequence[int], gr
 
 
 def _launch_cached(
-    current: Pass, reduction: Reduction, words: Sequence[int], keys: str, groups: int
+    current: Pass, reduction: Reduction, words: Sequence[int], groups: int, table: HashTable | None
 ) -> None:
     nbytes = _shared_layout(reduction).nbytes + 4
     entries = max(_CACHE_BYTES // nbytes, 512) // 4 * 4
-    primitive = _shared_primitive(reduction, keys, True)
+    key = reduction.program.values[len(reduction.accumulators) :]
+    primitive = _shared_primitive(reduction, table_type(key) if table else "DenseKeys", True)
     current.fit(primitive, entries * nbytes)
-    current.launch(
-        primitive, *words, 0, groups, entries, 0, more_shared=entries * nbytes, resident=True
+    # Atomics are five times faster in L2 than in memory, which pays for reading the input again.
+    hot_bytes = groups * sum(
+        each.dtype.size for each in reduction.accumulators if each.kind != "any"
     )
+    ranges = math.ceil(hot_bytes / (_L2_SHARE * current.runtime.l2_bytes))
+    if table or not 0 < ranges <= _MOST_L2_RANGES or ops.remembers(reduction.program.masks):
+        ranges = 1
+    size = -(-groups // ranges)
+    for first in range(0, groups, size):
+        keys = table.words if table else (first,)
+        arguments = *words, *keys, first, min(size, groups - first), entries, 0
+        current.launch(primitive, *arguments, more_shared=entries * nbytes, resident=True)

@@ -46,8 +46,8 @@ def _sized(runtime: Runtime, kernel: Kernel, policy: Policy, more_shared: int) -
             f"{policy} needs {needed:,} bytes of shared memory for these columns, and this GPU has "
             f"{runtime.shared_limit:,}: use fewer threads"
         )
-    if policy.exactly and policy.blocks_per_sm:
-        needed = max(needed, runtime.shared_limit // (policy.blocks_per_sm + 1))
+    if policy.max_blocks_per_sm:
+        needed = max(needed, runtime.shared_limit // (policy.max_blocks_per_sm + 1))
     return replace(kernel, shared_bytes=needed)
 
 

@@ -14,15 +14,13 @@ class Policy:
     tiles_per_warp: int = 8
     # Registers are limited so that this many blocks fit on a multiprocessor; 0 leaves it open.
     blocks_per_sm: int = 0
-    # Shared memory is padded so that no more blocks than that fit. With fewer in flight, the rows
-    # being written lie closer together, which suits the memory.
-    exactly: bool = False
+    # Shared memory is padded so that no more than this many fit; 0 leaves it open. With fewer in
+    # flight, the rows being written lie closer together, which suits the memory.
+    max_blocks_per_sm: int = 0
 
     def __post_init__(self) -> None:
         name = type(self).__name__
         for field in fields(self):
-            if field.type == "bool":
-                continue
             value = getattr(self, field.name)
             least = 1 if field.name in ("threads", "tiles_per_warp") else 0
             if type(value) is not int or not least <= value <= 1024:

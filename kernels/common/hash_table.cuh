@@ -35,14 +35,14 @@ struct Found {
 };
 
 struct Slots {
-  static constexpr u32 max_probes = 128;
   u64* words;  // One for each slot, then one that is cleared once the table is crowded.
   u64 mask;
   u8* crowded;  // The host's copy of that.
 
   GE_INLINE bool give_up(u32 probes) const {
-    if (probes == max_probes) words[mask + 1] = 0, *crowded = 1;
-    return probes % 8 == 0 && load_fresh(words + mask + 1) == 0;
+    // A warp waits for its longest probe, so a table is kept sparse while that costs little memory.
+    if (probes == (mask >> 24 ? 128 : 32)) words[mask + 1] = 0, *crowded = 1;
+    return probes % 16 == 0 && load_fresh(words + mask + 1) == 0;
   }
 };
 

@@ -4,6 +4,7 @@
 
 #define GE_INLINE __device__ __forceinline__
 #define GE_INLINE_LAMBDA __attribute__((always_inline))
+#define GE_CALLED_LAMBDA __attribute__((noinline))
 
 namespace ge {
 

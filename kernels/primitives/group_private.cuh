@@ -90,7 +90,8 @@ template <int Threads, class Program, int Packed, int Words, class... F> struct 
 #pragma unroll
         for (int slot = 0; slot < tile_slots; ++slot) {
           const auto row = values(slot);
-          const u32 group = get<sizeof...(F)>(row);
+          // A row that has raised a fault may have any key.
+          const u32 group = smaller(u32(get<sizeof...(F)>(row)), dead);
           u64* words = words_of(Mask{keep}[slot] ? group : dead, threadIdx.x);
           u64 sums[Packed + 1] = {};
           (add_value<F>(words, sums, masks.holds(F::index, slot), get<F::index>(row)), ...);

@@ -121,7 +121,11 @@ template <int Threads, class Program, class Keys, bool Cached, class... E> struc
       u32 owner = *static_cast<volatile u32*>(owners() + entry);
       if (owner == no_slot) owner = atomicCAS(owners() + entry, no_slot, group);
       if (owner != group && owner != no_slot) {
-        (each(E(), [&](typename E::Total value) { totals.template update<E>(group, value); }), ...);
+        (each(E(),
+              [&](typename E::Total value) {
+                totals.template update<E>(first_group + group, value);
+              }),
+         ...);
         return;
       }
     }

@@ -66,6 +66,7 @@ def _view(buffer):
 class HostRuntime(Runtime):
     capability = (9, 0)
     multiprocessors = 1
+    l2_bytes = 1 << 20  # Small, so that tests reach tables that outgrow it.
     shared_limit = 227 * 1024
 
     def activate(self):
