@@ -116,7 +116,8 @@ class _Writer:
         literals = [
             f"Stored<{_argument_type(op)}> argument{n};" for op, n in self.parameter.items()
         ]
-        keeps_every_row = program.keep is TRUE and all(mask is TRUE for mask in program.masks)
+        # A second copy of the loop, for whole tiles, only pays where rows cost next to nothing.
+        is_simple = program.is_light and all(op is TRUE for op in (program.keep, *program.masks))
         body = [
             *_members("Inputs", inputs),
             *_members("Literals", literals),
@@ -125,7 +126,7 @@ class _Writer:
             "u8* const faults;",
             *members,
             f"static constexpr u32 scratch = largest<{', '.join(dict.fromkeys(scratch))}>;",
-            f"static constexpr bool keeps_every_row = {str(keeps_every_row).lower()};",
+            f"static constexpr bool favours_whole_tiles = {str(is_simple).lower()};",
             "",
             "GE_INLINE Program(const Inputs& inputs, const Literals& literals, u8* faults,",
             "                  u32 lane)",
@@ -162,6 +163,7 @@ class _Writer:
             for part in self._parts(program.keep):
                 self.lines.append(f"keep &= {self._mask(part)};")
                 self.lines.append(_PHASE_END.format("keep"))
+        self._hold_shared_conditions()
         self._check(program.faults, len(program.filter_faults))
         # Values first: their loads are then in flight while a bitmap is waited for and turned.
         self._function("values", program.values, "tuple({})", ", ")
@@ -240,6 +242,24 @@ class _Writer:
     def _needed(self, results: Sequence[Op]) -> list[Op]:
         return ops.ordered(results, self._is_leaf)
 
+    def _hold(self, op: Op) -> None:
+        name = f"held{self.number[op]}"
+        self._write_function(f"to_{name}", [op], "{}", "")
+        self.lines.append(f"const auto {name} = hold<Rows::slots>(lazy(to_{name}));")
+        self.held.add(op)
+
+    def _hold_shared_conditions(self) -> None:
+        """A condition that both values and masks use is kept as one mask, not as 32 booleans."""
+        for_values, for_masks = self._needed(self.program.values), self._needed(self.program.masks)
+        if len(for_values) <= _MOST_UNROLLED:
+            for op in for_values:
+                if (
+                    op.kind in ("within", "less", "equal")
+                    and op in for_masks
+                    and op not in self.held
+                ):
+                    self._hold(op)
+
     def _hold_early_results(self, results: Sequence[Op]) -> None:
         """An expression over more tiles than registers hold is computed in phases. Each leaves its
         results for all 32 slots, and frees its tiles."""
@@ -256,10 +276,7 @@ class _Writer:
             if cost and sum(costs[start:index]) + cost > _PHASE_REGISTERS:
                 live = (op for op in needed[start:index] if last_use[op] >= index and op.args)
                 for op in (op for op in live if op not in self.bitwise and op not in self.held):
-                    name = f"held{self.number[op]}"
-                    self._write_function(f"to_{name}", [op], "{}", "")
-                    self.lines.append(f"const auto {name} = hold<Rows::slots>(lazy(to_{name}));")
-                    self.held.add(op)
+                    self._hold(op)
                 self.lines.append(_PHASE_END.format("keep"))
                 start = index
 

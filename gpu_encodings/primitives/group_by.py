@@ -118,7 +118,7 @@ def choose(
         if ranges <= _MOST_RANGES and not ops.remembers(reduction.program.masks):
             return Strategy.SHARED, policy_for(GroupByPolicy, runtime.capability, workload)
     strategy = Strategy.GLOBAL if groups else Strategy.HASHED
-    return strategy, policy_for(GroupByPolicy, runtime.capability, "cached")
+    return strategy, policy_for(GroupByPolicy, runtime.capability, "cached" if groups else "hashed")
 
 
 def group_by(runtime: Runtime, plan: Aggregation, frame: Frame) -> list[Node]:

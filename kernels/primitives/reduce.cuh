@@ -86,7 +86,7 @@ template <int Threads, class Program, class... A> struct Reduce {
     for_each_tile<Threads, Program::scratch>(scan, [&](auto& program, auto rows, u32 live) {
       program.run(rows, live, [&](u32 keep, auto masks, auto values) {
         // Whole tiles need no test of each row.
-        if (Program::keeps_every_row && keep == ~0u) {
+        if (Program::favours_whole_tiles && keep == ~0u) {
           state.template add_tile<true>(~0u, masks, values);
         } else {
           state.template add_tile<false>(keep, masks, values);
