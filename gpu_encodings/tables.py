@@ -21,7 +21,7 @@ from gpu_encodings.plan.stages import Step
 
 MAX_EXPRESSIONS = 2048
 MAX_KEYS = 64
-MAX_STEPS = 256
+MAX_STEPS = 4096
 _CLASSLESS_TYPES = (21, 22)  # Arrow's ids for intervals of months, and of days and milliseconds.
 
 

@@ -23,7 +23,7 @@ from gpu_encodings.plan.scopes import Carried, Inputs, Scope, find_column
 from gpu_encodings.plan.values import Value, null
 
 # They are passed to a kernel by value, in at most 32 kB.
-MAX_ARGUMENTS = 768
+MAX_ARGUMENTS = 900
 
 
 class Step(NamedTuple):

@@ -34,8 +34,8 @@ def test_a_long_conditional_gives_each_branch(device):
 def test_too_many_literals_or_steps_are_refused():
     query = table = ge.table({"x": [1]}, device="cpu")
     with refused(ValueError, "literals"):
-        table.select(chain(400)).to_arrow()
-    for _ in range(256):
+        table.select(chain(500)).to_arrow()
+    for _ in range(4096):
         query = query.select("x")
     with refused(ValueError, "steps"):
         query.select("x")
