@@ -137,14 +137,14 @@ class Array(Operators):
 
     def __repr__(self) -> str:
         facts = f"{self.type}, {len(self):,} rows, {describe.size(self.nbytes)} on {self.device}"
-        return f"<gpu_encodings.Array: {facts}>"
+        return f"<gpu_encodings.Array: {facts}>\n{describe.first_rows(self._column, self._backend)}"
 
     @cached_property
     def _batch(self) -> Batch:
         return Batch(self._backend, _NAMES[:1], [self._column], len(self))
 
     def _aggregate(self, name: str) -> pa.Scalar:
-        return execute.scalar(_aggregate_stage(name), self._batch)
+        return execute.scalar(_aggregate_stage(name), _computable(self)._batch)
 
     def _apply(self, name: str, *operands: object) -> Self:
         arrays: list[Array] = []
@@ -154,7 +154,7 @@ class Array(Operators):
                 raise InvalidTypeError("an Array cannot be combined with an expression on a table")
             if isinstance(operand, Array) or _is_sequence(operand):
                 args.append(col(_NAMES[len(arrays)]))
-                arrays.append(_operand(operand, self._backend, "the operand"))
+                arrays.append(_computable(_operand(operand, self._backend, "the operand")))
             else:
                 args.append(lit(operand))
         (result,) = _run(stage([Step("select", (Expr(name, tuple(args)),), ("a",))]), *arrays)
@@ -194,7 +194,7 @@ def reduce_by_key(keys: Any, values: Any, op: str = "sum") -> tuple[Array, Array
     given = [each._backend for each in (keys, values) if isinstance(each, Array)]
     backend = given[0] if given else devices.resolve(None)
     operands = _operand(keys, backend, "the keys"), _operand(values, backend, "the values")
-    run_keys, aggregates = _run(_runs_stage(op), *operands)
+    run_keys, aggregates = _run(_runs_stage(op), *map(_computable, operands))
     return run_keys, aggregates
 
 
@@ -215,6 +215,17 @@ def _run(steps: Stage, *arrays: Array) -> list[Array]:
         raise InvalidValueError(f"the arrays must have the same length, not {lengths}")
     batch = Batch(backend, _NAMES[: len(arrays)], [each._column for each in arrays], length)
     return [Array(column, backend) for column in execute.run(steps, batch)[1].columns]
+
+
+def _computable(values: Array) -> Array:
+    if isinstance(values._column, CarriedColumn):
+        untyped = pa.types.is_null(values.type)
+        advice = ": give it a type, as in pa.array([None], pa.int64())" if untyped else ""
+        raise InvalidTypeError(
+            f"an array of type {values.type} can be sliced, filtered and taken but not computed "
+            f"on{advice}"
+        )
+    return values
 
 
 def _is_sequence(value: object) -> bool:

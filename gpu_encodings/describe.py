@@ -1,4 +1,4 @@
-"""Encoding trees and query plans as text."""
+"""Rows, encoding trees and query plans as text."""
 
 from __future__ import annotations
 
@@ -6,8 +6,11 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from gpu_encodings import execute, pipeline
+import pyarrow as pa
+
+from gpu_encodings import canonical, execute, pipeline
 from gpu_encodings.columns import AnyColumn, CarriedColumn, Partition
+from gpu_encodings.devices import Backend
 from gpu_encodings.dtypes import BOOL, U32
 from gpu_encodings.encodings import plain
 from gpu_encodings.execute import Batch
@@ -26,6 +29,7 @@ from gpu_encodings.tune.policies import (
     SelectPolicy,
 )
 
+_SHOWN_ROWS, _SHOWN_COLUMNS, _SHOWN_CHARACTERS = 5, 20, 80
 _ENDINGS = {
     ("head",): ["only as many rows are read as it takes"],
     ("sort",): ["keys are packed into words and sorted, and then each column is gathered"],
@@ -42,6 +46,23 @@ def size(nbytes: float) -> str:
                 else f"{nbytes / scale:.0f} {unit}"
             )
     return f"{nbytes:.0f} B"
+
+
+def first_rows(column: AnyColumn, backend: Backend) -> str:
+    """Decodes only the rows that it shows."""
+    rows = canonical.to_arrow(column.slice(0, min(column.length, _SHOWN_ROWS)), backend)
+    # Arrow's own printer takes every type, and dates past Python's.
+    joined = pa.table([rows], [""]).combine_chunks()[0]
+    text = joined.to_string(skip_new_lines=True)[1:-1].replace("\n", "\\n") if len(rows) else "[]"
+    is_cut = column.length > _SHOWN_ROWS or len(text) > _SHOWN_CHARACTERS
+    return text[:_SHOWN_CHARACTERS] + " ..." * is_cut
+
+
+def first_columns(batch: Batch) -> Iterator[str]:
+    for name, column in zip(batch.names[:_SHOWN_COLUMNS], batch.columns, strict=False):
+        yield f"  {name}: {column.type} {first_rows(column, batch.backend)}"
+    if len(batch.names) > _SHOWN_COLUMNS:
+        yield f"  and {len(batch.names) - _SHOWN_COLUMNS:,} more columns"
 
 
 def _nodes(partition: Partition) -> list[tuple[int, str, Node]]:

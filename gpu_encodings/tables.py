@@ -123,8 +123,7 @@ class Table(_Verbs):
 
     def __repr__(self) -> str:
         facts = f"{len(self):,} rows, {describe.size(self.nbytes)} on {self.device}"
-        fields = (f"\n  {field.name}: {field.type}" for field in self._schema)
-        return f"<gpu_encodings.Table: {facts}>{''.join(fields)}"
+        return "\n".join([f"<gpu_encodings.Table: {facts}>", *describe.first_columns(self._batch)])
 
     def _then(self, step: Step) -> Query:
         return Query(self, (step,))
