@@ -145,13 +145,13 @@ def _compute(result: Result, backend: Backend, frame: Frame) -> AnyColumn:
 
 
 def _selected_rows(backend: Backend, frame: Frame, selection: Any) -> pa.ChunkedArray:
-    numbers = _integers(positions(frame.length), (0, frame.length))
+    numbers = integers(positions(frame.length), (0, frame.length))
     frame = Frame([numbers], frame.length, (), frame.phase)
     rows = backend.select(canonical.identity(numbers.signature), frame, selection)
     return canonical.to_arrow(rows, backend)
 
 
-def _integers(node: Node, bounds: Bounds) -> Column:
+def integers(node: Node, bounds: Bounds) -> Column:
     return Column(INT64, [Partition(node, None, bounds)], 0, node.length)
 
 
@@ -203,7 +203,7 @@ def _order(plan: Ordering, backend: Backend, frame: Frame) -> Column:
     for output, descending in reversed(plan.words):
         word = backend.decode(output, frame, output.dtype)
         word = _gather(word, order, backend) if order else word
-        step = _integers(backend.argsort(word, descending), (0, frame.length - 1))
+        step = integers(backend.argsort(word, descending), (0, frame.length - 1))
         order = _gather(order, step, backend) if order else step
     assert order
     return order

@@ -9,12 +9,11 @@ import numpy as np
 import pyarrow as pa
 
 from gpu_encodings import canonical, execute
-from gpu_encodings.columns import Column, Partition
+from gpu_encodings.columns import Column
 from gpu_encodings.devices import Backend
 from gpu_encodings.dtypes import I64
 from gpu_encodings.encodings import plain
 from gpu_encodings.execute import Batch
-from gpu_encodings.logical import INT64
 from gpu_encodings.plan.expressions import col, lit
 from gpu_encodings.plan.stages import Step, stage
 
@@ -124,4 +123,4 @@ def _top(steps: Sequence[Step], sort: Step, count: int, source: Relation) -> Rel
 
 def _indices(rows: np.ndarray, backend: Backend) -> Column:
     node = plain.from_vector(rows, I64).map_buffers(backend.upload)
-    return Column(INT64, [Partition(node, None, (0, int(rows.max())))], 0, len(rows))
+    return execute.integers(node, (0, int(rows.max())))

@@ -40,18 +40,14 @@ def _results(output: Output, rows: Rows, literals: Sequence[Literal]) -> list[Ve
 
 
 def _column(output: Output, dtype: DType, pieces: Sequence[Sequence[Vector]]) -> Column:
-    values = plain.from_vector(vectors.concatenate([piece[0] for piece in pieces], dtype), dtype)
-    if not output.nullable:
-        return output.column(values, None)
-    valid = vectors.concatenate([piece[1] for piece in pieces], BOOL)
-    return output.column(values, plain.from_vector(valid, BOOL))
+    values, *valid = morsels.joined(pieces, (dtype, BOOL))
+    validity = plain.from_vector(valid[0], BOOL) if output.nullable else None
+    return output.column(plain.from_vector(values, dtype), validity)
 
 
-def _given(columns: Any, length: int, arguments: Mapping[Op, Any]) -> Rows:
-    """Rows whose columns are already decoded."""
-    return Rows(
-        length, lambda _, op: columns[op.detail.column] if op.kind == "read" else None, arguments
-    )
+def _given(values: Vector, arguments: Mapping[Op, Any]) -> Rows:
+    """Rows of one input, already decoded."""
+    return Rows(len(values), lambda _, op: values if op.kind == "read" else None, arguments)
 
 
 def _total(accumulator: Accumulator, rows: Rows, weights: NDArray | None) -> Vector:
@@ -85,7 +81,7 @@ def _reduce_weighted(reduction: Reduction, frame: Frame) -> list[list[Vector]] |
         if weighed is None:
             return None
         values, weights = vectors.convert(weighed[0], source.dtype), weighed[1]
-        rows = _given({source.column: values}, len(weights), arguments)
+        rows = _given(values, arguments)
         weights = weights.compress(rows[program.keep])
         rows = morsels.kept(program, frame, rows)
         pieces.append([_total(each, rows, weights) for each in reduction.accumulators])
@@ -141,7 +137,7 @@ class CpuBackend:
     def mark_heads(self, program: Program, frame: Frame) -> Selection:
         heads = np.arange(frame.length) == 0
         pieces = morsels.run(program, frame, lambda rows, _: [rows[op] for op in program.values])
-        for key in _joined(pieces, [op.dtype for op in program.values]):
+        for key in morsels.joined(pieces, [op.dtype for op in program.values]):
             heads[1:] |= vectors.differ(key[1:], key[:-1])
         return _selection([heads])
 
@@ -153,7 +149,7 @@ class CpuBackend:
             kept = morsels.kept(program, frame, rows)
             return [rows[program.keep], kept[each.value], kept[each.mask]]
 
-        keep, values, mask = _joined(
+        keep, values, mask = morsels.joined(
             morsels.run(program, frame, visit), (BOOL, each.value.dtype, BOOL)
         )
         # Runs start among the kept rows. A dead row at the end gives empty runs something to read.
@@ -192,7 +188,3 @@ class CpuBackend:
             role = "validity" if source.validity else "values"
             lines.append(f"  #{source.column} {role}: {', '.join(names)}")
         return lines
-
-
-def _joined(pieces: Sequence[Sequence[Vector]], dtypes: Sequence[DType]) -> list[Vector]:
-    return list(map(vectors.concatenate, zip(*pieces, strict=True), dtypes))

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gpu_encodings import vectors
 from gpu_encodings.cpu import accumulate, groups, morsels
 from gpu_encodings.cpu.evaluate import Rows
 from gpu_encodings.dtypes import DType, NDArray, Vector
@@ -17,7 +16,7 @@ from gpu_encodings.plan.programs import Accumulator, Frame, Program, merged
 
 def group_by(plan: Aggregation, frame: Frame) -> list[tuple[Vector, DType]]:
     """The totals, then the key's words. Registers are no limit here, so there is one pass."""
-    accumulators = [each for reduction in plan.passes for each in reduction.accumulators]
+    accumulators = plan.accumulators
     words, first = [word.op for word in plan.words], plan.passes[0].program
     program = Program(
         first.keep,
@@ -36,7 +35,7 @@ def group_by(plan: Aggregation, frame: Frame) -> list[tuple[Vector, DType]]:
 
     pieces = morsels.run(program, frame, visit)
     dtypes = [*(each.dtype for each in accumulators), *(op.dtype for op in words)]
-    columns = list(map(vectors.concatenate, zip(*pieces, strict=True), dtypes))
+    columns = morsels.joined(pieces, dtypes)
     if len(pieces) > 1:
         columns = _merge(accumulators, columns)
     return list(zip(columns, dtypes, strict=True))

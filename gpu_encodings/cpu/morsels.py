@@ -33,9 +33,12 @@ def run(program: Program, frame: Frame, visit: Callable[[Rows, int], T]) -> list
 
         def read(rows: Rows, op: Op) -> Vector | None:
             if op.kind == "read":
-                return _read(frame, op.detail, start, stop, registry.decode, op.dtype)
+                return _read(
+                    frame.column(op.detail), op.detail, start, stop, registry.decode, op.dtype
+                )
             if op.kind == "within" and op.args[0].kind == "read":
-                return _read(frame, op.args[0].detail, start, stop, _test(arguments[op]), BOOL)
+                source = op.args[0].detail
+                return _read(frame.column(source), source, start, stop, _test(arguments[op]), BOOL)
             if op.kind == "gather":
                 return _gather(frame.column(op.detail), op.detail, rows[op.args[0]])
             return None
@@ -44,6 +47,11 @@ def run(program: Program, frame: Frame, visit: Callable[[Rows, int], T]) -> list
             return visit(Rows(stop - start, read, arguments), start)
 
     return parallel_map(morsel, range(0, max(frame.length, 1), step))
+
+
+def joined(pieces: Sequence[Sequence[Vector]], dtypes: Sequence[DType]) -> list[Vector]:
+    """Whole vectors, from each morsel's share of them."""
+    return list(map(vectors.concatenate, zip(*pieces, strict=True), dtypes))
 
 
 def kept(program: Program, frame: Frame, rows: Rows) -> Rows:
@@ -62,7 +70,7 @@ def _test(limits: Any) -> Callable[[Node, int, int], Vector]:
 
 
 def _read(
-    frame: Frame,
+    column: Column,
     source: Source,
     start: int,
     stop: int,
@@ -70,7 +78,7 @@ def _read(
     dtype: DType,
 ) -> Vector:
     pieces = []
-    for partition, first, end in frame.column(source).pieces(start, stop):
+    for partition, first, end in column.pieces(start, stop):
         node = partition.validity if source.validity else partition.values
         vector = decode(node, first, end) if node else np.ones(end - first, bool)
         pieces.append(vectors.convert(vector, dtype))
@@ -84,11 +92,12 @@ def _gather(column: Column, source: Source, rows: NDArray) -> Vector:
     # Each morsel of the column that holds a wanted row is decoded once.
     morsel_of = rows // MORSEL_ROWS
     order = np.argsort(morsel_of, kind="stable")
-    frame = Frame({source.column: column}, column.length, ())  # type: ignore[arg-type]
 
     def take(wanted: NDArray) -> Vector:
         start, stop = int(wanted.min()), int(wanted.max()) + 1
-        return _read(frame, source, start, stop, registry.decode, source.dtype).take(wanted - start)
+        return _read(column, source, start, stop, registry.decode, source.dtype).take(
+            wanted - start
+        )
 
     groups: Sequence[NDArray] = np.split(rows[order], np.flatnonzero(np.diff(morsel_of[order])) + 1)
     inverse = np.empty_like(order)

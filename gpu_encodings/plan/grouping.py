@@ -41,9 +41,8 @@ def plan_aggregate(
         signature, (low, high) = scope.inputs.signatures[key.column], key.op.bounds
         is_sorted = not isinstance(signature, str) and signature.rising
         by_runs = by_runs or (is_sorted and high - low >= _ALWAYS_DENSE)
-    packed = keys.pack(
-        [] if by_runs else key_values, [False] * key_count * (not by_runs), scope.dictionaries
-    )
+    to_pack = [] if by_runs else key_values
+    packed = keys.pack(to_pack, [False] * len(to_pack), scope.dictionaries)
     words = _run_words(key_values[0]) if by_runs else packed.words
 
     aggregates = Aggregates(rows, [word.op for word in words], scope.dictionaries)

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 from gpu_encodings.plan.dictionaries import Table
 from gpu_encodings.plan.keys import Word
-from gpu_encodings.plan.programs import Output, Program, Reduction
+from gpu_encodings.plan.programs import Accumulator, Output, Program, Reduction
 
 
 class Result(NamedTuple):
@@ -53,6 +53,10 @@ class Aggregation:
     heads: Program | None  # By runs: its values differ from one run to the next.
     run_keys: tuple[Output, ...]  # By runs: what stands in for the words.
     finals: Projection
+
+    @cached_property
+    def accumulators(self) -> list[Accumulator]:
+        return [each for reduction in self.passes for each in reduction.accumulators]
 
     @cached_property
     def programs(self) -> list[Program]:

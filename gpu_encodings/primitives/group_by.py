@@ -146,10 +146,9 @@ def _attempt(runtime: Runtime, plan: Aggregation, frame: Frame, tables: HashTabl
                 _launch_shared(current, reduction, words, groups)
             else:
                 _launch_cached(current, reduction, words, groups, table)
-    accumulators = (each for reduction in plan.passes for each in reduction.accumulators)
     nodes = [
         plain.from_buffers(a.dtype, groups, {"values": t})
-        for a, t in zip(accumulators, totals, strict=True)
+        for a, t in zip(plan.accumulators, totals, strict=True)
     ]
     if table is None:
         return [*nodes, positions(groups)]
@@ -160,7 +159,7 @@ def _attempt(runtime: Runtime, plan: Aggregation, frame: Frame, tables: HashTabl
 
 def _allocate(runtime: Runtime, plan: Aggregation, groups: int) -> tuple[list[DeviceBuffer], int]:
     """Zeroed totals and the locks' address. They are one block, to clear and download at once."""
-    accumulators = [each for reduction in plan.passes for each in reduction.accumulators]
+    accumulators = plan.accumulators
     sizes = [-(-groups * each.dtype.size // 16) * 16 for each in accumulators]
     has_locks = any(each.kind in ("min", "max") and each.dtype.size > 8 for each in accumulators)
     block = runtime.zeros(sum(sizes) + 4 * _LOCKS * has_locks, np.dtype(np.uint8))
