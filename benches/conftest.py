@@ -16,6 +16,7 @@ from gpu_encodings import devices
 
 ON_GPU = devices.driver()[0] > 0
 _results = {}
+_sizes = {}
 
 
 def _shapes(shapes, tiles):
@@ -113,9 +114,34 @@ def measure(benchmark, gpu, request):
     return measure
 
 
+@pytest.fixture
+def report_sizes(benchmark, request):
+    """Takes bytes by format, with None for one that was not measured."""
+
+    def report(sizes):
+        benchmark.extra_info["bytes"] = _sizes[request.node.callspec.id] = sizes
+
+    return report
+
+
 def pytest_terminal_summary(terminalreporter):
-    if not _results:
-        return
+    if _sizes:
+        _write_sizes(terminalreporter)
+    if _results:
+        _write_times(terminalreporter)
+
+
+def _write_sizes(terminalreporter):
+    terminalreporter.section("encoded sizes, in MB")
+    for name, sizes in _sizes.items():
+        figures = (
+            f"{layout} not measured" if size is None else f"{layout} {size / 1e6:.2f}"
+            for layout, size in sizes.items()
+        )
+        terminalreporter.write_line(f"{name:12} {', '.join(figures)}")
+
+
+def _write_times(terminalreporter):
     write = terminalreporter.write_line
     terminalreporter.section("device times, in ms")
     ceilings = next(iter(_results.values()))["ceiling_gb_s"]

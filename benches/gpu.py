@@ -13,6 +13,7 @@ from unittest import mock
 import cupy
 
 from gpu_encodings import devices
+from gpu_encodings.cuda import nvcomp
 
 SOURCE = Path(__file__).with_name("peers.cu")
 ROUNDS = 9
@@ -53,7 +54,7 @@ def cub(name, *arguments):
     return compiled(f"cub_{name}", scratch, scratch.nbytes, *arguments)
 
 
-def _between_events(call, pairs):
+def _between_events(call, pairs, unnamed="fill"):
     def timed(*arguments):
         start, end = cupy.cuda.Event(), cupy.cuda.Event()
         # The GPU stays busy while Python submits the work, so the events time the work alone.
@@ -61,7 +62,7 @@ def _between_events(call, pairs):
         start.record()
         call(*arguments)
         end.record()
-        pairs.append((getattr(next(iter(arguments), None), "name", "fill"), start, end))
+        pairs.append((getattr(next(iter(arguments), None), "name", unnamed), start, end))
 
     return timed
 
@@ -95,6 +96,8 @@ def library_ms(call, rounds=ROUNDS):
         for name in ("launch", "fill"):
             timed = _between_events(getattr(runtime, name), pairs)
             stack.enter_context(mock.patch.object(runtime, name, timed))
+        timed = _between_events(nvcomp.launch, pairs, "nvCOMP")
+        stack.enter_context(mock.patch.object(nvcomp, "launch", timed))
         return _medians(call, pairs, rounds)
 
 

@@ -4,7 +4,7 @@ The names in `__all__` are the public interface. Submodules are private.
 """
 
 from gpu_encodings.arrays import Array, array, reduce_by_key
-from gpu_encodings.encodings import BitPacked, Dictionary, FrameOfReference, Plain, RunEnd
+from gpu_encodings.encodings import BitPacked, Dictionary, FrameOfReference, Plain, RunEnd, Zstd
 from gpu_encodings.errors import Error
 from gpu_encodings.io.parquet import read
 from gpu_encodings.plan.expressions import Expr, col, lit, when
@@ -37,6 +37,7 @@ __all__ = [
     "RunEnd",
     "SelectPolicy",
     "Table",
+    "Zstd",
     "array",
     "col",
     "len",

@@ -2,35 +2,28 @@
 
 from __future__ import annotations
 
-from functools import lru_cache
-
 import pyarrow as pa
 
-from gpu_encodings import devices
+from gpu_encodings import devices, expansion
 from gpu_encodings.arrow import export
 from gpu_encodings.arrow.decoded import DecodedColumn
-from gpu_encodings.columns import AnyColumn, CarriedColumn, Column, Signature
+from gpu_encodings.columns import AnyColumn, CarriedColumn, Column
 from gpu_encodings.devices import CPU, Backend
 from gpu_encodings.dtypes import BOOL, TILE_ROWS
 from gpu_encodings.encodings import plain
-from gpu_encodings.plan.programs import Frame, Output
-from gpu_encodings.plan.scopes import bind
-from gpu_encodings.plan.values import Value
+from gpu_encodings.plan.identity import identity
+from gpu_encodings.plan.programs import Frame
 
 # Export decodes this many rows at a time, to bound the device memory that it takes.
 EXPORT_ROWS = 1 << 24
 
 
-@lru_cache(maxsize=1024)
-def identity(signature: Signature) -> Output:
-    """The output that repeats column 0."""
-    value = bind(0, "", signature)
-    assert isinstance(value, Value)
-    return value.output()
-
-
 def decode(column: Column, backend: Backend, narrow: bool = False) -> Column:
     """One plain partition. With `narrow`, integers may be stored in less than Arrow's width."""
+    if expansion.is_needed(column, backend):
+        column = expansion.expanded(column, backend)
+        if _is_canonical(column):
+            return column
     result = identity(column.signature)
     phase = column.offset % TILE_ROWS if backend.tiled and column.length else 0
     dtype = result.dtype if narrow else column.logical.dtype

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import itertools
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Sequence
@@ -65,6 +66,11 @@ class Column:
         return total_bytes(
             node for part in self.partitions for node in (part.values, part.validity)
         )
+
+    @cached_property
+    def encodings(self) -> frozenset[builtins.type]:
+        """Those at the roots of the values' trees."""
+        return frozenset(part.values.encoding for part in self.partitions)
 
     @cached_property
     def starts(self) -> list[int]:

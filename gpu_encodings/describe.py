@@ -8,8 +8,8 @@ from collections.abc import Iterator, Sequence
 
 import pyarrow as pa
 
-from gpu_encodings import canonical, execute, pipeline
-from gpu_encodings.columns import AnyColumn, CarriedColumn, Partition
+from gpu_encodings import canonical, execute, expansion, pipeline
+from gpu_encodings.columns import AnyColumn, CarriedColumn, Column, Partition
 from gpu_encodings.devices import Backend
 from gpu_encodings.dtypes import BOOL, U32
 from gpu_encodings.encodings import plain
@@ -120,7 +120,12 @@ def explain(steps: Sequence[Step], batch: Batch) -> Iterator[str]:
 
 
 def _explain_stage(steps: Stage, batch: Batch) -> Iterator[str]:
-    plan, frame = execute.prepare(steps, batch)
+    plan, frame = execute.prepare(steps, batch, dry=True)
+    for index in expansion.read_by(plan.body.programs, batch.unreadable):
+        source = batch.columns[index]
+        assert isinstance(source, Column)
+        encodings = ", ".join(sorted(each.__name__ for each in source.encodings))
+        yield f"expand: {batch.names[index]} is first decompressed from {encodings} to a temporary"
     coded = [batch.names[i] for i in plan.wanted if factored(batch.columns[i], batch.backend)]
     names = [*batch.names, *(f"codes of {name}" for name in coded), "the filter's mask"]
     for column, program in plan.tables:

@@ -12,6 +12,7 @@ from functools import cache
 from typing import Any, Protocol, TypeVar
 from weakref import WeakKeyDictionary
 
+from gpu_encodings import registry
 from gpu_encodings.columns import AnyColumn, CarriedColumn, Column, Partition
 from gpu_encodings.cpu.backend import CpuBackend
 from gpu_encodings.dtypes import DType, Vector
@@ -127,7 +128,14 @@ def mover(source: Backend, target: Backend) -> Callable[[Partition], Partition]:
     def move_node(node: Node) -> Node:
         return node.map_buffers(lambda buffer: target.upload(source.download(buffer)), done)
 
-    return lambda partition: partition.map_nodes(move_node)
+    def move_partition(partition: Partition) -> Partition:
+        moved = partition.map_nodes(move_node)
+        if isinstance(target, CudaBackend) and registry.expands([moved.values.encoding]):
+            # A missing library is reported now, not at the first query.
+            target.expand([(moved.values, 0, 0)], False)
+        return moved
+
+    return move_partition
 
 
 def move(column: C, source: Backend, target: Backend) -> C:

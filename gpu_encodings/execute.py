@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from gpu_encodings import canonical, devices, registry, vectors
+from gpu_encodings import canonical, devices, expansion, registry, vectors
 from gpu_encodings.arrow import carried
 from gpu_encodings.arrow.decoded import DecodedColumn
 from gpu_encodings.columns import AnyColumn, CarriedColumn, Column, Partition
@@ -23,6 +23,7 @@ from gpu_encodings.logical import INT64
 from gpu_encodings.nodes import DeviceBuffer, Node
 from gpu_encodings.plan import literals, stages
 from gpu_encodings.plan.expressions import Expr, col, lit
+from gpu_encodings.plan.identity import identity
 from gpu_encodings.plan.plans import Aggregation, Ordering, Plan, Projection, Result
 from gpu_encodings.plan.programs import Frame
 from gpu_encodings.plan.scopes import Inputs
@@ -49,6 +50,11 @@ class Batch:
         signatures = tuple(column.signature for column in self.columns)
         return stages.inputs(self.names, signatures, self.length)
 
+    @cached_property
+    def unreadable(self) -> tuple[int, ...]:
+        """The columns that must be expanded before a kernel reads their values."""
+        return tuple(i for i, c in enumerate(self.columns) if expansion.is_needed(c, self.backend))
+
     def to(self, backend: Backend) -> Batch:
         columns = [devices.move(column, self.backend, backend) for column in self.columns]
         return Batch(backend, self.names, columns, self.length)
@@ -58,12 +64,15 @@ class Batch:
         return Batch(self.backend, self.names, columns, length)
 
 
-def prepare(stage: Stage, batch: Batch) -> tuple[Plan, Frame]:
-    """The plan, and the columns and literals that it runs on."""
+def prepare(stage: Stage, batch: Batch, dry: bool = False) -> tuple[Plan, Frame]:
+    """The plan, and the columns and literals that it runs on.
+
+    If `dry`, nothing is expanded, and the frame can only be described.
+    """
     plan, backend = stages.plan(stage, batch.inputs), batch.backend
     found = {i: f for i in plan.wanted if (f := factored(batch.columns[i], backend))}
     if not found:
-        return plan, _aligned(plan, Frame(batch.columns, batch.length, stage.literals), backend)
+        return plan, _readable(plan, Frame(batch.columns, batch.length, stage.literals), batch, dry)
     plan = stages.plan(stage, batch.inputs, tuple((i, len(f.values)) for i, f in found.items()))
     arguments = list(stage.literals)
     for column, program in plan.tables:
@@ -72,11 +81,26 @@ def prepare(stage: Stage, batch: Batch) -> tuple[Plan, Frame]:
             literals.table(per_value(program, values, arguments) if program else values)
         )
     columns = [*batch.columns, *(each.codes for each in found.values())]
-    return plan, _aligned(plan, Frame(columns, batch.length, arguments), backend)
+    return plan, _readable(plan, Frame(columns, batch.length, arguments), batch, dry)
 
 
-def _aligned(plan: Plan, frame: Frame, backend: Backend) -> Frame:
-    """Brings the plan's inputs into step. Kernels can shift a lone partition themselves."""
+def _readable(plan: Plan, frame: Frame, batch: Batch, dry: bool) -> Frame:
+    if not batch.unreadable:
+        return _aligned(plan, frame, batch.backend)
+    columns = list(frame.columns)
+    for index in expansion.read_by(plan.body.programs, batch.unreadable):
+        column = columns[index]
+        assert isinstance(column, Column)
+        columns[index] = expansion.expanded(column, batch.backend, dry)
+    described = batch.unreadable if dry else ()
+    return _aligned(plan, frame._replace(columns=columns), batch.backend, described)
+
+
+def _aligned(plan: Plan, frame: Frame, backend: Backend, described: Sequence[int] = ()) -> Frame:
+    """Brings the plan's inputs into step. Kernels can shift a lone partition themselves.
+
+    Columns that are only `described` have no rows to decode, and are just declared to be in step.
+    """
     columns = list(frame.columns)
     scanned = [
         (i, c) for i in plan.scanned if i < len(columns) and isinstance(c := columns[i], Column)
@@ -86,7 +110,11 @@ def _aligned(plan: Plan, frame: Frame, backend: Backend) -> Frame:
     phase = max(scanned, key=lambda each: len(each[1].partitions))[1].offset % TILE_ROWS
     for index, column in scanned:
         if column.offset % TILE_ROWS != phase and len(column.partitions) > 1:
-            columns[index] = canonical.decode(column, backend, narrow=True)
+            columns[index] = (
+                Column(column.logical, column.partitions, phase, column.length)
+                if index in described
+                else canonical.decode(column, backend, narrow=True)
+            )
     return Frame(columns, frame.length, frame.literals, phase)
 
 
@@ -102,7 +130,12 @@ def run(stage: Stage, batch: Batch) -> tuple[Sequence[int | None], Batch]:
         return range(len(batch.columns)), result
     if isinstance(body, Projection):
         origins, result = [each.column for each in body.results], _project(body, backend, frame)
-        return origins, Batch(backend, stage.names(body.names), result.columns, result.length)
+        columns = result.columns
+        if batch.unreadable:
+            # A column that is only repeated stays compressed, even if it was expanded to be read.
+            given = dict(zip(frame.columns, batch.columns, strict=False))
+            columns = [given.get(column, column) for column in columns]
+        return origins, Batch(backend, stage.names(body.names), columns, result.length)
     result, last = _aggregate(body, backend, frame), stage.steps[-1]
     # Dense groups are numbered in the order of their keys.
     sorted_by = last.names[: last.detail] if body.grouping == "dense" else ()
@@ -147,7 +180,7 @@ def _compute(result: Result, backend: Backend, frame: Frame) -> AnyColumn:
 def _selected_rows(backend: Backend, frame: Frame, selection: Any) -> pa.ChunkedArray:
     numbers = integers(positions(frame.length), (0, frame.length))
     frame = Frame([numbers], frame.length, (), frame.phase)
-    rows = backend.select(canonical.identity(numbers.signature), frame, selection)
+    rows = backend.select(identity(numbers.signature), frame, selection)
     return canonical.to_arrow(rows, backend)
 
 

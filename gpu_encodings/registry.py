@@ -7,6 +7,12 @@ An encoding must register two:
 | `decode` | `cpu` | `(node, start, stop) -> Vector` |
 | `read` | `cuda` | `(node) -> Reader` |
 
+One that can only be materialised registers `expand` instead of `read`, and must be the root of its
+tree. It gives a plain node of rows `start` to `stop`, which are whole tiles or end with the node.
+It is also called for no rows when a node is put on a GPU, so that it can refuse early.
+
+| `expand` | `cuda` | `(node, start, stop, Workspace) -> Node` |
+
 The rest are shortcuts, which may decline by returning None:
 
 | `map` | `cpu` | `(node, function, start, stop) -> Vector`: a function of each value |
@@ -17,16 +23,18 @@ The rest are shortcuts, which may decline by returning None:
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Any, Literal, TypeAlias, TypeVar
+from typing import Any, Literal, Protocol, TypeAlias, TypeVar
+
+import numpy as np
 
 from gpu_encodings.dtypes import DType, NDArray, Vector
 from gpu_encodings.errors import InvalidTypeError, InvalidValueError
-from gpu_encodings.nodes import Node
+from gpu_encodings.nodes import DeviceBuffer, Node
 
-Operation: TypeAlias = Literal["decode", "read", "map", "weigh", "factor", "compare"]
+Operation: TypeAlias = Literal["decode", "read", "expand", "map", "weigh", "factor", "compare"]
 BackEnd: TypeAlias = Literal["cpu", "cuda"]
 # A node's stored values, and a function that builds the node again over other values, one for
 # each. Its flag says that those are 0, 1, 2 and so on. Neither touches a buffer.
@@ -34,6 +42,7 @@ Factors: TypeAlias = tuple[Node, Callable[[Node, bool], Node]]
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _kernels: dict[tuple[type, Operation, BackEnd], Callable[..., Any]] = {}
+_expanding: set[type] = set()
 
 
 def kernel(
@@ -46,6 +55,8 @@ def kernel(
             raise InvalidValueError(
                 f"{encoding.__name__} already has a {back_end} kernel for {operation!r}"
             )
+        if operation == "expand":
+            _expanding.add(encoding)
         return function
 
     return register
@@ -99,6 +110,21 @@ def compose(
     return Reader(type_name, tuple(words), frozenset(headers), access)
 
 
+class Workspace(Protocol):
+    """The GPU, as an `expand` kernel sees it. Its results are complete only after it returns."""
+
+    def empty(self, size: int, dtype: np.dtype[Any]) -> DeviceBuffer: ...
+    def upload(self, array: NDArray) -> DeviceBuffer: ...
+    def download(self, buffer: DeviceBuffer) -> NDArray:
+        """Only for the node's own buffers."""
+
+    def launch(self, name: str, kernel: Reader, types: tuple[object, ...], threads: int) -> None:
+        """Runs a composed `Kernel<Threads, types...>` on at least that many threads."""
+
+    def decompress_zstd(self, frames: NDArray) -> None:
+        """As in `Runtime`, but after every launch, in one batch with other nodes' frames."""
+
+
 def stored_words(value: int, dtype: DType) -> tuple[int, ...]:
     """An integer as the words of a C++ `Stored<T>`."""
     return (value % 2**64, (value >> 64) % 2**64) if dtype.size > 8 else (value % 2**64,)
@@ -125,6 +151,16 @@ def factor(node: Node) -> Factors | None:
 
 def reader(node: Node) -> Reader:
     result: Reader = _required(node, "read", "cuda")
+    return result
+
+
+def expands(encodings: Iterable[type]) -> bool:
+    """Whether any of them must be expanded before a kernel can read it."""
+    return not _expanding.isdisjoint(encodings)
+
+
+def expand(node: Node, start: int, stop: int, work: Workspace) -> Node:
+    result: Node = _required(node, "expand", "cuda", start, stop, work)
     return result
 
 

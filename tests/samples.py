@@ -96,6 +96,7 @@ TREES = {
     "run_end": run_end(PLAIN),
     "runs_of_dictionary": run_end(dictionary(packed(4)), ends=PLAIN),
     "runs_of_runs": run_end(run_end(PLAIN), ends=packed(9)),
+    "zstd": ge.Zstd,
 }
 INTEGER_TREES = {
     "packed": ge.BitPacked,

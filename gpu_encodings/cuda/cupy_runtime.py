@@ -10,7 +10,7 @@ import cupy
 import numpy as np
 from cupy.cuda import driver, runtime
 
-from gpu_encodings.cuda import compiler
+from gpu_encodings.cuda import compiler, nvcomp
 from gpu_encodings.cuda.runtime import Kernel, Runtime
 from gpu_encodings.dtypes import NDArray
 from gpu_encodings.errors import DeviceError, OutOfMemoryError
@@ -89,6 +89,9 @@ class CupyRuntime(Runtime):
         except MemoryError as error:
             raise self._full(f"a sort of {buffer.size:,} rows") from error
         return DeviceBuffer(order.data.ptr, order.size, order.dtype, order)
+
+    def decompress_zstd(self, frames: NDArray) -> None:
+        nvcomp.decompress(self, frames, _stream())
 
     def _full(self, wanted: str) -> OutOfMemoryError:
         return OutOfMemoryError(

@@ -80,6 +80,13 @@ class Runtime(ABC):
         """The stable order of some integers, as `int64`."""
 
     @abstractmethod
+    def decompress_zstd(self, frames: NDArray) -> None:
+        """Decompresses any number of frames, waits for them, and raises if one is damaged.
+
+        The four `int64` rows hold the frames' addresses and sizes, then those of their results.
+        """
+
+    @abstractmethod
     def synchronize(self) -> None: ...
 
     @abstractmethod

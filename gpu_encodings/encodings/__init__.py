@@ -6,5 +6,6 @@ from gpu_encodings.encodings.dictionary import Dictionary
 from gpu_encodings.encodings.frame_of_reference import FrameOfReference
 from gpu_encodings.encodings.plain import Plain
 from gpu_encodings.encodings.run_end import RunEnd
+from gpu_encodings.encodings.zstd import Zstd
 
-__all__ = ["BitPacked", "Dictionary", "Encoding", "FrameOfReference", "Plain", "RunEnd"]
+__all__ = ["BitPacked", "Dictionary", "Encoding", "FrameOfReference", "Plain", "RunEnd", "Zstd"]

@@ -9,7 +9,16 @@ from typing import Any
 from gpu_encodings.cuda.runtime import Runtime
 from gpu_encodings.plan.plans import Aggregation
 from gpu_encodings.plan.programs import Frame, Program, Reduction
-from gpu_encodings.primitives import decode, group_by, reduce, reduce_by_key, select, sort, spans
+from gpu_encodings.primitives import (
+    decode,
+    expand,
+    group_by,
+    reduce,
+    reduce_by_key,
+    select,
+    sort,
+    spans,
+)
 from gpu_encodings.primitives.launch import workload
 from gpu_encodings.tune.environment import policy_for
 from gpu_encodings.tune.policies import Policy
@@ -28,6 +37,7 @@ class CudaBackend:
         self.reduce_runs = partial(reduce_by_key.reduce_runs, runtime)
         self.group_by = partial(group_by.group_by, runtime)
         self.argsort = partial(sort.argsort, runtime)
+        self.expand = partial(expand.expand, runtime)
 
     def upload(self, buffer: Any) -> Any:
         with self.runtime.activate():

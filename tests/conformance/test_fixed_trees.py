@@ -5,6 +5,7 @@ import pytest
 import gpu_encodings as ge
 from tests import oracle, samples
 from tests.conformance import laws
+from tests.targets import skip_without_nvcomp
 
 pytestmark = pytest.mark.usefixtures("small_partitions")
 
@@ -35,6 +36,7 @@ EVERY_LAW = [
     ("string_view", "run_codes", True),
     ("large_binary", "run_end", False),
     ("fixed_binary", "plain", False),
+    ("string", "zstd", True),
 ]
 # These differ from the above in their logical type, or in how the same readers nest.
 MAIN_LAWS = [
@@ -51,10 +53,13 @@ MAIN_LAWS = [
     ("flag", "dictionary", False),
     ("binary", "dictionary_of_runs", True),
     ("binary_view", "canonical", False),
+    ("int8", "zstd", True),
 ]
 
 
 def make_sample(type_name, tree, nullable, device):
+    if tree == "zstd":
+        skip_without_nvcomp(device)
     kind, pool = samples.TYPES[type_name]
     rows = samples.draw_rows(pool, ROWS, null_share=0.15 * nullable)
     array = ge.array(oracle.arrow(rows, kind), samples.trees_for(kind)[tree], device)

@@ -16,6 +16,7 @@ import threading
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 
 from gpu_encodings.cuda import compiler
 from gpu_encodings.cuda.runtime import Kernel, Runtime
@@ -107,6 +108,11 @@ class HostRuntime(Runtime):
 
     def argsort(self, buffer):
         return self.upload(np.argsort(self.download(buffer), kind="stable"))
+
+    def decompress_zstd(self, frames):
+        for source, size, target, expected in frames.T.tolist():
+            data = pa.decompress(ctypes.string_at(source, size), expected, "zstd", asbytes=True)
+            ctypes.memmove(target, data, expected)
 
     def synchronize(self):
         pass

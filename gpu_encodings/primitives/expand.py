@@ -1,0 +1,60 @@
+"""Expand: runs the `expand` kernels of encodings that have no reader."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from gpu_encodings import registry
+from gpu_encodings.cuda.runtime import Runtime
+from gpu_encodings.cuda.source import Primitive, ReaderType, assemble
+from gpu_encodings.dtypes import NDArray
+from gpu_encodings.nodes import DeviceBuffer, Node
+from gpu_encodings.registry import Reader
+from gpu_encodings.tune.environment import policy_for
+from gpu_encodings.tune.policies import DecodePolicy
+
+
+class _Workspace:
+    """A `registry.Workspace`. If `dry`, results are only measured: nothing is allocated or run."""
+
+    def __init__(self, runtime: Runtime, dry: bool) -> None:
+        self._runtime, self._dry = runtime, dry
+        self.frames: list[NDArray] = []
+
+    def empty(self, size: int, dtype: np.dtype[Any]) -> DeviceBuffer:
+        return DeviceBuffer(0, size, dtype, None) if self._dry else self._runtime.empty(size, dtype)
+
+    def upload(self, array: NDArray) -> DeviceBuffer:
+        return self._runtime.upload(array)
+
+    def download(self, buffer: DeviceBuffer) -> NDArray:
+        return self._runtime.download(buffer)
+
+    def launch(self, name: str, kernel: Reader, types: tuple[object, ...], threads: int) -> None:
+        if self._dry:
+            return
+        policy = policy_for(DecodePolicy, self._runtime.capability, "")
+        primitive = Primitive(name, "common/reader.cuh", kernel.type, types)
+        included = ReaderType(kernel.type, "", kernel.headers, kernel.access)
+        loaded = self._runtime.kernel(assemble(primitive, policy, None, [included]), f"ge_{name}")
+        self._runtime.launch(loaded, -(-threads // policy.threads), policy.threads, kernel.words)
+
+    def decompress_zstd(self, frames: NDArray) -> None:
+        if not self._dry:
+            self.frames.append(frames)
+
+
+def expand(runtime: Runtime, pieces: Sequence[tuple[Node, int, int]], dry: bool) -> list[Node]:
+    work = _Workspace(runtime, dry)
+    with runtime.activate():
+        try:
+            nodes = [registry.expand(*piece, work) for piece in pieces]
+            # One partition's frames are too few to fill a GPU.
+            if work.frames:
+                runtime.decompress_zstd(np.hstack(work.frames))
+        finally:
+            runtime.synchronize()
+    return nodes
