@@ -13,10 +13,12 @@ import pytest
 
 import gpu_encodings as ge
 from gpu_encodings import devices
+from tests import lineitem
 
 ON_GPU = devices.driver()[0] > 0
 _results = {}
 _sizes = {}
+_loads = {}
 
 
 def _shapes(shapes, tiles):
@@ -68,6 +70,11 @@ def xp(gpu):
 def integers(xp):
     generator = xp.random.default_rng(1)
     return lambda limit, count: generator.integers(0, limit, count, dtype=xp.int32)
+
+
+@pytest.fixture(scope="session")
+def lineitem_file(request):
+    return lineitem.path(request.config.getoption("scale_factor"))
 
 
 def host(values):
@@ -124,7 +131,23 @@ def report_sizes(benchmark, request):
     return report
 
 
+@pytest.fixture
+def report_load(benchmark, request):
+    """Takes figures by their names, which end in their units."""
+
+    def report(figures):
+        benchmark.extra_info.update(figures)
+        _loads[request.node.name.removeprefix("test_")] = figures
+
+    return report
+
+
 def pytest_terminal_summary(terminalreporter):
+    if _loads:
+        terminalreporter.section("loading")
+        for name, figures in _loads.items():
+            shown = ", ".join(f"{figure} {value:,.2f}" for figure, value in figures.items())
+            terminalreporter.write_line(f"{name:24} {shown}")
     if _sizes:
         _write_sizes(terminalreporter)
     if _results:

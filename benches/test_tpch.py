@@ -31,9 +31,8 @@ def copies(request):
 
 
 @pytest.fixture(scope="module")
-def source(request, tmp_path_factory):
-    path = tpch.generate(request.config.getoption("scale_factor"), tmp_path_factory.mktemp("tpch"))
-    return pq.read_table(path, columns=tpch.Q1_COLUMNS)
+def source(lineitem_file):
+    return pq.read_table(lineitem_file, columns=tpch.Q1_COLUMNS)
 
 
 @pytest.fixture(scope="module")

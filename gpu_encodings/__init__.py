@@ -4,9 +4,23 @@ The names in `__all__` are the public interface. Submodules are private.
 """
 
 from gpu_encodings.arrays import Array, array, reduce_by_key
-from gpu_encodings.encodings import BitPacked, Dictionary, FrameOfReference, Plain, RunEnd, Zstd
+from gpu_encodings.encodings import (
+    ALP,
+    BitPacked,
+    Constant,
+    Delta,
+    Dictionary,
+    FrameOfReference,
+    Plain,
+    RunEnd,
+    Sequence,
+    Sparse,
+    TileFrame,
+    ZigZag,
+    Zstd,
+)
 from gpu_encodings.errors import Error
-from gpu_encodings.io.parquet import read
+from gpu_encodings.io.read import read
 from gpu_encodings.plan.expressions import Expr, col, lit, when
 from gpu_encodings.plan.expressions import row_count as len
 from gpu_encodings.tables import Query, Table, table
@@ -22,9 +36,12 @@ from gpu_encodings.tune.policies import (
 __version__ = "0.1.0"
 
 __all__ = [
+    "ALP",
     "Array",
     "BitPacked",
+    "Constant",
     "DecodePolicy",
+    "Delta",
     "Dictionary",
     "Error",
     "Expr",
@@ -36,7 +53,11 @@ __all__ = [
     "ReducePolicy",
     "RunEnd",
     "SelectPolicy",
+    "Sequence",
+    "Sparse",
     "Table",
+    "TileFrame",
+    "ZigZag",
     "Zstd",
     "array",
     "col",

@@ -16,7 +16,8 @@ from gpu_encodings.devices import Backend
 from gpu_encodings.encodings import Encoding, Plain
 from gpu_encodings.errors import InvalidTypeError, InvalidValueError, OutOfRangeError
 from gpu_encodings.execute import Batch
-from gpu_encodings.load import Forced, column_loader, load
+from gpu_encodings.load import load, load_from_device
+from gpu_encodings.loaders import ColumnLoader, Forced
 from gpu_encodings.logical import BOOLEAN
 from gpu_encodings.plan.expressions import Expr, Operators, col, lit
 from gpu_encodings.plan.stages import Stage, Step, stage
@@ -169,18 +170,22 @@ def array(values: Any, encoding: type[Encoding] | None = None, device: str | Non
 def make_array(values: Any, encoding: Forced, device: str | None, label: str) -> Array:
     if not isinstance(values, Array) and sources.is_on_gpu(values):
         values = Array(*sources.share_gpu_memory(values, label))
-        device = values.device if device is None else device
-        if encoding is Plain:
-            return values.to_device(device)
-        values = values.to_arrow()
+        is_kept = encoding is Plain
+    else:
+        is_kept = encoding is None
     if isinstance(values, Array):
         device = values.device if device is None else device
-        if encoding is None:
+        if is_kept:
             return values.to_device(device)
+        column, source = values._column, values._backend
+        is_resident = source.tiled and len(values) > 0
+        if is_resident and isinstance(column, Column) and column.logical.dtype.is_number:
+            loader = ColumnLoader(label, values.type, encoding, source)
+            return Array(load_from_device(loader, column), source).to_device(device)
         values = values.to_arrow()
     backend, data = devices.resolve(device), sources.arrow_column(values, label)
     batches = (([chunk], len(chunk)) for chunk in data.chunks)
-    (column,), _ = load([column_loader(label, data.type, encoding)], batches, backend)
+    (column,), _ = load([ColumnLoader(label, data.type, encoding, backend)], batches, len(data))
     return Array(column, backend)
 
 

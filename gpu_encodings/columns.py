@@ -26,6 +26,7 @@ class Partition:
     validity: Node | None  # Absent if no row is null.
     bounds: Bounds | None  # Of the valid rows' integers; None for other types, or no such row.
     rising: bool = False  # Known to hold integers that never fall, and no null.
+    text_bytes: int | None = None  # Of its strings once decoded. None if they are plain already.
 
     def map_nodes(self, move: Callable[[Node], Node]) -> Partition:
         validity = move(self.validity) if self.validity else None

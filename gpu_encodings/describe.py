@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from gpu_encodings import canonical, execute, expansion, pipeline
 from gpu_encodings.columns import AnyColumn, CarriedColumn, Column, Partition
 from gpu_encodings.devices import Backend
-from gpu_encodings.dtypes import BOOL, U32
+from gpu_encodings.dtypes import BOOL, TEXT, U32
 from gpu_encodings.encodings import plain
 from gpu_encodings.execute import Batch
 from gpu_encodings.factoring import factored
@@ -30,6 +31,8 @@ from gpu_encodings.tune.policies import (
 )
 
 _SHOWN_ROWS, _SHOWN_COLUMNS, _SHOWN_CHARACTERS = 5, 20, 80
+_CARRIED = "Plain (carried in host memory)"
+_LARGE_TEXT = pa.large_string(), pa.large_binary()
 _ENDINGS = {
     ("head",): ["only as many rows are read as it takes"],
     ("sort",): ["keys are packed into words and sorted, and then each column is gathered"],
@@ -74,7 +77,8 @@ def tree(column: AnyColumn) -> str:
     """Partitions with the same encodings are shown together."""
     heading = f"{column.type}, {column.length:,} rows, {size(column.nbytes)}"
     if isinstance(column, CarriedColumn):
-        return f"{heading}\nPlain (carried in host memory)"
+        return f"{heading}\n{_CARRIED}"
+    heading += f" ({size(arrow_bytes(column))} in Arrow)"
     groups = defaultdict(list)
     for nodes in map(_nodes, column.partitions):
         groups[tuple((depth, role, node.encoding) for depth, role, node in nodes)].append(nodes)
@@ -88,10 +92,61 @@ def tree(column: AnyColumn) -> str:
     return "\n".join(lines)
 
 
+def arrow_bytes(column: AnyColumn) -> int:
+    """The size in Arrow's plain layout of the partitions that `nbytes` counts."""
+    if isinstance(column, CarriedColumn):
+        return column.nbytes
+    kind, dtype, total = column.type, column.logical.dtype, 0
+    for partition in column.partitions:
+        node = partition.values
+        bitmap = -(-node.length // 8)
+        total += bitmap * bool(partition.validity)
+        if dtype is not TEXT:
+            total += bitmap if dtype is BOOL else node.length * dtype.size
+        elif pa.types.is_fixed_size_binary(kind):
+            total += node.length * kind.byte_width
+        else:
+            text = (
+                node.buffers["bytes"].size if partition.text_bytes is None else partition.text_bytes
+            )
+            total += text + node.length * (8 if kind in _LARGE_TEXT else 4)
+    return total
+
+
+def _brief(node: Node) -> str:
+    width = [str(node.parameters["width"])] if "width" in node.parameters else []
+    parts = [*width, *(f"{name}={_brief(child)}" for name, child in node.children.items())]
+    return node.encoding.__name__ + (f"({', '.join(parts)})" if parts else "")
+
+
+def _brief_trees(column: AnyColumn) -> str:
+    if isinstance(column, CarriedColumn):
+        return _CARRIED
+    trees = Counter(_brief(partition.values) for partition in column.partitions)
+    return " | ".join(text for text, _ in trees.most_common())
+
+
+def summary(batch: Batch) -> pa.Table:
+    encoded = pa.array([column.nbytes for column in batch.columns], pa.int64())
+    plain_sizes = pa.array(map(arrow_bytes, batch.columns), pa.int64())
+    return pa.table(
+        {
+            "column": pa.array(batch.names, pa.string()),
+            "type": pa.array([str(column.type) for column in batch.columns], pa.string()),
+            "tree": pa.array(map(_brief_trees, batch.columns), pa.string()),
+            "bytes": encoded,
+            "arrow_bytes": plain_sizes,
+            "ratio": pc.divide(
+                *(pc.max_element_wise(each, 1.0) for each in (plain_sizes, encoded))
+            ),
+        }
+    )
+
+
 def _facts(nodes: list[Node]) -> str:
     facts = ["/".join(sorted({node.dtype.name for node in nodes}))]
-    for name in nodes[0].parameters:
-        values = [node.parameters[name] for node in nodes]
+    for name in dict.fromkeys(name for node in nodes for name in node.parameters):
+        values = [node.parameters[name] for node in nodes if name in node.parameters]
         low, high = min(values), max(values)
         facts.append(f"{name}={low}" if low == high else f"{name}={low}..{high}")
     facts.append(f"{sum(node.length for node in set(nodes)):,} values")

@@ -16,8 +16,9 @@ from gpu_encodings import registry
 from gpu_encodings.columns import AnyColumn, CarriedColumn, Column, Partition
 from gpu_encodings.cpu.backend import CpuBackend
 from gpu_encodings.dtypes import DType, Vector
+from gpu_encodings.encodings.values import Values
 from gpu_encodings.errors import DeviceError, InvalidValueError
-from gpu_encodings.nodes import Node
+from gpu_encodings.nodes import DeviceBuffer, Node
 from gpu_encodings.plan.plans import Aggregation
 from gpu_encodings.plan.programs import Frame, Output, Program, Reduction
 from gpu_encodings.primitives.backend import CudaBackend
@@ -47,6 +48,8 @@ class Backend(Protocol):
     def group_by(self) -> Callable[[Aggregation, Frame], list[Node]]: ...
     @property
     def argsort(self) -> Callable[[Column, bool], Node]: ...
+    @property
+    def place(self) -> Callable[[Values], Values]: ...
     def upload(self, buffer: Any) -> Any: ...
     def download(self, buffer: Any) -> Any: ...
     def explain(
@@ -122,14 +125,19 @@ def _open(name: str, index: int) -> Backend:
 
 
 def mover(source: Backend, target: Backend) -> Callable[[Partition], Partition]:
-    """Moves one column's partitions, from any thread. Nodes that they share stay shared."""
+    """Moves one column's partitions, from any thread. Nodes that they share stay shared.
+
+    Some buffers may still be on the host, as an encoder left them.
+    """
     done: WeakKeyDictionary[Node, Node] = WeakKeyDictionary()
 
-    def move_node(node: Node) -> Node:
-        return node.map_buffers(lambda buffer: target.upload(source.download(buffer)), done)
+    def move_buffer(buffer: Any) -> Any:
+        if not isinstance(buffer, DeviceBuffer):
+            return target.upload(buffer)
+        return buffer if source is target else target.upload(source.download(buffer))
 
     def move_partition(partition: Partition) -> Partition:
-        moved = partition.map_nodes(move_node)
+        moved = partition.map_nodes(lambda node: node.map_buffers(move_buffer, done))
         if isinstance(target, CudaBackend) and registry.expands([moved.values.encoding]):
             # A missing library is reported now, not at the first query.
             target.expand([(moved.values, 0, 0)], False)

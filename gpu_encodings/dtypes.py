@@ -34,8 +34,16 @@ class DType:
         """The NumPy type in which the host computes on these values."""
         return np.dtype(object) if self is I128 else self.storage
 
+    @property
+    def is_number(self) -> bool:
+        return self.kind in ("int", "float")
+
     def holds(self, bounds: Bounds) -> bool:
         return self.low <= bounds[0] and bounds[1] <= self.high
+
+    def wrap(self, value: int) -> int:
+        """The integer of this type that has the same low bits."""
+        return (value - self.low) % (self.high - self.low + 1) + self.low
 
     def __repr__(self) -> str:
         return self.name
@@ -55,6 +63,8 @@ TEXT = DType("Text", "text", np.dtype([("address", "<u8"), ("size", "<u8")]))
 # The unevaluated sum of two doubles, held as the parts of a complex number. Only totals have it.
 PAIR = DType("Pair", "pair", np.dtype(np.complex128))
 
+SIGNED = {32: I32, 64: I64, 128: I128}
+
 _BY_STORAGE = {
     dtype.storage: dtype
     for dtype in (BOOL, I8, I16, I32, I64, U8, U16, U32, U64, I128, F16, F32, F64, TEXT)
@@ -68,6 +78,15 @@ def stored_as(storage: np.dtype[Any]) -> DType:
 def register_type(bounds: Bounds) -> DType:
     """The cheapest type to compute in that holds `bounds`, or the widest if none does."""
     return next((dtype for dtype in (I32, U32, I64, U64) if dtype.holds(bounds)), I128)
+
+
+def signed_type(bounds: Bounds) -> DType:
+    return next((dtype for dtype in (I32, I64) if dtype.holds(bounds)), I128)
+
+
+def unsigned(dtype: DType) -> DType:
+    """The type that holds the same bits. There is no unsigned one of 128."""
+    return dtype if dtype is I128 else stored_as(np.dtype(f"u{dtype.size}"))
 
 
 def narrowest_type(bounds: Bounds) -> DType:

@@ -1,117 +1,122 @@
-"""Cuts a stream of Arrow batches into partitions, compresses them and puts them on a device."""
+"""Cuts rows into partitions and compresses them, a few at a time, while more are read."""
 
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, field
+from contextlib import ExitStack
+from typing import NamedTuple
 
 import pyarrow as pa
+from tqdm import tqdm
 
 from gpu_encodings.arrow import carried
-from gpu_encodings.arrow.ingest import ingest
 from gpu_encodings.arrow.validate import validate
 from gpu_encodings.columns import AnyColumn, CarriedColumn, Column, Partition
-from gpu_encodings.compress.cascade import Recipe, compress, recipe_for
-from gpu_encodings.devices import CPU, Backend, mover
 from gpu_encodings.dtypes import TILE_ROWS
-from gpu_encodings.encodings import Encoding, Plain
-from gpu_encodings.errors import InvalidTypeError, InvalidValueError
-from gpu_encodings.logical import has_kernels, logical, value_type
+from gpu_encodings.errors import InvalidValueError
+from gpu_encodings.loaders import ColumnLoader
+from gpu_encodings.logical import has_kernels, logical
 from gpu_encodings.threads import thread_count
 
 PARTITION_ROWS = 1 << 22
-# A partition of wide rows is cut short at about this many bytes of Arrow data.
+# A partition of wide rows is cut short at about this many bytes of Arrow data. Numbers that are on
+# a GPU already are cut by this alone: in smaller partitions, Python would take longer than kernels.
 PARTITION_BYTES = 1 << 30
 # Reading waits while this many bytes of Arrow data are still to be compressed.
 PENDING_BYTES = 1 << 30
-
-Forced = type[Encoding] | Recipe | None
-Move = Callable[[Partition], Partition]
-
-
-@dataclass
-class ColumnLoader:
-    label: str  # How errors name the column.
-    given: pa.DataType  # With Arrow's own encodings, if it has any.
-    recipe: Recipe | None
-    partitions: list[Future[Partition]] = field(default_factory=list)
-    carried: list[pa.Array] = field(default_factory=list)
-    first: Partition | None = None  # In host memory.
-
-    @property
-    def type(self) -> pa.DataType:
-        return value_type(self.given)
-
-    def encode(self, arrays: Sequence[pa.Array], move: Move, index: int) -> Partition:
-        values, validity = ingest(arrays, logical(self.type).dtype)
-        # Later partitions follow the first, which is always ahead of them in the pool's queue.
-        if index:
-            self.partitions[0].result()
-        like = self.first
-        plain = self.recipe if self.recipe and self.recipe.encoding is Plain else None
-        partition = Partition(
-            compress(values, self.recipe, like.values if like else None),
-            compress(validity, plain, like.validity if like else None) if validity else None,
-            values.bounds if values.dtype.kind == "int" and values.length else None,
-            values.dtype.kind == "int" and validity is None and values.rising,
-        )
-        self.first = like or partition
-        return move(partition)
-
-    def column(self, length: int) -> AnyColumn:
-        if not has_kernels(self.type):
-            # Tables join chunked pieces without taking them apart.
-            pieces = [pa.chunked_array([], self.type), *self.carried]
-            return CarriedColumn(pa.concat_tables(pa.table([each], [""]) for each in pieces)[0])
-        return Column(logical(self.type), [part.result() for part in self.partitions], 0, length)
+# A terminal shows a progress bar once a load has taken this long.
+QUIET_SECONDS = 2.0
 
 
-def column_loader(label: str, given: pa.DataType, encoding: Forced) -> ColumnLoader:
-    if encoding is None:
-        return ColumnLoader(label, given, None)
-    is_class = isinstance(encoding, type) and issubclass(encoding, Encoding)
-    if not (is_class or isinstance(encoding, Recipe)) or encoding is Encoding:
-        raise InvalidTypeError(
-            f"the encoding of {label} must be a class such as ge.Dictionary, not {encoding!r}"
-        )
-    recipe = recipe_for(encoding)
-    forced, arrow = recipe.encoding, value_type(given)
-    if not (forced.accepts(logical(arrow).dtype) if has_kernels(arrow) else forced is Plain):
-        raise InvalidTypeError(
-            f"{forced.__name__} cannot encode {label}, which has type {arrow}: "
-            "choose another encoding, or None"
-        )
-    return ColumnLoader(label, given, recipe)
+class _Pending(NamedTuple):
+    futures: list[Future[Partition]]
+    rows: int
+    nbytes: int
 
 
 def load(
     loaders: Sequence[ColumnLoader],
     batches: Iterable[tuple[Sequence[pa.Array], int]],
-    backend: Backend,
+    total: int | None,
 ) -> tuple[list[AnyColumn], int]:
-    """Takes batches as arrays and a length. Returns the columns, and their length."""
-    length, moves = 0, [mover(CPU, backend) for _ in loaders]
-    pending: deque[tuple[list[Future[Partition]], int]] = deque()
-    pool = ThreadPoolExecutor(thread_count())
-    try:
-        for index, (pieces, rows, nbytes) in enumerate(_partitions(loaders, batches)):
+    """Takes batches as arrays and a length, `total` rows in all if that is known.
+
+    Returns the columns, and their length.
+    """
+    length, pending = 0, deque[_Pending]()
+    pieces: list[list[Future[Partition] | pa.Array]] = [[] for _ in loaders]
+    with ExitStack() as stack:
+        pool = ThreadPoolExecutor(thread_count())
+        stack.callback(pool.shutdown, cancel_futures=True)
+        bar = None if total is not None and total <= PARTITION_ROWS else _progress(total)
+        if bar is not None:
+            stack.enter_context(bar)
+
+        def finish_oldest() -> None:
+            futures, rows, _ = pending.popleft()
+            for future in futures:
+                future.result()
+            if bar is not None:
+                bar.update(rows)
+
+        for columns, rows, nbytes in _partitions(loaders, batches):
             length += rows
-            futures = []
-            for loader, move, arrays in zip(loaders, moves, pieces, strict=True):
+            pending.append(_Pending([], rows, nbytes))
+            for loader, done, arrays in zip(loaders, pieces, columns, strict=True):
                 if has_kernels(loader.type):
-                    futures.append(pool.submit(loader.encode, arrays, move, index))
-                    loader.partitions.append(futures[-1])
+                    done.append(pool.submit(_encode, loader, arrays, done[0] if done else None))
+                    pending[-1].futures.append(done[-1])
                 else:
-                    loader.carried += map(carried.decoded, arrays)
-            pending.append((futures, nbytes))
-            while len(pending) > 1 and sum(size for _, size in pending) > PENDING_BYTES:
-                for future in pending.popleft()[0]:
-                    future.result()
-        return [loader.column(length) for loader in loaders], length
-    finally:
-        pool.shutdown(cancel_futures=True)
+                    done += map(carried.decoded, arrays)
+            while len(pending) > 1 and (
+                sum(each.nbytes for each in pending) > PENDING_BYTES
+                or all(future.done() for future in pending[0].futures)
+            ):
+                finish_oldest()
+        while pending:
+            finish_oldest()
+    return [_column(*each, length) for each in zip(loaders, pieces, strict=True)], length
+
+
+def load_from_device(loader: ColumnLoader, numbers: Column) -> Column:
+    rows = max(PARTITION_BYTES // numbers.logical.dtype.size // TILE_ROWS, 1) * TILE_ROWS
+    slices = (
+        numbers.slice(start, min(rows, numbers.length - start))
+        for start in range(0, numbers.length, rows)
+    )
+    return Column(numbers.logical, list(map(loader.from_device, slices)), 0, numbers.length)
+
+
+def _progress(total: int | None) -> tqdm:
+    return tqdm(
+        desc="Loading",
+        total=total,
+        unit=" rows",
+        unit_scale=True,
+        leave=False,
+        delay=QUIET_SECONDS,
+        disable=None,
+    )
+
+
+def _encode(
+    loader: ColumnLoader, arrays: Sequence[pa.Array], first: Future[Partition] | None
+) -> Partition:
+    if first:
+        first.result()  # It is always ahead of this one in the pool's queue.
+    return loader.from_arrow(arrays)
+
+
+def _column(
+    loader: ColumnLoader, pieces: Sequence[Future[Partition] | pa.Array], length: int
+) -> AnyColumn:
+    if has_kernels(loader.type):
+        return Column(logical(loader.type), [piece.result() for piece in pieces], 0, length)
+    # Tables join chunked pieces without taking them apart.
+    chunks = [pa.chunked_array([], loader.type), *pieces]
+    return CarriedColumn(pa.concat_tables(pa.table([each], [""]) for each in chunks)[0])
 
 
 def _partitions(
@@ -150,7 +155,8 @@ def _check_batch(loaders: Sequence[ColumnLoader], arrays: Sequence[pa.Array]) ->
                 f"{loader.label} is {array.type} in a batch, but {loader.given} in its stream's "
                 "schema: cast the batches to the schema"
             )
-        validate(array, loader.label)
+        # Contents are checked where they are compressed, on another thread.
+        validate(array, loader.label, contents=not has_kernels(loader.type))
 
 
 def _row_bytes(array: pa.Array) -> float:

@@ -10,7 +10,7 @@ from functools import cache
 import numpy as np
 import pyarrow as pa
 
-from gpu_encodings.dtypes import BOOL, I32, I64, I128, TEXT, Bounds, DType, stored_as
+from gpu_encodings.dtypes import BOOL, I32, SIGNED, TEXT, Bounds, DType, stored_as
 
 
 class Kind(Enum):
@@ -34,7 +34,6 @@ SECONDS = {
 DAY = Fraction(86400)
 MAX_PRECISION = 38
 
-_SIGNED = {32: I32, 64: I64, 128: I128}
 _TEXT_TYPES = (
     pa.string(),
     pa.large_string(),
@@ -107,10 +106,10 @@ def logical(arrow: pa.DataType) -> Logical:
         dtype = stored_as(np.dtype(f"{signed}{arrow.byte_width}"))
         return Logical(arrow, Kind.FLOAT if signed == "f" else Kind.INTEGER, dtype)
     if types.is_decimal(arrow):
-        return Logical(arrow, Kind.DECIMAL, _SIGNED[arrow.bit_width], Fraction(10) ** -arrow.scale)
+        return Logical(arrow, Kind.DECIMAL, SIGNED[arrow.bit_width], Fraction(10) ** -arrow.scale)
     if not types.is_temporal(arrow):
         return Logical(arrow, Kind.TEXT, TEXT)
-    dtype = _SIGNED[arrow.bit_width]
+    dtype = SIGNED[arrow.bit_width]
     if types.is_date(arrow):
         return Logical(arrow, Kind.INSTANT, dtype, DAY if dtype is I32 else SECONDS["ms"])
     if types.is_timestamp(arrow):

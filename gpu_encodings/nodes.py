@@ -25,7 +25,12 @@ class DeviceBuffer:
         return self.size * self.dtype.itemsize
 
     def head(self, size: int) -> DeviceBuffer:
-        return DeviceBuffer(self.address, size, self.dtype, self.owner)
+        return self.part(0, size)
+
+    def part(self, start: int, size: int) -> DeviceBuffer:
+        return DeviceBuffer(
+            self.address + start * self.dtype.itemsize, size, self.dtype, self.owner
+        )
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,7 +14,8 @@ from gpu_encodings.arrays import Array, index_column, make_array, slice_range
 from gpu_encodings.encodings import Encoding
 from gpu_encodings.errors import InvalidTypeError, InvalidValueError
 from gpu_encodings.execute import Batch
-from gpu_encodings.load import column_loader, load
+from gpu_encodings.load import load
+from gpu_encodings.loaders import ColumnLoader
 from gpu_encodings.plan.expressions import Expr, col, lit, output_name
 from gpu_encodings.plan.scopes import find_column
 from gpu_encodings.plan.stages import Step
@@ -96,6 +97,10 @@ class Table(_Verbs):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return table, (self.to_arrow(), None, self.device)
+
+    def describe(self) -> pa.Table:
+        """A row for each column: its type, its encodings, its size, and Arrow's beside it."""
+        return describe.summary(self._batch)
 
     def slice(self, offset: int = 0, length: int | None = None) -> Table:
         """Copies nothing. As in Arrow, it stops at the end of the table."""
@@ -204,27 +209,40 @@ def table(
     if not isinstance(encodings, Mapping):
         raise InvalidTypeError("encodings must map column names to classes, such as ge.Dictionary")
     if isinstance(data, Table):
-        if not encodings:
-            return data.to_device(data.device if device is None else device)
-        data, device = data.to_arrow(), data.device if device is None else device
+        return _encoded_again(data, encodings, data.device if device is None else device)
     if isinstance(data, Mapping):
         return _from_columns(data, encodings, device)
     stream = sources.arrow_stream(data)
-    batches = stream.to_batches() if isinstance(stream, pa.Table) else stream
-    return from_batches(stream.schema, batches, encodings, device)
+    if isinstance(stream, pa.Table):
+        return from_batches(stream.schema, stream.to_batches(), len(stream), encodings, device)
+    return from_batches(stream.schema, stream, None, encodings, device)
+
+
+def _encoded_again(data: Table, encodings: Mapping[str, type[Encoding]], device: str) -> Table:
+    batch, backend = data._batch, devices.resolve(device)
+    for name in encodings:
+        find_column(batch.names, name)
+    columns = [
+        make_array(Array(column, batch.backend), encodings.get(name), device, f"column {name!r}")
+        for name, column in zip(batch.names, batch.columns, strict=True)
+    ]
+    return Table(Batch(backend, batch.names, [c._column for c in columns], len(data)), data.schema)
 
 
 def from_batches(
     schema: pa.Schema,
     batches: Iterable[pa.RecordBatch],
+    rows: int | None,
     encodings: Mapping[str, type[Encoding]],
     device: str | None,
 ) -> Table:
     backend = devices.resolve(device)
     for name in encodings:
         find_column(schema.names, name)
-    loaders = [column_loader(f"column {f.name!r}", f.type, encodings.get(f.name)) for f in schema]
-    columns, length = load(loaders, ((_arrays(each), each.num_rows) for each in batches), backend)
+    loaders = [
+        ColumnLoader(f"column {f.name!r}", f.type, encodings.get(f.name), backend) for f in schema
+    ]
+    columns, length = load(loaders, ((_arrays(each), each.num_rows) for each in batches), rows)
     fields = [field.with_type(column.type) for field, column in zip(schema, columns, strict=True)]
     batch = Batch(backend, tuple(schema.names), columns, length)
     return Table(batch, pa.schema(fields, schema.metadata))

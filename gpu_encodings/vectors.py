@@ -25,6 +25,13 @@ def convert(vector: Vector, dtype: DType) -> Vector:
     return vector.astype(dtype.host)
 
 
+def wrap(vector: Vector, dtype: DType) -> Vector:
+    """`convert`, for integers that may have left even 128 bits."""
+    if dtype is I128 and vector.dtype == object:
+        return (vector - I128.low) % 2**128 + I128.low
+    return convert(vector, dtype)
+
+
 def to_storage(vector: NDArray, dtype: DType) -> NDArray:
     if dtype is not I128:
         return np.ascontiguousarray(convert(vector, dtype))
@@ -119,7 +126,9 @@ def distinct(vector: Vector) -> tuple[Vector, NDArray]:
         order = pc.sort_indices(values).to_numpy()
     else:
         values = encoded.dictionary.to_numpy().view(vector.dtype)
-        order = np.argsort(to_ordered(values) if values.dtype.kind == "f" else values)
+        order = np.lexsort(
+            (bits(values), to_ordered(values)) if values.dtype.kind == "f" else [values]
+        )
     ranks = np.empty(len(order), np.int32)
     ranks[order] = np.arange(len(order))
     return values.take(order), ranks.take(encoded.indices.to_numpy())
@@ -132,6 +141,11 @@ def text_buffers(vector: pa.LargeBinaryArray) -> tuple[NDArray, NDArray]:
     _, offsets, data = vector.buffers()
     offsets = np.frombuffer(offsets, np.int64, len(vector) + 1, 8 * vector.offset)
     return offsets - offsets[0], np.frombuffer(data or b"", np.uint8)[offsets[0] : offsets[-1]]
+
+
+def text_sizes(vector: pa.LargeBinaryArray) -> NDArray:
+    sizes: NDArray = pc.binary_length(vector).to_numpy()
+    return sizes
 
 
 def text_vector(offsets: NDArray, data: NDArray) -> pa.LargeBinaryArray:

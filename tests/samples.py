@@ -53,6 +53,9 @@ TYPES = {
     "time64": (pa.time64("ns"), _spread(0, DAY_MS * 10**6 - 1)),
     "timestamp": (pa.timestamp("s"), _spread(-(10**9), 2 * 10**9)),
     "zoned": (pa.timestamp("ns", "Asia/Tokyo"), _spread(17 * 10**17, 17 * 10**17 + 10**12)),
+    "whole_seconds": (pa.timestamp("ns"), [s * 10**9 for s in _spread(-(10**6), 10**8)]),
+    "one_float": (pa.float64(), [-0.0]),
+    "one_string": (pa.string(), [b"same"]),
     "duration": (pa.duration("us"), _spread(-(10**7), 10**7)),
     "string": (pa.string(), _STRINGS),
     "large_string": (pa.large_string(), _STRINGS),
@@ -84,7 +87,19 @@ def run_end(values, ends=None):
     return Recipe(ge.RunEnd, {"ends": ends or packed(10), "values": values})
 
 
+def sparse(patches):
+    return Recipe(ge.Sparse, {"patches": patches})
+
+
+def over(encoding, child, recipe):
+    return Recipe(encoding, {child: recipe})
+
+
 TREES = {
+    "constant": ge.Constant,
+    "sparse": sparse(PLAIN),
+    "sparse_dictionary": sparse(dictionary(packed(4))),
+    "sparse_codes": dictionary(sparse(packed(4))),
     "chosen": None,
     "canonical": ge.Plain,
     "plain": PLAIN,
@@ -107,10 +122,25 @@ INTEGER_TREES = {
     "frame_of_dictionary": frame(dictionary(packed(4))),
     "runs_of_frame": run_end(frame(packed())),
     "dictionary_of_frame": dictionary(packed(4), frame(packed(40))),
+    "sequence": ge.Sequence,
+    "zigzag": ge.ZigZag,
+    "patched_zigzag": over(ge.ZigZag, "magnitudes", packed(7)),
+    "tile_frame": ge.TileFrame,
+    "runs_of_tile_frame": run_end(over(ge.TileFrame, "offsets", packed(12))),
+    "delta": ge.Delta,
+    "plain_delta": Recipe(ge.Delta, {"bases": PLAIN, "deltas": PLAIN}),
+    "frame_of_delta": frame(Recipe(ge.Delta, {"bases": PLAIN, "deltas": packed(6)})),
+}
+FLOAT_TREES = {
+    "alp": ge.ALP,
+    "alp_of_frame": over(ge.ALP, "digits", frame(packed(20))),
+    "runs_of_alp": run_end(over(ge.ALP, "digits", PLAIN)),
 }
 
 
 def trees_for(kind):
+    if kind in (pa.float32(), pa.float64()):
+        return TREES | FLOAT_TREES
     return TREES | INTEGER_TREES if oracle.is_integer(kind) else TREES
 
 

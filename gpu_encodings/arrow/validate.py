@@ -14,10 +14,11 @@ _AS_BYTES = {
 }
 
 
-def validate(array: pa.Array, label: str) -> None:
+def validate(array: pa.Array, label: str, contents: bool = True) -> None:
     try:
         array.validate()
-        _check_contents(array)
+        if contents:
+            _check_contents(array)
     except (pa.ArrowInvalid, pa.ArrowIndexError) as error:
         raise InvalidValueError(f"{label} is not a valid Arrow array: {error}") from error
 

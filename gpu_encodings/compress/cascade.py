@@ -2,26 +2,60 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
+from typing import TypeAlias
 
 from gpu_encodings import registry, vectors
+from gpu_encodings.dtypes import DType
 from gpu_encodings.encodings import (
+    ALP,
     BitPacked,
+    Constant,
+    Delta,
     Dictionary,
     Encoding,
     FrameOfReference,
     Plain,
     RunEnd,
+    Sparse,
+    TileFrame,
+    ZigZag,
 )
-from gpu_encodings.encodings.values import CodedValues, RunValues, Values
+from gpu_encodings.encodings import Sequence as Sequential
+from gpu_encodings.encodings.base import is_remnant
+from gpu_encodings.encodings.given import CodedValues, RunValues
+from gpu_encodings.encodings.values import Values
 from gpu_encodings.nodes import Node
 
-CANDIDATES: tuple[type[Encoding], ...] = (Plain, BitPacked, FrameOfReference, Dictionary, RunEnd)
+Encodings: TypeAlias = Sequence[type[Encoding]]
+# Moves values to where they are best encoded.
+Place: TypeAlias = Callable[[Values], Values]
+
+CANDIDATES: Encodings = (
+    Plain,
+    Constant,
+    Sequential,
+    BitPacked,
+    FrameOfReference,
+    ZigZag,
+    TileFrame,
+    Delta,
+    ALP,
+    Sparse,
+    Dictionary,
+    RunEnd,
+)
 # An earlier partition's encoding is kept unless another is clearly smaller, since each distinct
 # tree costs a compilation.
 _SHARED_TREE_COST = 1.15
 _SHARED_TREE_BYTES = 4096
+# If the full data refutes the sample by this much, the next best is tried as well.
+_SURPRISE = 1.2
+_MOST_ATTEMPTS = 3
+# A child this small is left plain.
+_TINY_BYTES = 256
 
 
 @dataclass(frozen=True)
@@ -39,39 +73,125 @@ def recipe_for(encoding: type[Encoding] | Recipe) -> Recipe:
     return Recipe(encoding, parameters={"canonical": 1} if encoding is Plain else {})
 
 
-def compress(values: Values, recipe: Recipe | None = None, like: Node | None = None) -> Node:
+def compress(
+    values: Values,
+    recipe: Recipe | None = None,
+    like: Node | None = None,
+    place: Place = lambda values: values,
+) -> Node:
     """Encodes `values`, in the same way as the node `like` if that costs little."""
+    values, root = place(values), _Cascade(None, None, frozenset(), place)
     if recipe == Recipe(BitPacked) and values.bounds[0] < 0:
-        recipe = Recipe(FrameOfReference, {"offsets": recipe})
-    return _build(values, recipe, like, frozenset(), None)
+        recipe = Recipe(FrameOfReference, {"offsets": recipe}, {"step": 1})
+    if recipe:
+        return root.build(recipe.encoding, values, like, recipe)
+    node = root.choose(values, _kept(values, root), like)
+    rows = values.length
+    if like and rows < like.length:
+        rows += like.length // 200  # A last partition may pad its tile, within 1% of the column.
+    row_bytes = values.dtype.size if values.dtype.kind == "int" else values.plain_bytes
+    return node if node.nbytes <= rows * row_bytes else root.build(Plain, values, like)
 
 
-@dataclass(frozen=True)
+def _kept(values: Values, root: _Cascade) -> Encodings:
+    """Arrow's own encodings are kept if they save anything: expanded, they may not fit memory."""
+    for given, kept in ((CodedValues, Dictionary), (RunValues, RunEnd)):
+        if isinstance(values, given) and root.cost(kept, values) <= root.cost(Plain, values):
+            return (kept, Constant) if values.is_known_constant else (kept,)
+    return ()
+
+
+@cache
+def _candidates(above: frozenset[type[Encoding]], dtype: DType) -> Encodings:
+    return [each for each in CANDIDATES if each not in above and each.accepts(dtype)]
+
+
+_SEQUENTIAL = frozenset(each for each in CANDIDATES if not each.random_access)
+
+
+def _weight(node: Node) -> float:
+    """The cost that an estimate predicts."""
+    own = sum(buffer.nbytes for buffer in node.buffers.values())
+    assert issubclass(node.encoding, Encoding)
+    return (own + sum(map(_weight, node.children.values()))) * node.encoding.decode_cost
+
+
+@dataclass(frozen=True, slots=True)
 class _Cascade:
     recipe: Recipe | None
     like: Node | None
     above: frozenset[type[Encoding]]  # Using one of these again could gain nothing.
+    place: Place
 
     @property
     def required(self) -> Mapping[str, int]:
-        return (
-            {**dict.fromkeys(self.recipe.children, 1), **self.recipe.parameters}
-            if self.recipe
-            else {}
-        )
+        recipe = self.recipe
+        return {**dict.fromkeys(recipe.children, 1), **recipe.parameters} if recipe else {}
 
-    @property
-    def preferred(self) -> Mapping[str, int]:
-        return self.like.parameters if self.like else {}
+    def estimate(self, values: Values, among: Encodings = (), gathered: bool = False) -> float:
+        return min(self._below(gathered)._costs(values, among).values())
 
     def child(
-        self, name: str, values: Values, default: type[Encoding] | None = None, shared: bool = False
+        self,
+        name: str,
+        values: Values,
+        among: Encodings = (),
+        gathered: bool = False,
+        shared: bool = False,
     ) -> Node:
         recipe = self.recipe.children.get(name) if self.recipe else None
         like = self.like.children.get(name) if self.like else None
         if shared and like and _holds(like, values):
             return like
-        return _build(values, recipe, like, self.above, default)
+        values = values if shared else self.place(values)
+        if recipe:
+            return self.build(recipe.encoding, values, like, recipe)
+        if not (among or like) and values.length * values.plain_bytes <= _TINY_BYTES:
+            among = (Plain,)
+        return self._below(gathered).choose(values, among, like)
+
+    def _below(self, gathered: bool) -> _Cascade:
+        return _Cascade(None, None, self.above | _SEQUENTIAL, self.place) if gathered else self
+
+    def cost(self, encoding: type[Encoding], values: Values) -> float:
+        cascade = _Cascade(None, None, self.above | {encoding}, self.place)
+        return encoding.estimate(values, cascade) * encoding.decode_cost
+
+    def _costs(self, values: Values, among: Encodings) -> dict[type[Encoding], float]:
+        if values.length == 0:
+            return {Plain: 0}
+        return {e: self.cost(e, values) for e in among or _candidates(self.above, values.dtype)}
+
+    def build(
+        self,
+        encoding: type[Encoding],
+        values: Values,
+        like: Node | None,
+        recipe: Recipe | None = None,
+    ) -> Node:
+        like = like if like and like.encoding is encoding else None
+        return encoding.encode(values, _Cascade(recipe, like, self.above | {encoding}, self.place))
+
+    def choose(self, values: Values, among: Encodings, like: Node | None) -> Node:
+        if len(among) == 1:
+            return self.build(among[0], values, like)
+        if like and is_remnant(values, like) and issubclass(like.encoding, Encoding):
+            return self.build(like.encoding, values, like)
+        costs = self._costs(values, among)
+
+        def discounted(encoding: type, cost: float) -> float:
+            is_shared = like is not None and encoding is like.encoding
+            return (cost - _SHARED_TREE_BYTES) / _SHARED_TREE_COST if is_shared else cost
+
+        first, *others = sorted(costs, key=lambda each: discounted(each, costs[each]))
+        best = self.build(first, values, like)
+        for encoding in others[: _MOST_ATTEMPTS - 1]:
+            least = discounted(best.encoding, _weight(best))
+            if least <= _SURPRISE * costs[encoding] + _TINY_BYTES:
+                break
+            node = self.build(encoding, values, like)
+            best = node if discounted(node.encoding, _weight(node)) < least else best
+        return best
 
 
 def _holds(node: Node, values: Values) -> bool:
@@ -79,36 +199,3 @@ def _holds(node: Node, values: Values) -> bool:
         return False
     stored = vectors.convert(registry.decode(node, 0, node.length), values.dtype)
     return not vectors.differ(stored, vectors.convert(values.dense, values.dtype)).any()
-
-
-def _build(
-    values: Values,
-    recipe: Recipe | None,
-    like: Node | None,
-    above: frozenset[type[Encoding]],
-    default: type[Encoding] | None,
-) -> Node:
-    encoding = recipe.encoding if recipe else default or _choose(values, like, above)
-    if like and like.encoding is not encoding:
-        like = None
-    return encoding.encode(values, _Cascade(recipe, like, above | {encoding}))
-
-
-def _choose(values: Values, like: Node | None, above: frozenset[type[Encoding]]) -> type[Encoding]:
-    if values.length == 0:
-        return Plain
-    # Arrow's own encodings are kept if they save anything: expanded, they may not fit in memory.
-    for given, kept in ((CodedValues, Dictionary), (RunValues, RunEnd)):
-        if isinstance(values, given) and kept.estimate(values) <= Plain.estimate(values):
-            return kept
-    costs = {
-        encoding: encoding.estimate(values) * encoding.decode_cost
-        for encoding in CANDIDATES
-        if encoding not in above and encoding.accepts(values.dtype)
-    }
-    best = min(costs, key=costs.__getitem__)
-    limit = costs[best] * _SHARED_TREE_COST + _SHARED_TREE_BYTES
-    shared = (
-        each for each, cost in costs.items() if like and each is like.encoding and cost <= limit
-    )
-    return next(shared, best)

@@ -14,6 +14,7 @@ from gpu_encodings.cpu import accumulate, evaluate, group_by, morsels
 from gpu_encodings.cpu.evaluate import Rows
 from gpu_encodings.dtypes import BOOL, I64, PAIR, TEXT, DType, NDArray, Vector
 from gpu_encodings.encodings import plain
+from gpu_encodings.encodings.values import Values
 from gpu_encodings.nodes import Node
 from gpu_encodings.plan import ops
 from gpu_encodings.plan.literals import Literal
@@ -97,6 +98,9 @@ class CpuBackend:
 
     def download(self, buffer: Any) -> Any:
         return buffer
+
+    def place(self, values: Values) -> Values:
+        return values
 
     def decode(self, output: Output, frame: Frame, dtype: DType) -> Column:
         pieces = morsels.run(

@@ -47,19 +47,21 @@ class CupyRuntime(Runtime):
     def fill(self, buffer: DeviceBuffer, byte: int) -> None:
         runtime.memsetAsync(buffer.address, byte, buffer.nbytes, _stream())
 
-    def upload(self, array: NDArray) -> DeviceBuffer:
-        buffer = self.empty(array.size, array.dtype)
-        source, stream = np.ascontiguousarray(array).reshape(-1).view(np.uint8), _stream()
+    def upload(self, *arrays: NDArray) -> DeviceBuffer:
+        buffer = self.empty(sum(array.size for array in arrays), arrays[0].dtype)
+        sources = [np.ascontiguousarray(array).reshape(-1).view(np.uint8) for array in arrays]
+        pieces = (s[i : i + _STAGE_BYTES] for s in sources for i in range(0, len(s), _STAGE_BYTES))
         # One half of the staging area is filled while the other crosses the bus.
-        stages = self._stages(buffer.nbytes)
+        stages, stream, target = self._stages(buffer.nbytes), _stream(), buffer.address
         try:
-            for index, start in enumerate(range(0, buffer.nbytes, _STAGE_BYTES)):
-                piece, stage = source[start : start + _STAGE_BYTES], stages[index % 2]
+            for index, piece in enumerate(pieces):
+                stage = stages[index % 2]
                 stage[: len(piece)] = piece
                 if index:
                     runtime.streamSynchronize(stream)
-                target, kind = buffer.address + start, runtime.memcpyHostToDevice
+                kind = runtime.memcpyHostToDevice
                 runtime.memcpyAsync(target, stage.ctypes.data, len(piece), kind, stream)
+                target += len(piece)
         finally:
             runtime.streamSynchronize(stream)
         return buffer

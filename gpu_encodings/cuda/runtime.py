@@ -63,7 +63,8 @@ class Runtime(ABC):
     def fill(self, buffer: DeviceBuffer, byte: int) -> None: ...
 
     @abstractmethod
-    def upload(self, array: NDArray) -> DeviceBuffer: ...
+    def upload(self, *arrays: NDArray) -> DeviceBuffer:
+        """Joins arrays of one type."""
 
     @abstractmethod
     def download(self, buffer: DeviceBuffer) -> NDArray: ...

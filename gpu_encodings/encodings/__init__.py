@@ -1,11 +1,32 @@
 """The built-in encodings. Importing one registers its kernels."""
 
+from gpu_encodings.encodings.alp import ALP
 from gpu_encodings.encodings.base import Encoding
 from gpu_encodings.encodings.bit_packed import BitPacked
+from gpu_encodings.encodings.constant import Constant, Sparse
+from gpu_encodings.encodings.delta import Delta
 from gpu_encodings.encodings.dictionary import Dictionary
 from gpu_encodings.encodings.frame_of_reference import FrameOfReference
 from gpu_encodings.encodings.plain import Plain
 from gpu_encodings.encodings.run_end import RunEnd
+from gpu_encodings.encodings.sequence import Sequence
+from gpu_encodings.encodings.tile_frame import TileFrame
+from gpu_encodings.encodings.zigzag import ZigZag
 from gpu_encodings.encodings.zstd import Zstd
 
-__all__ = ["BitPacked", "Dictionary", "Encoding", "FrameOfReference", "Plain", "RunEnd", "Zstd"]
+__all__ = [
+    "ALP",
+    "BitPacked",
+    "Constant",
+    "Delta",
+    "Dictionary",
+    "Encoding",
+    "FrameOfReference",
+    "Plain",
+    "RunEnd",
+    "Sequence",
+    "Sparse",
+    "TileFrame",
+    "ZigZag",
+    "Zstd",
+]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import ClassVar, Protocol
 
 from gpu_encodings.dtypes import DType
@@ -12,30 +12,48 @@ from gpu_encodings.nodes import Node
 
 
 class Cascade(Protocol):
-    """The compressor, as an encoding sees it while it builds one node."""
+    """The compressor, as an encoding sees it while it estimates or builds one node.
+
+    A child's encoding is one of `among`, or else any that is not already above it. One that is
+    `gathered` is read row by row.
+    """
 
     @property
     def required(self) -> Mapping[str, int]:
         """Parameters that the node must have, and the names of children that it must have."""
 
     @property
-    def preferred(self) -> Mapping[str, int]:
-        """An earlier partition's parameters. Sharing them saves a compilation."""
+    def like(self) -> Node | None:
+        """An earlier partition's node of this encoding. Having its shape saves a compilation."""
+
+    def estimate(
+        self, values: Values, among: Sequence[type[Encoding]] = (), gathered: bool = False
+    ) -> float:
+        """The cost of a child's best tree."""
 
     def child(
-        self, name: str, values: Values, default: type[Encoding] | None = None, shared: bool = False
+        self,
+        name: str,
+        values: Values,
+        among: Sequence[type[Encoding]] = (),
+        gathered: bool = False,
+        shared: bool = False,
     ) -> Node:
-        """Compresses a child, with `default` unless a tree was forced.
+        """If `shared`, an earlier partition's child is used again when it has the same values."""
 
-        If `shared`, an earlier partition's child is used again when it has the same values.
-        """
+
+def is_remnant(values: Values, like: Node) -> bool:
+    """Whether there are too few rows, as in a last partition, to be worth a kernel of their own."""
+    return 16 * values.length <= like.length
 
 
 class Encoding(ABC):
     """A way to store values. Pass a subclass as `encoding` to force it."""
 
-    # Multiplies the size estimate, so that cheaper decoding wins a near tie.
+    # Multiplies the size, so that cheaper decoding wins a near tie.
     decode_cost: ClassVar[float] = 1.0
+    # Whether reading one row costs about as much as its share of a tile does.
+    random_access: ClassVar[bool] = True
 
     @classmethod
     def accepts(cls, dtype: DType) -> bool:
@@ -43,10 +61,16 @@ class Encoding(ABC):
 
     @classmethod
     @abstractmethod
-    def estimate(cls, values: Values) -> float:
-        """The encoded size in bytes, from statistics and samples."""
+    def estimate(cls, values: Values, cascade: Cascade) -> float:
+        """The encoded size in bytes, from statistics and the sample; infinite if it cannot win."""
 
     @classmethod
     @abstractmethod
     def encode(cls, values: Values, cascade: Cascade) -> Node:
         """Encodes any values of a type that it accepts, whatever the estimate was."""
+
+
+class IntegerEncoding(Encoding):
+    @classmethod
+    def accepts(cls, dtype: DType) -> bool:
+        return dtype.kind == "int"

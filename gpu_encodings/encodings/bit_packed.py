@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from gpu_encodings import vectors
 from gpu_encodings.dtypes import (
+    BOOL,
     TILE_ROWS,
     DType,
     NDArray,
@@ -15,72 +18,83 @@ from gpu_encodings.dtypes import (
     stored_as,
 )
 from gpu_encodings.encodings import fastlanes, patches
-from gpu_encodings.encodings.base import Cascade, Encoding
-from gpu_encodings.encodings.values import Values
+from gpu_encodings.encodings.base import Cascade, IntegerEncoding, is_remnant
+from gpu_encodings.encodings.values import Transform, Values, no_marks
 from gpu_encodings.nodes import Node
 from gpu_encodings.registry import Reader, compose, kernel
 
+HEADER = "encodings/bit_packed.cuh"
 MAX_WIDTH = 64
-# Patches slow every tile down, so they must save more than this share of the bytes.
-_PATCH_COST = 1.1
 # A width that an earlier partition has is kept at up to this much more than the best size.
 _SHARED_WIDTH_COST = 1.15
+_TILE_BYTES = np.arange(MAX_WIDTH + 1) * (TILE_ROWS / 8)
 
 
-class BitPacked(Encoding):
+class BitPacked(IntegerEncoding):
     """Small non-negative integers, in as many bits as they need."""
 
     @classmethod
-    def accepts(cls, dtype: DType) -> bool:
-        return dtype.kind == "int"
-
-    @classmethod
-    def estimate(cls, values: Values) -> float:
-        return float(costs(values, 0).min()) if values.bounds[0] >= 0 else np.inf
+    def estimate(cls, values: Values, cascade: Cascade) -> float:
+        return least_bytes(values) if values.sample.min() >= 0 else math.inf
 
     @classmethod
     def encode(cls, values: Values, cascade: Cascade) -> Node:
         low, high = values.bounds
         dtype = register_type((low, high))
-        width = _choose_width(values, cascade)
-        word_bits = cascade.required.get("word_bits", 32 if width <= 32 else 64)
-        fitting, patch_buffers = values.dense, {}
+        width, outliers = _choose_width(values, cascade), no_marks(values.length)
         if low < 0 or high >> width:
-            fitting = vectors.convert(fitting, dtype)
-            outliers = (fitting < 0) | (fitting >= 2**width)
-            patch_buffers = patches.encode(fitting, outliers, dtype)
-            fitting = np.where(outliers, 0, fitting)
-        words = vectors.convert(fitting, stored_as(np.dtype(f"u{word_bits // 8}")))
-        buffers = {"words": fastlanes.pack(words, width), **patch_buffers}
+            outliers = values.mark(_outliers(width, dtype))
+            # The sample may have missed most of them.
+            saved = (high.bit_length() - width) * values.length / 8
+            is_loss = patches.estimate(outliers.count, values.length, dtype.size) > saved
+            if is_loss and low >= 0 and not high >> MAX_WIDTH and "width" not in cascade.required:
+                width, outliers = high.bit_length(), no_marks(values.length)
+        word_bits = cascade.required.get("word_bits", 32 if width <= 32 else 64)
+        words = values.packed(width, stored_as(np.dtype(f"u{word_bits // 8}")))
         parameters = {"width": width, "word_bits": word_bits}
-        return Node(cls, dtype, values.length, buffers, parameters=parameters)
+        node = Node(cls, dtype, values.length, {"words": words}, parameters=parameters)
+        return patches.mend(node, values, outliers, cascade)
 
 
-def costs(values: Values, reference: int) -> NDArray:
-    """The estimated cost in bytes of packing `values - reference`, for each width."""
-    low, high = (bound - reference for bound in values.bounds)
-    dtype = register_type((low, high))
-    offsets = vectors.convert(values.sample, register_type(values.bounds)) - reference
-    if offsets.dtype.kind == "i" and low >= 0:
-        offsets = offsets.view(f"u{offsets.itemsize}")  # The subtraction may have wrapped.
-    _, lengths = np.frexp(np.where(offsets < 0, 2.0**MAX_WIDTH, offsets.astype(np.float64)))
-    fitting = np.bincount(lengths, minlength=MAX_WIDTH + 1).cumsum()
-    result = np.arange(MAX_WIDTH + 1) * 128.0 * count_tiles(values.length)
-    for width in range(MAX_WIDTH + 1 if low < 0 else min(high.bit_length(), MAX_WIDTH + 1)):
-        # The bounds prove an outlier, even if the sample holds none.
-        outliers = max(len(offsets) - fitting[width], 1) * values.length / len(offsets)
-        result[width] += patches.estimate(outliers, values.length, dtype)
-        result[width] *= _PATCH_COST
-    return result
+def _outliers(width: int, dtype: DType) -> Transform:
+    def host(vector: Vector, _: NDArray) -> Vector:
+        vector = vectors.convert(vector, dtype)
+        return (vector < 0) | (vector >= 2**width)
+
+    return Transform(BOOL, host, HEADER, "IsOutlier", (2**width - 1,))
+
+
+def least_bytes(values: Values) -> float:
+    return float(values.remember(_costs).min())
+
+
+def _costs(values: Values) -> NDArray:
+    """The estimated cost in bytes of each width."""
+    (low, high), sample = values.bounds, values.sample
+    # A float's exponent is the integer's bit length, and its sign lies above any exponent.
+    exponents = sample.astype(np.float32).view(np.uint32) >> 23
+    fitting = np.bincount(exponents, minlength=127 + MAX_WIDTH).cumsum()[126 : 127 + MAX_WIDTH]
+    # The bounds prove an outlier, even if the sample holds none.
+    outliers = np.maximum(len(sample) - fitting, 1) * (values.length / max(len(sample), 1))
+    costs = _TILE_BYTES * count_tiles(values.length)
+    patched = slice(None if low < 0 else high.bit_length())
+    costs[patched] += patches.estimate(
+        outliers[patched], values.length, register_type((low, high)).size
+    )
+    costs[patched] *= patches.COST
+    return costs
 
 
 def _choose_width(values: Values, cascade: Cascade) -> int:
     if "width" in cascade.required:
         return cascade.required["width"]
-    by_width = costs(values, 0)
+    by_width = values.remember(_costs)
     best = int(by_width.argmin())
-    shared = cascade.preferred.get("width", best)
-    return shared if by_width[shared] <= _SHARED_WIDTH_COST * by_width[best] else best
+    if cascade.like is None:
+        return best
+    shared = cascade.like.parameters["width"]
+    is_near = by_width[shared] <= _SHARED_WIDTH_COST * by_width[best]
+    return shared if is_near or (shared > best and is_remnant(values, cascade.like)) else best
 
 
 @kernel(BitPacked, "decode", "cpu")
@@ -89,14 +103,14 @@ def _decode(node: Node, start: int, stop: int) -> Vector:
     tiles = fastlanes.unpack(node.buffers["words"], width, first, count_tiles(stop))
     if tiles.itemsize == node.dtype.size:
         tiles = tiles.view(node.dtype.host)
-    return patches.apply(node, tiles, first)[start % TILE_ROWS :][: stop - start]
+    return patches.apply(node, tiles[start % TILE_ROWS :][: stop - start], start)
 
 
 @kernel(BitPacked, "read", "cuda")
 def _reader(node: Node) -> Reader:
     words = node.buffers["words"]
     type_name = f"BitPacked<{stored_as(words.dtype)}, {node.parameters['width']}, {node.dtype}>"
-    return patches.reader(node, compose("encodings/bit_packed.cuh", type_name, words.address))
+    return patches.reader(node, compose(HEADER, type_name, words.address))
 
 
 @kernel(BitPacked, "compare", "cuda")

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 
 from gpu_encodings import registry
-from gpu_encodings.dtypes import I32, TILE_ROWS, Vector, count_tiles
+from gpu_encodings.dtypes import TILE_ROWS, Vector, count_tiles
 from gpu_encodings.encodings.base import Cascade, Encoding
 from gpu_encodings.encodings.plain import Plain
 from gpu_encodings.encodings.values import Values
@@ -20,19 +20,19 @@ class Dictionary(Encoding):
     decode_cost = 1.1
 
     @classmethod
-    def estimate(cls, values: Values) -> float:
+    def estimate(cls, values: Values, cascade: Cascade) -> float:
         count = values.distinct_count
         code_bytes = max(math.ceil(count) - 1, 0).bit_length() / 8
         packed = count_tiles(values.length) * TILE_ROWS * code_bytes
-        return min(packed, values.length * math.ceil(code_bytes)) + count * values.plain_bytes
+        return min(packed, values.length * math.ceil(code_bytes)) + values.distinct_bytes
 
     @classmethod
     def encode(cls, values: Values, cascade: Cascade) -> Node:
-        distinct, codes = values.dictionary
+        distinct, codes = values.dictionary()
         children = {
-            "codes": cascade.child("codes", Values(codes, I32)),
+            "codes": cascade.child("codes", codes),
             # Every row gathers from them, so they are plain, and one copy stays in cache.
-            "values": cascade.child("values", Values(distinct, values.dtype), Plain, shared=True),
+            "values": cascade.child("values", Values(distinct, values.dtype), [Plain], shared=True),
         }
         return Node(cls, children["values"].dtype, values.length, {}, children)
 

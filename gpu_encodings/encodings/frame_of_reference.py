@@ -1,59 +1,117 @@
-"""Integers as offsets from the least of them, which is the `reference`."""
+"""Row i holds `reference + step * offsets[i]`, where the reference is the least value.
+
+A step above 1 takes out a coarse unit, such as whole seconds in a timestamp of nanoseconds.
+"""
 
 from __future__ import annotations
 
+import math
+
 from gpu_encodings import registry, vectors
-from gpu_encodings.dtypes import I128, DType, Vector, register_type
-from gpu_encodings.encodings import bit_packed
-from gpu_encodings.encodings.base import Cascade, Encoding
-from gpu_encodings.encodings.values import Values
+from gpu_encodings.dtypes import I128, DType, NDArray, Vector, register_type
+from gpu_encodings.encodings import bit_packed, sampling
+from gpu_encodings.encodings.base import Cascade, IntegerEncoding
+from gpu_encodings.encodings.bit_packed import BitPacked
+from gpu_encodings.encodings.values import Transform, Values
 from gpu_encodings.nodes import Node
 from gpu_encodings.registry import Reader, compose, kernel, stored_words
 
+HEADER = "encodings/frame_of_reference.cuh"
 
-class FrameOfReference(Encoding):
-    """Integers that lie close together, however large they are."""
+
+class FrameOfReference(IntegerEncoding):
+    """Integers that lie close together, however large they are, or on a coarse grid."""
 
     decode_cost = 1.01
 
     @classmethod
-    def accepts(cls, dtype: DType) -> bool:
-        return dtype.kind == "int"
-
-    @classmethod
-    def estimate(cls, values: Values) -> float:
-        return float(bit_packed.costs(values, values.bounds[0]).min())
+    def estimate(cls, values: Values, cascade: Cascade) -> float:
+        step = values.remember(_proposed_step)
+        if step > 1:
+            return cascade.estimate(values.guess(_offsets(values, step)))
+        is_moved = values.bounds[0] != 0
+        return bit_packed.least_bytes(values.guess(_offsets(values, 1)) if is_moved else values)
 
     @classmethod
     def encode(cls, values: Values, cascade: Cascade) -> Node:
-        low, high = values.bounds
-        dtype, offset_dtype = register_type((low, high)), register_type((0, high - low))
-        # Offsets must fit 127 bits. Values that far apart gain nothing from a reference anyway.
-        reference = low if high - low <= I128.high else 0
-        offsets = vectors.convert(vectors.convert(values.dense, dtype) - reference, offset_dtype)
-        child = cascade.child("offsets", Values(offsets, offset_dtype), bit_packed.BitPacked)
-        return Node(cls, dtype, values.length, {}, {"offsets": child}, {"reference": reference})
+        step = cascade.required.get("step") or values.remember(_proposed_step)
+        while step > 1 and (remainder := values.map(_remainders(values, step)).bounds[1]):
+            step = math.gcd(step, remainder)
+        # Without a step, any better child would do as well without the reference.
+        among = () if step > 1 else (BitPacked,)
+        child = cascade.child("offsets", values.map(_offsets(values, step)), among)
+        parameters = {"reference": _frame(values)[0], **({"step": step} if step > 1 else {})}
+        dtype = register_type(values.bounds)
+        return Node(cls, dtype, values.length, {}, {"offsets": child}, parameters)
+
+
+def _frame(values: Values) -> tuple[int, DType]:
+    """The reference, and the type of the distances from it."""
+    low, high = values.bounds
+    # Offsets must fit 127 bits. Values that far apart gain nothing from a reference anyway.
+    return low if high - low <= I128.high else 0, register_type((0, high - low))
+
+
+def _proposed_step(values: Values) -> int:
+    low, high = values.bounds
+    if high - low > I128.high:
+        return 1
+    picked = sampling.few(values.sample, 64).tolist()
+    return math.gcd(high - low, *(value - low for value in picked)) or 1
+
+
+def _distances(vector: Vector, values: Values) -> Vector:
+    reference, dtype = _frame(values)
+    return vectors.convert(vectors.convert(vector, register_type(values.bounds)) - reference, dtype)
+
+
+def _members(values: Values, step: int) -> tuple[int, ...]:
+    reference, dtype = _frame(values)
+    return *stored_words(reference, dtype), *stored_words(step, dtype)
+
+
+def _offsets(values: Values, step: int) -> Transform:
+    def host(vector: Vector, _: NDArray) -> Vector:
+        return _distances(vector, values) // step if step > 1 else _distances(vector, values)
+
+    (low, high), (reference, dtype) = values.bounds, _frame(values)
+    functor = f"ToOffset<{dtype}, {int(step > 1)}>"
+    bounds = (low - reference) // step, (high - reference) // step
+    return Transform(dtype, host, HEADER, functor, _members(values, step), bounds)
+
+
+def _remainders(values: Values, step: int) -> Transform:
+    def host(vector: Vector, _: NDArray) -> Vector:
+        distances = _distances(vector, values)
+        return distances - distances // step * step  # NumPy divides far faster than it takes `%`.
+
+    dtype = _frame(values)[1]
+    return Transform(dtype, host, HEADER, f"ToRemainder<{dtype}>", _members(values, step))
 
 
 @kernel(FrameOfReference, "decode", "cpu")
 def _decode(node: Node, start: int, stop: int) -> Vector:
-    offsets = registry.decode(node.children["offsets"], start, stop)
-    return vectors.convert(offsets, node.dtype) + node.parameters["reference"]
+    offsets = vectors.convert(registry.decode(node.children["offsets"], start, stop), node.dtype)
+    if "step" in node.parameters:
+        offsets = offsets * node.dtype.wrap(node.parameters["step"])
+    return offsets + node.parameters["reference"]
 
 
 @kernel(FrameOfReference, "read", "cuda")
 def _reader(node: Node) -> Reader:
     offsets = registry.reader(node.children["offsets"])
-    return compose(
-        "encodings/frame_of_reference.cuh",
-        f"FrameOfReference<{offsets.type}, {node.dtype}>",
-        *stored_words(node.parameters["reference"], node.dtype),
-        offsets,
-    )
+    if "step" in node.parameters:
+        step = stored_words(node.parameters["step"], node.dtype)
+        offsets = compose(HEADER, f"Steps<{offsets.type}, {node.dtype}>", *step, offsets)
+    reference = stored_words(node.parameters["reference"], node.dtype)
+    return compose(HEADER, f"FrameOfReference<{offsets.type}, {node.dtype}>", *reference, offsets)
 
 
 @kernel(FrameOfReference, "compare", "cuda")
 def _compare(node: Node) -> str | None:
     if node.dtype is I128:
         return None  # Moving the range could overflow.
-    return f"TestOffsets<{_reader(node).type}, {registry.range_test(node.children['offsets'])}>"
+    test = registry.range_test(node.children["offsets"])
+    if "step" in node.parameters:
+        test = f"TestSteps<{test}>"
+    return f"TestOffsets<{_reader(node).type}, {test}>"

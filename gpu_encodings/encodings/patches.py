@@ -1,56 +1,78 @@
-"""Patches: outliers that replace some of a node's values, in three buffers of that node."""
+"""Patches: rows that a node's own scheme gets wrong.
+
+They are two buffers of that node, which place them, and its child `patches`, which holds them.
+"""
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
-from gpu_encodings import vectors
-from gpu_encodings.dtypes import TILE_ROWS, DType, NDArray, count_tiles
+from gpu_encodings import registry, vectors
+from gpu_encodings.dtypes import TEXT, TILE_ROWS, U16, NDArray, Vector, count_tiles
+from gpu_encodings.encodings import plain
+from gpu_encodings.encodings.base import Cascade
+from gpu_encodings.encodings.values import Marks, Values
 from gpu_encodings.nodes import Node
 from gpu_encodings.registry import Access, Reader, compose
 
-_BUFFERS = ("patch_starts", "patch_positions", "patch_values")
+# Patches slow every tile down, so they must save more than this share of the bytes.
+COST = 1.1
 
 
-def estimate(count: float, length: int, dtype: DType) -> float:
-    return count * (2 + dtype.size) + 4 * (count_tiles(length) + 1) if count else 0
-
-
-def encode(values: NDArray, outliers: NDArray, dtype: DType) -> dict[str, NDArray]:
-    rows = np.flatnonzero(outliers)
-    if len(rows) == 0:
-        return {}
-    starts = np.searchsorted(rows, np.arange(count_tiles(len(values)) + 1) * TILE_ROWS)
-    positions = (rows % TILE_ROWS).astype(np.uint16)
-    buffers = starts.astype(np.uint32), positions, vectors.to_storage(values[rows], dtype)
-    return dict(zip(_BUFFERS, buffers, strict=True))
+def estimate(count: Vector, length: int, value_bytes: float) -> Vector:
+    return count * (2 + value_bytes) + 4 * (count_tiles(length) + 1)
 
 
 def present(node: Node) -> bool:
-    return _BUFFERS[0] in node.buffers
+    return "patches" in node.children
 
 
-def apply(node: Node, tiles: NDArray, first_tile: int) -> NDArray:
-    """Patches whole decoded tiles, in place if their type holds the patches."""
+def attach(node: Node, marks: Marks, patches: Node) -> Node:
+    places = {"patch_starts": marks.tile_starts(), "patch_positions": marks.positions().plain(U16)}
+    children = {**node.children, "patches": patches}
+    return replace(node, buffers={**node.buffers, **places}, children=children)
+
+
+def mend(node: Node, values: Values, wrong: Marks, cascade: Cascade) -> Node:
+    """Patches a node of numbers."""
+    # An empty list costs next to nothing, and keeps an earlier partition's kernels.
+    if not (wrong.count or (cascade.like and present(cascade.like))):
+        return node
+    return attach(node, wrong, plain.from_values(wrong.select(values), node.dtype))
+
+
+def apply(node: Node, vector: Vector, start: int) -> Vector:
+    """Patches decoded rows from `start` on, in place if their type holds the patches."""
     if not present(node):
-        return tiles
-    starts, positions, values = (node.buffers[name] for name in _BUFFERS)
-    starts = starts[first_tile : first_tile + len(tiles) // TILE_ROWS + 1]
-    patches = slice(starts[0], starts[-1])
-    rows = np.arange(0, len(tiles), TILE_ROWS).repeat(np.diff(starts)) + positions[patches]
-    tiles = vectors.convert(tiles, node.dtype)
-    tiles[rows] = vectors.from_storage(values[patches])
-    return tiles
+        return vector
+    first_tile = start // TILE_ROWS
+    starts = node.buffers["patch_starts"][first_tile : count_tiles(start + len(vector)) + 1]
+    first, end = int(starts[0]), int(starts[-1])
+    tiles: NDArray = np.arange(first_tile, first_tile + len(starts) - 1).repeat(np.diff(starts))
+    rows = tiles * TILE_ROWS + node.buffers["patch_positions"][first:end] - start
+    skipped, last = np.searchsorted(rows, (0, len(vector))).tolist()
+    patches = registry.decode(node.children["patches"], first + skipped, first + last)
+    if node.dtype is TEXT:
+        order = np.arange(len(vector))
+        order[rows[skipped:last]] = len(vector) + np.arange(len(patches))
+        return vectors.concatenate([vector, patches], TEXT).take(order)
+    vector = vectors.convert(vector, node.dtype)
+    vector[rows[skipped:last]] = vectors.convert(patches, node.dtype)
+    return vector
 
 
 def reader(node: Node, unpatched: Reader) -> Reader:
     if not present(node):
         return unpatched
-    addresses = (node.buffers[name].address for name in _BUFFERS)
+    patches = registry.reader(node.children["patches"])
     return compose(
         "encodings/patches.cuh",
-        f"Patched<{unpatched.type}>",
+        f"Patched<{unpatched.type}, {patches.type}>",
         unpatched,
-        *addresses,
+        node.buffers["patch_starts"].address,
+        node.buffers["patch_positions"].address,
+        patches,
         access=Access.STAGING,
     )

@@ -17,22 +17,35 @@ from gpu_encodings.registry import Access, Reader, compose, kernel
 HEADER = "encodings/plain.cuh"
 # The validity of a partition without nulls, in a column that has some.
 ALL_VALID = compose(HEADER, "Bitmap", 0, 0)
+# An earlier partition's integer type is kept if that wastes no more than this.
+_SHARED_TYPE_BYTES = 4096
 
 
 class Plain(Encoding):
     """Uncompressed values."""
 
     @classmethod
-    def estimate(cls, values: Values) -> float:
-        return values.length * values.plain_bytes
+    def estimate(cls, values: Values, cascade: Cascade) -> float:
+        # A warp loads packed bytes and shorts in a fraction of the instructions.
+        is_narrow = values.dtype.kind == "int" and values.plain_bytes < 4
+        return values.length * values.plain_bytes * (1.02 if is_narrow else 1)
 
     @classmethod
     def encode(cls, values: Values, cascade: Cascade) -> Node:
-        dtype = values.dtype
-        if dtype.kind == "int" and not cascade.required.get("canonical"):
-            dtype = narrowest_type(values.bounds)
-        # A copy: the caller may change its array later, and bounds must stay true.
+        if values.dtype.kind != "int" or cascade.required.get("canonical"):
+            return from_values(values, values.dtype)
+        dtype, like = narrowest_type(values.bounds), cascade.like
+        if like and like.dtype.holds(values.bounds):
+            is_cheap = (like.dtype.size - dtype.size) * values.length <= _SHARED_TYPE_BYTES
+            dtype = like.dtype if is_cheap else dtype
+        return from_values(values, dtype)
+
+
+def from_values(values: Values, dtype: DType) -> Node:
+    """A copy: the caller may change its array later, and bounds must stay true."""
+    if dtype in (BOOL, TEXT):
         return from_vector(values.dense, dtype).map_buffers(np.copy)
+    return from_buffers(dtype, values.length, {"values": values.plain(dtype)})
 
 
 def from_buffers(dtype: DType, length: int, buffers: Mapping[str, Any]) -> Node:

@@ -1,20 +1,24 @@
 """Runs of equal `values`.
 
 The buffer `first_runs` holds the run of each tile's first row, then the last run. That places every
-run's end in a tile, so `ends` are kept modulo 1,024, in ten bits. Runs shorter than about ten rows
-have a bitmap of `last_rows` instead.
+run's last row in a tile, so `ends` holds only its position there, in ten bits. Runs shorter than
+about ten rows have a bitmap of `last_rows` instead. Neither lists the final run.
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 
 import numpy as np
 
 from gpu_encodings import registry, vectors
-from gpu_encodings.dtypes import I32, TILE_ROWS, NDArray, Vector, count_tiles
+from gpu_encodings.dtypes import TILE_ROWS, NDArray, Vector, count_tiles
+from gpu_encodings.encodings import tile_frame
 from gpu_encodings.encodings.base import Cascade, Encoding
-from gpu_encodings.encodings.values import Values
+from gpu_encodings.encodings.bit_packed import BitPacked
+from gpu_encodings.encodings.plain import Plain
+from gpu_encodings.encodings.values import Guess, Values
 from gpu_encodings.nodes import Node
 from gpu_encodings.registry import Access, Factors, Reader, compose, kernel
 
@@ -27,39 +31,44 @@ class RunEnd(Encoding):
     decode_cost = 1.3
 
     @classmethod
-    def estimate(cls, values: Values) -> float:
-        index_bytes = 4 * (count_tiles(values.length) + 1)
-        return index_bytes + min(_end_bytes(values)) + values.run_count * values.packed_bytes
+    def estimate(cls, values: Values, cascade: Cascade) -> float:
+        runs, length, sample = values.run_count, values.length, values.sample
+        if runs > 0.9 * length:
+            return math.inf
+        _, sampled = Values(sample, values.dtype).runs()
+        stored = cascade.estimate(Guess(sampled.dense, values.dtype, runs), gathered=True)
+        if values.dtype.kind == "int":
+            # The sample holds no whole tile of runs. Such a tile spans more than a tile of rows.
+            row_bytes = values.remember(tile_frame.least_bytes) / length
+            stored = min(stored, runs * (row_bytes + math.log2(length / runs) / 8))
+        return 4 * (count_tiles(length) + 1) + min(_end_bytes(runs, length)) + stored
 
     @classmethod
     def encode(cls, values: Values, cascade: Cascade) -> Node:
-        ends, run_values = values.runs
-        first_rows = np.arange(count_tiles(values.length) + 1) * TILE_ROWS
-        buffers = {"first_runs": np.searchsorted(ends[:-1], first_rows, "right").astype(np.uint32)}
-        children = {}
-        as_bitmap = _use_bitmap(values, cascade)
+        last_rows, run_values = values.runs()
+        buffers, children = {"first_runs": last_rows.tile_starts()}, {}
+        as_bitmap = _use_bitmap(run_values.length, values.length, cascade)
         if as_bitmap:
-            is_last = np.zeros(first_rows[-1], bool)
-            is_last[ends[:-1] - 1] = True
-            buffers["last_rows"] = np.packbits(is_last, bitorder="little").view(np.uint32)
+            buffers["last_rows"] = last_rows.bitmap()
         else:
-            children["ends"] = cascade.child("ends", Values(ends % TILE_ROWS, I32))
-        children["values"] = cascade.child("values", Values(run_values, values.dtype))
+            children["ends"] = cascade.child("ends", last_rows.positions(), [BitPacked, Plain])
+        children["values"] = cascade.child("values", run_values, gathered=True)
         dtype = children["values"].dtype
         return Node(cls, dtype, values.length, buffers, children, {"bitmap": int(as_bitmap)})
 
 
-def _end_bytes(values: Values) -> tuple[float, float]:
+def _end_bytes(runs: float, length: int) -> tuple[float, float]:
     """As a list, and as a bitmap."""
-    return values.run_count * 10 / 8, count_tiles(values.length) * TILE_ROWS / 8
+    return runs * 10 / 8, count_tiles(length) * TILE_ROWS / 8
 
 
-def _use_bitmap(values: Values, cascade: Cascade) -> bool:
+def _use_bitmap(runs: int, length: int, cascade: Cascade) -> bool:
     if "ends" in cascade.required or "bitmap" in cascade.required:
         return bool(cascade.required.get("bitmap"))
-    listed, bitmap = _end_bytes(values)
+    listed, bitmap = _end_bytes(runs, length)
     # A near tie goes to an earlier partition's form, or else to the bitmap, which is faster.
-    return bitmap <= listed * (1.15 if cascade.preferred.get("bitmap", 1) else 1 / 1.15)
+    is_favoured = cascade.like is None or cascade.like.parameters["bitmap"]
+    return bitmap <= listed * (1.15 if is_favoured else 1 / 1.15)
 
 
 def _runs(node: Node, start: int, stop: int) -> tuple[int, int, NDArray]:
@@ -76,7 +85,7 @@ def _runs(node: Node, start: int, stop: int) -> tuple[int, int, NDArray]:
     else:
         positions = registry.decode(node.children["ends"], first, int(runs[-1])).astype(np.int64)
         tiles = np.arange(first_tile, end_tile).repeat(np.diff(runs))
-        ends = tiles * TILE_ROWS + (positions - 1) % TILE_ROWS + 1
+        ends = tiles * TILE_ROWS + positions % TILE_ROWS + 1
     skipped, last = np.searchsorted(ends, (start, stop - 1), side="right").tolist()
     counts = np.diff(ends[skipped:last], prepend=start, append=stop)
     return first + skipped, first + last + 1, counts

@@ -1,20 +1,37 @@
-"""One partition's values on their way to being encoded, with statistics worked out on demand."""
+"""One partition's values on their way to being encoded.
+
+Encoders reach whole partitions only through `Values` and `Marks`, so each is written once.
+These are the host's; a GPU overrides the same methods with kernels, and gives the same bytes.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 
 from gpu_encodings import vectors
-from gpu_encodings.dtypes import BOOL, TEXT, Bounds, DType, NDArray, Vector, narrowest_type
+from gpu_encodings.dtypes import (
+    BOOL,
+    I32,
+    TEXT,
+    TILE_ROWS,
+    U16,
+    Bounds,
+    DType,
+    NDArray,
+    Vector,
+    count_tiles,
+    narrowest_type,
+)
+from gpu_encodings.encodings import fastlanes, sampling
 
-SAMPLE_ROWS = 16384
 T = TypeVar("T")
 
 
-class _once(Generic[T]):
+class once(Generic[T]):
     """`functools.cached_property`, without the lock that all instances share in Python 3.11."""
 
     def __init__(self, compute: Callable[[Any], T]) -> None:
@@ -25,133 +42,197 @@ class _once(Generic[T]):
         return value
 
 
+@dataclass(frozen=True)
+class Transform:
+    """A function of each row, in NumPy and as a functor of `kernels/common/mapped.cuh`."""
+
+    dtype: DType
+    host: Callable[[Vector, NDArray], Vector]  # Takes some tiles' rows, and those tiles' numbers.
+    header: str
+    functor: str
+    members: tuple[int | NDArray, ...] = ()  # Words, and arrays that become pointers.
+    bounds: Bounds | None = None  # Of the results, if they are known without looking.
+
+
 class Values:
-    """Values without nulls, given row by row."""
+    """Values without nulls. Whatever is called a count is estimated from the sample."""
 
-    def __init__(self, stored: Vector, dtype: DType, length: int | None = None) -> None:
-        self.stored = stored  # Every value at least once, and nothing else.
+    def __init__(self, dense: Vector, dtype: DType, length: int | None = None) -> None:
+        """Subclasses that work `dense` out when it is wanted pass None, and a length."""
         self.dtype = dtype
-        self.length = len(stored) if length is None else length
+        self.length = len(dense) if length is None else length
+        self._remembered: dict[object, Any] = {}
+        if dense is not None:
+            self.dense = dense
 
-    @_once
+    @once
     def dense(self) -> Vector:
-        return self.stored
+        """Every row, on the host."""
+        raise NotImplementedError
 
-    @_once
+    @property
+    def stored(self) -> Vector:
+        """Every value at least once, and nothing else."""
+        return self.dense
+
+    def remember(self, work: Callable[[Values], T]) -> T:
+        """Lets an estimate and the encoder share what they work out."""
+        if work not in self._remembered:
+            self._remembered[work] = work(self)
+        result: T = self._remembered[work]
+        return result
+
+    @once
     def bounds(self) -> Bounds:
         if self.length == 0:
             return 0, 0
         return int(self.stored.min()), int(self.stored.max())
 
-    @_once
-    def sample(self) -> Vector:
-        if self.length <= SAMPLE_ROWS:
-            return self.dense
-        # Random rather than strided, which periodic data would fool; seeded, so loads repeat.
-        return self.dense.take(np.sort(np.random.default_rng(0).choice(self.length, SAMPLE_ROWS)))
+    @property
+    def is_known_constant(self) -> bool:
+        if self.dtype.kind == "int":
+            return self.bounds[0] == self.bounds[1]
+        return self.length <= 1
 
-    @_once
+    @once
+    def rising(self) -> bool:
+        return _rises(self.sample) and self._rises_throughout()
+
+    def _rises_throughout(self) -> bool:
+        return _rises(self.dense)
+
+    @once
+    def text_bytes(self) -> int:
+        return int(vectors.text_sizes(self.dense).sum())
+
+    @once
     def plain_bytes(self) -> float:
         """The mean size of a value when stored plainly, at its narrowest."""
         if self.dtype is TEXT:
-            offsets, _ = vectors.text_buffers(self.stored)
-            return 4 + int(offsets[-1]) / max(len(self.stored), 1)
+            sizes = vectors.text_sizes(self.stored)
+            return 4 * bool(np.any(sizes != sizes[:1])) + self.text_bytes / max(self.length, 1)
         if self.dtype is BOOL:
             return 1 / 8
         return (narrowest_type(self.bounds) if self.dtype.kind == "int" else self.dtype).size
 
-    @_once
-    def packed_bytes(self) -> float:
-        """The same when it may be encoded further."""
-        if self.dtype.kind != "int":
-            return self.plain_bytes
-        return (self.bounds[1] - self.bounds[0]).bit_length() / 8
+    @once
+    def sample_tiles(self) -> NDArray:
+        return sampling.tiles(self.length)
 
-    @_once
-    def rising(self) -> bool:
-        # Nearly every column that falls does so early.
-        rows = self.in_order
-        return all(np.all(part[1:] >= part[:-1]) for part in (rows[:SAMPLE_ROWS], rows))
+    @once
+    def sample(self) -> Vector:
+        """The rows of `sample_tiles`, on the host."""
+        return sampling.take(self.dense)
 
-    @property
-    def in_order(self) -> Vector:
-        """Something that rises and falls as the rows do."""
-        return self.stored
+    @once
+    def run_count(self) -> float:
+        return sampling.run_count(self.sample, self.length)
 
-    @_once
-    def changes(self) -> NDArray:
-        """For each row but the last, whether the next differs."""
-        return vectors.differ(self.dense[1:], self.dense[:-1])
-
-    @_once
-    def run_count(self) -> int:
-        return int(np.count_nonzero(self.changes)) + 1
-
-    @_once
-    def runs(self) -> tuple[NDArray, Vector]:
-        """The end and the value of each run."""
-        ends = np.flatnonzero(np.append(self.changes, self.length > 0)) + 1
-        return ends, self.dense.take(ends - 1)
-
-    @_once
+    @once
     def distinct_count(self) -> float:
-        """An estimate (Chao's) from how many of the sample's values occur once and twice."""
-        counts = np.bincount(vectors.distinct(self.sample)[1])
-        if self.length <= SAMPLE_ROWS:
-            return len(counts)
-        once, twice = int(np.sum(counts == 1)), int(np.sum(counts == 2))
-        estimate = len(counts) + once * (once - 1) / (2 * twice + 2)
-        # It is a lower bound, and a poor one when the sample is mostly unique.
-        return estimate if estimate < self.length / 16 else self.length
+        return sampling.distinct_count(self.sample, self.length, self.run_count)
 
-    @_once
-    def dictionary(self) -> tuple[Vector, NDArray]:
+    @once
+    def distinct_bytes(self) -> float:
+        return self.distinct_count * self.plain_bytes
+
+    def guess(self, transform: Transform) -> Values:
+        """What `map` would give, as far as the sample shows. It can only be estimated."""
+        sample = transform.host(self.sample, self.sample_tiles)
+        guessed = Guess(sample, transform.dtype, self.length)
+        guessed.sample_tiles = self.sample_tiles
+        if transform.bounds:
+            guessed.bounds = transform.bounds
+        return guessed
+
+    def map(self, transform: Transform) -> Values:
+        tiles = np.arange(count_tiles(self.length))
+        mapped = Values(transform.host(self.dense, tiles), transform.dtype)
+        if transform.bounds:
+            mapped.bounds = transform.bounds
+        return mapped
+
+    def mark(self, test: Transform) -> Marks:
+        """The rows for which a boolean function holds."""
+        return Marks(np.flatnonzero(self.map(test).dense), self.length)
+
+    def plain(self, dtype: DType) -> Any:
+        """A new buffer of numbers: the caller may change its array later."""
+        return np.array(vectors.to_storage(self.dense, dtype))
+
+    def packed(self, width: int, word: DType) -> Any:
+        """A buffer of the low `width` bits of each integer, in the FastLanes layout."""
+        return fastlanes.pack(vectors.convert(self.dense, word) & (2**width - 1), width)
+
+    def runs(self) -> tuple[Marks, Values]:
+        """The last row of each run but the final one, and the value of each run."""
+        last_rows = np.flatnonzero(vectors.differ(self.dense[1:], self.dense[:-1]))
+        taken = np.append(last_rows, self.length - 1) if self.length else last_rows
+        return Marks(last_rows, self.length), Values(self.dense.take(taken), self.dtype)
+
+    def dictionary(self) -> tuple[Vector, Values]:
         """The sorted distinct values, and each row's code."""
-        return vectors.distinct(self.dense)
+        distinct, codes = vectors.distinct(self.dense)
+        return distinct, Values(codes, I32)
 
 
-class CodedValues(Values):
-    """Values given as codes. They are expanded only if another encoding is wanted."""
+class Guess(Values):
+    """Values of which only a sample exists."""
 
-    def __init__(self, values: Vector, codes: NDArray, dtype: DType) -> None:
-        """Every value must be in use, but they may repeat and come in any order."""
-        values, ranks = vectors.distinct(values)
-        super().__init__(values, dtype, len(codes))
-        self.codes = ranks.take(codes)
+    def __init__(self, sample: Vector, dtype: DType, length: float) -> None:
+        super().__init__(sample, dtype, max(round(length), len(sample)))
+        self.sample, self.sample_tiles = sample, np.arange(count_tiles(len(sample)))
 
-    @property
-    def in_order(self) -> Vector:
-        return self.codes
-
-    @_once
-    def dense(self) -> Vector:
-        return self.stored.take(self.codes)
-
-    @_once
-    def distinct_count(self) -> float:
-        return len(self.stored)
-
-    @_once
-    def dictionary(self) -> tuple[Vector, NDArray]:
-        return self.stored, self.codes
+    @once
+    def text_bytes(self) -> int:
+        return int(vectors.text_sizes(self.sample).sum() * self.length / max(len(self.sample), 1))
 
 
-class RunValues(Values):
-    """Values given as runs. They are expanded only if another encoding is wanted."""
+class Marks:
+    """Some of a partition's rows."""
 
-    def __init__(self, values: Vector, ends: NDArray, dtype: DType) -> None:
-        last_rows, values = Values(values, dtype).runs
-        self.ends = ends[last_rows - 1]
-        super().__init__(values, dtype, int(ends[-1]))
+    def __init__(self, rows: NDArray, length: int) -> None:
+        self._rows, self._tiles, self.count = rows, count_tiles(length), len(rows)
 
-    @_once
-    def dense(self) -> Vector:
-        return vectors.repeat(self.stored, np.diff(self.ends, prepend=0))
+    def bitmap(self) -> Any:
+        """A buffer of 32 words for each tile."""
+        marked = np.zeros(self._tiles * TILE_ROWS, bool)
+        marked[self._rows] = True
+        return np.packbits(marked, bitorder="little").view(np.uint32)
 
-    @_once
-    def run_count(self) -> int:
-        return len(self.ends)
+    def tile_starts(self) -> NDArray:
+        """How many lie before each tile, then how many there are."""
+        return np.searchsorted(self._rows, np.arange(self._tiles + 1) * TILE_ROWS).astype(np.uint32)
 
-    @_once
-    def runs(self) -> tuple[NDArray, Vector]:
-        return self.ends, self.stored
+    def positions(self) -> Values:
+        """Within their tiles."""
+        return Values((self._rows % TILE_ROWS).astype(np.uint16), U16)
+
+    def select(self, values: Values) -> Values:
+        dtype = values.dtype
+        return Values(
+            values.dense.take(self._rows) if self.count else vectors.zeros(dtype, 0), dtype
+        )
+
+    def minima(self, values: Values) -> Vector:
+        """The least integer from each of these rows up to the next."""
+        return np.minimum.reduceat(values.dense, self._rows)
+
+
+def no_marks(length: int) -> Marks:
+    return Marks(np.zeros(0, np.intp), length)
+
+
+def every(rows: int) -> Transform:
+    """True in row 0, and in each row that many further on. `rows` divides a tile."""
+
+    def host(vector: Vector, _: NDArray) -> Vector:
+        marked = np.zeros(len(vector), bool)
+        marked[::rows] = True
+        return marked
+
+    return Transform(BOOL, host, "common/mapped.cuh", f"Every<{rows}>")
+
+
+def _rises(vector: Vector) -> bool:
+    return bool(np.all(vector[1:] >= vector[:-1]))

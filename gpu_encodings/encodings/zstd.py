@@ -42,7 +42,7 @@ class Zstd(Encoding):
     """Cold bytes: small, but decompressed whenever they are read. It is only used if forced."""
 
     @classmethod
-    def estimate(cls, values: Values) -> float:
+    def estimate(cls, values: Values, cascade: Cascade) -> float:
         return float("inf")
 
     @classmethod
@@ -52,7 +52,7 @@ class Zstd(Encoding):
         if dtype is TEXT:
             offsets, data = vectors.text_buffers(values.dense)
             buffers["tile_starts"] = np.append(offsets[:-1:TILE_ROWS], offsets[-1])
-            children["sizes"] = cascade.child("sizes", Values(np.diff(offsets), I64))
+            children["sizes"] = cascade.child("sizes", Values(np.diff(offsets), I64), gathered=True)
         else:
             (stored,) = plain.from_vector(values.dense, dtype).buffers.values()
             data = stored.view(np.uint8)
@@ -114,17 +114,13 @@ def _decode(node: Node, start: int, stop: int) -> Vector:
     return registry.decode(items, lead, rows)
 
 
-def _part(buffer: DeviceBuffer, start: int, size: int) -> DeviceBuffer:
-    return DeviceBuffer(buffer.address + start * buffer.dtype.itemsize, size, buffer.dtype, buffer)
-
-
 def _device_items(node: Node, dtype: DType, start: int, stop: int, work: Workspace) -> DeviceBuffer:
     first, edges = _frames(node, start * dtype.size, stop * dtype.size)
-    starts = work.download(_part(node.buffers["frame_starts"], first, len(edges)))
+    starts = work.download(node.buffers["frame_starts"].part(first, len(edges)))
     data = work.empty(int(edges[-1] - edges[0]) // dtype.size, dtype.storage)
     sources, targets = node.buffers["frames"].address + starts, data.address + edges - edges[0]
     work.decompress_zstd(np.array([sources[:-1], np.diff(starts), targets[:-1], np.diff(edges)]))
-    return _part(data, start - int(edges[0]) // dtype.size if stop > start else 0, stop - start)
+    return data.part(start - int(edges[0]) // dtype.size if stop > start else 0, stop - start)
 
 
 @kernel(Zstd, "expand", "cuda")
@@ -134,7 +130,7 @@ def _expand(node: Node, start: int, stop: int, work: Workspace) -> Node:
         name, dtype, first, end = _items(node.dtype, start, stop)
         items = _device_items(node, dtype, first, end, work)
         return plain.from_buffers(node.dtype, rows, {name: items})
-    tiles = _part(node.buffers["tile_starts"], start // TILE_ROWS, count_tiles(rows) + 1)
+    tiles = node.buffers["tile_starts"].part(start // TILE_ROWS, count_tiles(rows) + 1)
     first, end = work.download(tiles)[[0, -1]].tolist()
     offset_type = I32 if I32.holds((0, end - first)) else I64
     offsets = work.empty(rows + 1, offset_type.storage) if rows else work.upload(np.zeros(1, "i4"))

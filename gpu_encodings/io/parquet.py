@@ -1,73 +1,65 @@
-"""Reads Parquet files into a compressed table, a few partitions at a time."""
+"""Reads Parquet files as batches in order, with several row groups being decoded at once."""
 
 from __future__ import annotations
 
-import glob
-import os
-from collections.abc import Iterable, Iterator, Sequence
-from pathlib import PurePath
-from typing import TypeAlias
+from collections import deque
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.dataset as ds
 from pyarrow.fs import LocalFileSystem
 
-from gpu_encodings.errors import InvalidTypeError, InvalidValueError, MissingFileError
+from gpu_encodings.errors import InvalidValueError
+from gpu_encodings.logical import Kind, has_kernels, logical
 from gpu_encodings.plan.scopes import find_column
-from gpu_encodings.tables import Table, from_batches
+from gpu_encodings.threads import thread_count
 
-Path: TypeAlias = str | os.PathLike[str]
-_BATCH_ROWS = 1 << 20
+# Row groups are read in pieces of about this many rows, and at most this much is read ahead.
+PIECE_ROWS = 1 << 19
+AHEAD_ROWS = 1 << 23
+AHEAD_BYTES = 1 << 30
+# Data pages with more bytes than this for each row hold strings, not only codes.
+_MOST_CODE_BYTES = 3
 
 
-def read(
-    path: Path | Sequence[Path], columns: Sequence[str] | None = None, device: str | None = None
-) -> Table:
-    """Loads a Parquet file, a list or glob of them, or a folder, which may be Hive-partitioned."""
-    if columns is not None and (isinstance(columns, str) or not isinstance(columns, Iterable)):
-        raise InvalidTypeError(f"columns takes a list of names: pass [{columns!r}]")
-    files, root = _locate(path)
-    try:
+class Source(NamedTuple):
+    schema: pa.Schema  # Of the batches.
+    batches: Iterator[pa.RecordBatch]
+    rows: int | None
+
+
+def open_files(files: list[str], root: str, columns: Sequence[str] | None) -> Source:
+    """Names such as `year=2020` below the folder `root` are columns."""
+    with _naming(files[0] if len(files) == 1 else f"{len(files)} files from {files[0]}"):
         dataset = _open(files, root)
-        names = dataset.schema.names if columns is None else list(columns)
-        fields = [dataset.schema.field(find_column(dataset.schema.names, name)) for name in names]
-        _check_schemas(dataset, names if columns is not None else None)
+        whole = dataset.schema
+        names = whole.names if columns is None else list(columns)
+        wanted = [find_column(whole.names, name) for name in names]
+        fragments = list(dataset.get_fragments())
+        _check_schemas(fragments, names if columns is not None else None)
+        coded = _coded(fragments[0], [whole.field(index) for index in wanted])
+        for field in coded:
+            as_codes = field.with_type(pa.dictionary(pa.int32(), field.type))
+            whole = whole.set(whole.get_field_index(field.name), as_codes)
+        reading = ds.ParquetFileFormat(dictionary_columns=[field.name for field in coded])
+        fragments = [
+            reading.make_fragment(each.path, each.filesystem, each.partition_expression)
+            for each in fragments
+        ]
+        pieces = [piece for fragment in fragments for piece in _pieces(fragment)]
+    schema = pa.schema([whole.field(index) for index in wanted], whole.metadata)
+    return Source(schema, _batches(pieces, whole, names), sum(piece.rows for piece in pieces))
+
+
+@contextmanager
+def _naming(path: str) -> Iterator[None]:
+    try:
+        yield
     except (pa.ArrowException, OSError) as error:
         raise InvalidValueError(f"cannot read {path} as Parquet: {error}") from error
-    schema = pa.schema(fields, dataset.schema.metadata)
-    return from_batches(schema, _batches(dataset, names), {}, device)
-
-
-def _locate(path: Path | Sequence[Path]) -> tuple[list[str], str]:
-    """The files, and the folder below which names such as `year=2020` are columns."""
-    patterns = [path] if isinstance(path, str | os.PathLike) else path
-    if not isinstance(patterns, Sequence) or not all(
-        isinstance(p, str | os.PathLike) for p in patterns
-    ):
-        raise InvalidTypeError(f"read takes a path or a list of paths, not {path!r}")
-    if not patterns:
-        raise MissingFileError("there is no file to read: the list of paths is empty")
-    expanded = [os.path.expanduser(pattern) for pattern in patterns]
-    files = [file for pattern in expanded for file in _files(pattern)]
-    if patterns is path or not os.path.exists(expanded[0]):
-        return files, ""
-    named = os.path.abspath(expanded[0])
-    return files, named if os.path.isdir(named) else os.path.dirname(named)
-
-
-def _files(pattern: str) -> list[str]:
-    matches = [pattern] if os.path.exists(pattern) else glob.glob(pattern, recursive=True)
-    # Writers mark what is not data, such as _SUCCESS, with an underscore. `glob` skips dots itself.
-    spelled = set(PurePath(pattern).parts)
-    files = set()
-    for match in matches:
-        inside = glob.glob(os.path.join(glob.escape(match), "**"), recursive=True)
-        for file in filter(os.path.isfile, [match, *inside]):
-            if not any(part[0] == "_" and part not in spelled for part in PurePath(file).parts):
-                files.add(os.path.abspath(file))
-    if not files:
-        raise MissingFileError(f"no file matches {pattern}")
-    return sorted(files)
 
 
 def _open(files: list[str], root: str) -> ds.Dataset:
@@ -81,9 +73,8 @@ def _open(files: list[str], root: str) -> ds.Dataset:
     return ds.dataset(files, schema, "parquet", partitioning=partitioning, partition_base_dir=root)
 
 
-def _check_schemas(dataset: ds.Dataset, names: Sequence[str] | None) -> None:
+def _check_schemas(fragments: Sequence[ds.Fragment], names: Sequence[str] | None) -> None:
     """Left alone, pyarrow would fit every file to the first one's schema without a word."""
-    fragments = list(dataset.get_fragments())
     first, *others = [{f.name: f.type for f in each.physical_schema} for each in fragments]
     for fragment, types in zip(fragments[1:], others, strict=True):
         for name in first | types if names is None else names:
@@ -94,9 +85,63 @@ def _check_schemas(dataset: ds.Dataset, names: Sequence[str] | None) -> None:
                 )
 
 
-def _batches(dataset: ds.Dataset, names: list[str]) -> Iterator[pa.RecordBatch]:
-    for fragment in dataset.get_fragments():
-        try:
-            yield from fragment.to_batches(dataset.schema, columns=names, batch_size=_BATCH_ROWS)
-        except (pa.ArrowException, OSError) as error:
-            raise InvalidValueError(f"cannot read {fragment.path} as Parquet: {error}") from error
+def _coded(fragment: ds.ParquetFileFragment, fields: Sequence[pa.Field]) -> list[pa.Field]:
+    """The string columns that the first row group holds as a dictionary and codes."""
+    if fragment.metadata.num_row_groups == 0:
+        return []
+    group, coded = fragment.metadata.row_group(0), set()
+    for chunk in map(group.column, range(group.num_columns)):
+        if chunk.has_dictionary_page and chunk.physical_type == "BYTE_ARRAY":
+            dictionary_bytes = chunk.data_page_offset - chunk.dictionary_page_offset
+            # A writer whose dictionary grew too large went on without it, and only sizes tell.
+            data_bytes = chunk.total_compressed_size - dictionary_bytes
+            if data_bytes <= _MOST_CODE_BYTES * chunk.num_values:
+                coded.add(chunk.path_in_schema)
+    texts = {f.name: f for f in fields if has_kernels(f.type) and logical(f.type).kind is Kind.TEXT}
+    return [field for name, field in texts.items() if name in coded]
+
+
+class _Piece(NamedTuple):
+    """Neighbouring row groups of one file."""
+
+    fragment: ds.ParquetFileFragment
+    groups: list[int]
+    rows: int
+    nbytes: int  # Of all columns, once decompressed.
+
+
+def _pieces(fragment: ds.ParquetFileFragment) -> Iterator[_Piece]:
+    groups, rows, nbytes, metadata = [], 0, 0, fragment.metadata
+    for index in range(metadata.num_row_groups):
+        group = metadata.row_group(index)
+        groups.append(index)
+        rows, nbytes = rows + group.num_rows, nbytes + group.total_byte_size
+        is_full = rows >= PIECE_ROWS or nbytes >= AHEAD_BYTES * PIECE_ROWS / AHEAD_ROWS
+        if is_full or index == metadata.num_row_groups - 1:
+            yield _Piece(fragment, groups, rows, nbytes)
+            groups, rows, nbytes = [], 0, 0
+
+
+def _batches(
+    pieces: Sequence[_Piece], schema: pa.Schema, names: list[str]
+) -> Iterator[pa.RecordBatch]:
+    def scan(piece: _Piece, **options: int) -> Iterator[pa.RecordBatch]:
+        with _naming(piece.fragment.path):
+            part = piece.fragment.subset(row_group_ids=piece.groups)
+            yield from part.to_batches(schema, columns=names, batch_size=2 * PIECE_ROWS, **options)
+
+    ahead: deque[tuple[Future[list[pa.RecordBatch]], float]] = deque()
+    pool = ThreadPoolExecutor(thread_count())
+    try:
+        for piece in pieces:
+            share = max(piece.rows / AHEAD_ROWS, piece.nbytes / AHEAD_BYTES, 1 / 64)
+            while ahead and share + sum(each for _, each in ahead) > 1:
+                yield from ahead.popleft()[0].result()
+            if share > 1:
+                yield from scan(piece, batch_readahead=2)  # Too large to hold at once.
+            else:
+                ahead.append((pool.submit(lambda each: list(scan(each)), piece), share))
+        while ahead:
+            yield from ahead.popleft()[0].result()
+    finally:
+        pool.shutdown(cancel_futures=True)

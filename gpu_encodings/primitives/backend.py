@@ -11,6 +11,7 @@ from gpu_encodings.plan.plans import Aggregation
 from gpu_encodings.plan.programs import Frame, Program, Reduction
 from gpu_encodings.primitives import (
     decode,
+    encode,
     expand,
     group_by,
     reduce,
@@ -37,6 +38,7 @@ class CudaBackend:
         self.reduce_runs = partial(reduce_by_key.reduce_runs, runtime)
         self.group_by = partial(group_by.group_by, runtime)
         self.argsort = partial(sort.argsort, runtime)
+        self.place = partial(encode.place, runtime)
         self.expand = partial(expand.expand, runtime)
 
     def upload(self, buffer: Any) -> Any:

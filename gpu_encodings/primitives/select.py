@@ -12,6 +12,7 @@ from gpu_encodings.plan import ops
 from gpu_encodings.plan.ops import TRUE, Op, Source
 from gpu_encodings.plan.programs import Frame, Output, Program, output
 from gpu_encodings.primitives.decode import Buffers, decode
+from gpu_encodings.primitives.hash_tables import HashTables
 from gpu_encodings.primitives.launch import Pass, running
 from gpu_encodings.primitives.offsets import Offsets
 from gpu_encodings.tune.policies import SelectPolicy
@@ -25,15 +26,17 @@ class Selection:
 
     def __init__(self, current: Pass) -> None:
         self.offsets = Offsets(current)
-        self._bitmap = current.empty(current.tiles * 32, np.uint32)
-        self.words = self._bitmap.address, *self.offsets.words
+        self.bitmap = current.empty(current.tiles * 32, np.uint32)
+        self.words = self.bitmap.address, *self.offsets.words
         self.count = 0
         # If these are the first rows of a column's runs, the operation that reads that column.
         self.key: Op | None = None
 
 
-def mark(runtime: Runtime, program: Program, frame: Frame) -> Selection:
-    with running(runtime, SelectPolicy, program, frame) as current:
+def mark(
+    runtime: Runtime, program: Program, frame: Frame, tables: HashTables | None = None
+) -> Selection:
+    with running(runtime, SelectPolicy, program, frame, tables) as current:
         selection = Selection(current)
         current.launch(_MARK, *selection.words)
         selection.count = selection.offsets.scan(current)

@@ -10,7 +10,7 @@ from gpu_encodings.cuda.runtime import Runtime
 from gpu_encodings.cuda.source import Primitive
 from gpu_encodings.dtypes import I64, TEXT
 from gpu_encodings.encodings import plain
-from gpu_encodings.nodes import DeviceBuffer, Node
+from gpu_encodings.nodes import Node
 from gpu_encodings.plan.programs import Frame, Program
 from gpu_encodings.primitives.launch import running
 from gpu_encodings.tune.policies import DecodePolicy
@@ -23,9 +23,7 @@ def argsort(runtime: Runtime, column: Column, descending: bool) -> Node:
     node, count = column.partitions[0].values, column.length
     with running(runtime, DecodePolicy, _NOTHING, Frame([], 0, ())) as current:
         if node.dtype is not TEXT:
-            values = node.buffers["values"]
-            start = values.address + column.offset * values.dtype.itemsize
-            order = runtime.argsort(DeviceBuffer(start, count, values.dtype, values))
+            order = runtime.argsort(node.buffers["values"].part(column.offset, count))
             return plain.from_buffers(I64, count, {"values": order})
         reader = registry.reader(node)
         merge = Primitive("merge_text", "primitives/sort_text.cuh", "MergeText", (reader.type,))

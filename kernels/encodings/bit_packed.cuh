@@ -122,4 +122,12 @@ template <class Reader> struct TestPacked {
   GE_INLINE bool at(u64 row) const { return within(u32(reader.at(row)) << spare); }
 };
 
+struct IsOutlier {
+  u64 most;
+
+  template <class T, class R> GE_INLINE bool operator()(T value, R) const {
+    return value < 0 || Unsigned<T>(value) > most;
+  }
+};
+
 }  // namespace ge

@@ -6,34 +6,47 @@
 
 namespace ge {
 
-template <class Inner> struct Patched {
+template <class Inner, class Patches> struct Patched {
   using Value = typename Inner::Value;
-  static constexpr u32 scratch = largest<Inner::scratch, 128 + tile_rows * sizeof(Value)>;
+  // Booleans need only a second set of masks.
+  static constexpr bool as_masks = same_type<Value, bool>;
+  static constexpr u32 scratch =
+      largest<Inner::scratch, 128 + (as_masks ? 128 : tile_rows * sizeof(Value))>;
   Inner inner;
   const u32* tile_starts;  // The first patch of each tile, then the number of patches.
   const u16* positions;    // Within the tile, rising.
-  const Value* values;
+  Patches patches;
 
-  GE_INLINE Registers<Value> tile(u32 index, const Warp& warp) const {
+  GE_INLINE auto tile(u32 index, const Warp& warp) const {
     const u32 first = load(tile_starts + index), end = load(tile_starts + index + 1);
     const auto unpatched = inner.tile(index, warp);
     u32* masks = warp.scratch_at<u32>(0);
     Value* staged = warp.scratch_at<Value>(128);
     masks[warp.lane] = 0;
+    if constexpr (as_masks) masks[32 + warp.lane] = 0;
     __syncwarp();
 #pragma unroll 1
     for (u32 patch = first + warp.lane; patch < end; patch += 32) {
       const u32 position = load(positions + patch);
-      staged[position] = load(values + patch);
-      atomicOr(masks + position % 32, 1u << position / 32);
+      const Value value = Value(patches.at(patch));
+      if constexpr (as_masks) {
+        atomicOr(masks + 32 * value + position % 32, 1u << position / 32);
+      } else {
+        staged[position] = value;
+        atomicOr(masks + position % 32, 1u << position / 32);
+      }
     }
     __syncwarp();
     const Mask patched = {masks[warp.lane]};
-    Registers<Value> result;
+    Choose<as_masks, Mask, Registers<Value>> result;
+    if constexpr (as_masks) {
+      result.bits = (to_mask<tile_slots>(unpatched) & ~patched.bits) | masks[32 + warp.lane];
+    } else {
 #pragma unroll
-    for (int slot = 0; slot < tile_slots; ++slot) {
-      result.values[slot] = unpatched[slot];
-      if (patched[slot]) result.values[slot] = staged[slot * 32 + warp.lane];
+      for (int slot = 0; slot < tile_slots; ++slot) {
+        result.values[slot] = unpatched[slot];
+        if (patched[slot]) result.values[slot] = staged[slot * 32 + warp.lane];
+      }
     }
     __syncwarp();
     return result;
@@ -43,7 +56,7 @@ template <class Inner> struct Patched {
     const u32 position = row % tile_rows, end = load(tile_starts + row / tile_rows + 1);
     const u32 patch = partition_point(load(tile_starts + row / tile_rows), end,
                                       [&](u32 i) { return load(positions + i) < position; });
-    return patch < end && load(positions + patch) == position ? load(values + patch)
+    return patch < end && load(positions + patch) == position ? Value(patches.at(patch))
                                                               : inner.at(row);
   }
 };

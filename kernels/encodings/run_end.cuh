@@ -29,9 +29,9 @@ struct EndBitmap {
 };
 
 template <class Ends> struct EndList {
-  Ends ends;  // Modulo 1024.
+  Ends ends;  // The position of each run's last row in its tile.
 
-  GE_INLINE u32 last_position(u32 run) const { return (u32(ends.at(run)) - 1) % tile_rows; }
+  GE_INLINE u32 last_position(u32 run) const { return u32(ends.at(run)) % tile_rows; }
 
   GE_INLINE u32 last_rows(TileRuns runs, const Warp& warp) const {
     u32* words = warp.scratch_at<u32>(0);

@@ -3,50 +3,105 @@ import pyarrow as pa
 import pytest
 
 import gpu_encodings as ge
-from tests import oracle
+from gpu_encodings import load
+from gpu_encodings.encodings import sampling
+from tests import oracle, samples
+from tests.compress.shapes import ROWS, SHAPES
 from tests.errors import refused
 
-ROWS = 1 << 16
 rng = np.random.default_rng(0)
+INTEGER_ENCODINGS = [
+    ge.BitPacked,
+    ge.FrameOfReference,
+    ge.TileFrame,
+    ge.ZigZag,
+    ge.Delta,
+    ge.Sequence,
+]
 
 
 def roots(array):
     return [partition.values for partition in array._column.partitions]
 
 
-# The values, the encoding that suits them, and the most bits that a row may take.
-SUITED = {
-    "small": (rng.integers(50, size=ROWS), ge.BitPacked, 6),
-    "close": (rng.integers(1000, size=ROWS) - 10**15, ge.FrameOfReference, 10),
-    "outliers": (
-        np.where(rng.random(ROWS) < 0.001, 2**50, rng.integers(4096, size=ROWS)),
-        ge.BitPacked,
-        12.2,
-    ),
-    "few_integers": (rng.choice(rng.integers(2**62, size=16), ROWS), ge.Dictionary, 4.1),
-    "few_floats": (rng.choice(rng.random(8), ROWS), ge.Dictionary, 3.1),
-    "few_strings": (rng.choice(["AIR", "RAIL", "TRUCK"], ROWS), ge.Dictionary, 2.1),
-    "sorted": (np.sort(rng.integers(100, size=ROWS)), ge.RunEnd, 0.2),
-    "long_flags": (np.arange(ROWS) < 40_000, ge.RunEnd, 0.1),
-    "random_flags": (rng.random(ROWS) < 0.5, ge.Plain, 1),
-    "random_floats": (rng.random(ROWS), ge.Plain, 64),
-    "random_integers": (rng.integers(-(2**63), 2**63, size=ROWS), ge.Plain, 64),
-    "unique_strings": ([f"{row:08x}" for row in range(ROWS)], ge.Plain, 64),
-    "prices": (
-        oracle.arrow(rng.integers(2**24, size=ROWS).tolist(), pa.decimal128(15, 2)),
-        ge.BitPacked,
-        24,
-    ),
-}
+def assert_same(array, source):
+    oracle.assert_rows(array, oracle.rows_of(pa.array(source)))
 
 
-@pytest.mark.parametrize("name", SUITED)
+@pytest.mark.parametrize("name", SHAPES)
 def test_the_chosen_encoding_suits_the_values(name):
-    values, encoding, bits = SUITED[name]
+    values, encoding, bits = SHAPES[name]
     array = ge.array(values, device="cpu")
     assert roots(array)[0].encoding is encoding, array.tree()
     assert array.nbytes * 8 <= bits * ROWS, array.tree()
-    assert array.to_arrow() == pa.chunked_array([pa.array(values)])
+    assert_same(array, values)
+
+
+def unsampled():
+    hidden = np.ones(ROWS, bool)
+    hidden[sampling.rows(ROWS)] = False
+    return hidden
+
+
+# What the sample shows, and what the other rows hold.
+MISLEADING = {
+    "constant": (np.full(ROWS, 0.5), rng.random(ROWS)),
+    "sequence": (np.arange(ROWS) << 40, rng.integers(-(2**63), 2**63, ROWS)),
+    "narrow": (rng.integers(4, size=ROWS), rng.integers(2**63, size=ROWS)),
+    "few": (rng.choice(rng.random(4), ROWS), rng.random(ROWS)),
+    "decimal": (rng.integers(10**6, size=ROWS) / 100, rng.random(ROWS)),
+    "grid": (rng.integers(1000, size=ROWS) * 10**9, rng.integers(10**9, size=ROWS) * 1000),
+    "runs": (np.arange(ROWS) // 1024 * 7.3, rng.random(ROWS)),
+    "strings": (np.full(ROWS, "x" * 16), [rng.bytes(8).hex() for _ in range(ROWS)]),
+}
+
+
+@pytest.mark.parametrize("name", MISLEADING)
+def test_a_misleading_sample_loses_no_value_and_costs_no_more_than_plain(name):
+    shown, hidden = MISLEADING[name]
+    values = np.where(unsampled(), hidden, shown)
+    array = ge.array(values, device="cpu")
+    assert_same(array, values)
+    assert array.nbytes <= ge.array(values, ge.Plain, "cpu").nbytes, array.tree()
+
+
+def test_a_refuted_proposal_gives_way_to_the_next_best():
+    values = np.where(unsampled(), rng.integers(2**20, size=ROWS), 7)
+    assert ge.array(values, device="cpu").nbytes * 8 <= 20.3 * ROWS
+
+
+@pytest.mark.parametrize("length", [1, 100, 1025, 2049, 9000])
+@pytest.mark.parametrize("type_name", ["int8", "uint32", "int64", "float32", "fixed_binary"])
+def test_incompressible_rows_grow_by_less_than_a_percent(small_partitions, type_name, length):
+    kind = samples.TYPES[type_name][0]
+    bitmap = pa.py_buffer(rng.bytes(-(-length // 8))) if length > 1025 else None
+    data = pa.py_buffer(rng.bytes(length * kind.byte_width))
+    source = pa.Array.from_buffers(kind, length, [bitmap, data])
+    array = ge.array(source, device="cpu")
+    assert array.nbytes <= 1.01 * source.nbytes, array.tree()
+    assert_same(array, source)
+
+
+def test_a_column_may_change_character(device, monkeypatch):
+    monkeypatch.setattr(load, "PARTITION_ROWS", 16384)
+    parts = [np.full(16384, 5), np.arange(16384) * 3, rng.integers(2**40, size=20_000)]
+    values = pa.concat_arrays([*map(pa.array, parts), pa.nulls(30_000, pa.int64())])
+    array = ge.array(values, device=device)
+    chosen = [node.encoding for node in roots(array)]
+    assert chosen[:3] + chosen[-1:] == [ge.Constant, ge.Sequence, ge.BitPacked, ge.Constant]
+    assert array.sum().as_py() == sum(map(np.sum, parts))
+    assert_same(array, values)
+
+
+def test_partitions_of_one_character_share_one_tree(monkeypatch):
+    monkeypatch.setattr(load, "PARTITION_ROWS", 16384)
+    rows = 5 * 16384 + 300
+    # Only the first partition has an outlier, and the last is almost empty.
+    columns = {"outlier": np.append(2**40, rng.integers(4096, size=rows - 1))}
+    columns["sorted"] = rng.integers(1000, size=rows).cumsum()
+    columns["price"] = rng.integers(10**5, size=rows) / 100
+    trees = ge.table(columns, device="cpu").describe()["tree"].to_pylist()
+    assert [tree.count("|") for tree in trees] == [0, 0, 0], trees
 
 
 @pytest.mark.parametrize("value", [0, -(10**15), 0.5, "same", None], ids=repr)
@@ -57,7 +112,7 @@ def test_a_constant_takes_almost_nothing(value):
 
 def test_nulls_cost_a_bit_and_widen_nothing():
     values = np.ma.array(rng.integers(16, size=ROWS) + 10**9, mask=rng.random(ROWS) < 0.3)
-    assert ge.array(values, device="cpu").nbytes * 8 == (4 + 1) * ROWS
+    assert ge.array(values, device="cpu").nbytes * 8 <= (4 + 1) * (ROWS + 1024)
 
 
 def test_a_partition_keeps_the_first_width_unless_another_is_clearly_smaller(small_partitions):
@@ -67,7 +122,7 @@ def test_a_partition_keeps_the_first_width_unless_another_is_clearly_smaller(sma
 
 
 @pytest.mark.parametrize(
-    "encoding", [ge.Plain, ge.Dictionary, ge.RunEnd, ge.BitPacked, ge.FrameOfReference]
+    "encoding", [ge.Plain, ge.Dictionary, ge.RunEnd, ge.Sparse, *INTEGER_ENCODINGS]
 )
 def test_a_forced_encoding_is_used_however_poorly_it_suits(small_partitions, encoding):
     array = ge.array(rng.integers(2**63, size=5000), encoding, "cpu")
@@ -75,10 +130,31 @@ def test_a_forced_encoding_is_used_however_poorly_it_suits(small_partitions, enc
     assert array.tree().splitlines()[2].startswith(encoding.__name__)
 
 
-@pytest.mark.parametrize("encoding", [ge.BitPacked, ge.FrameOfReference])
-@pytest.mark.parametrize("values", [[0.5], ["a"], [True]], ids=str)
+def test_a_constant_forced_on_other_rows_gets_patches_around_it():
+    array = ge.array([5, 5, 9, 5], ge.Constant, "cpu")
+    assert (roots(array)[0].encoding, roots(array)[0].children["fill"].encoding) == (
+        ge.Sparse,
+        ge.Constant,
+    )
+    assert_same(array, [5, 5, 9, 5])
+
+
+@pytest.mark.parametrize(
+    ("encoding", "values"),
+    [
+        *(
+            (encoding, values)
+            for encoding in INTEGER_ENCODINGS
+            for values in ([0.5], ["a"], [True])
+        ),
+        (ge.ALP, [1]),
+        (ge.ALP, np.ones(1, np.float16)),
+    ],
+    ids=str,
+)
 def test_an_encoding_that_cannot_take_the_type_is_refused(encoding, values):
-    with refused(TypeError, f"{encoding.__name__} cannot encode column 'x'"):
+    kind = pa.array(values).type
+    with refused(TypeError, f"{encoding.__name__} cannot encode column 'x', which has type {kind}"):
         ge.table({"x": values}, {"x": encoding}, "cpu")
 
 

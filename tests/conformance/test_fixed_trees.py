@@ -36,6 +36,14 @@ EVERY_LAW = [
     ("string_view", "run_codes", True),
     ("large_binary", "run_end", False),
     ("fixed_binary", "plain", False),
+    ("bool", "sparse", True),
+    ("one_string", "constant", True),
+    ("int32", "sequence", False),
+    ("duration", "zigzag", True),
+    ("far_int64", "delta", True),
+    ("timestamp", "tile_frame", False),
+    ("whole_seconds", "frame", True),
+    ("float64", "alp", True),
     ("string", "zstd", True),
 ]
 # These differ from the above in their logical type, or in how the same readers nest.
@@ -53,6 +61,15 @@ MAIN_LAWS = [
     ("flag", "dictionary", False),
     ("binary", "dictionary_of_runs", True),
     ("binary_view", "canonical", False),
+    ("one_float", "constant", False),
+    ("string", "sparse_dictionary", True),
+    ("int16", "sparse_codes", False),
+    ("full_decimal", "patched_zigzag", False),
+    ("full_decimal", "sequence", True),
+    ("uint64", "plain_delta", False),
+    ("int32", "frame_of_delta", False),
+    ("wide_decimal", "runs_of_tile_frame", True),
+    ("float32", "runs_of_alp", False),
     ("int8", "zstd", True),
 ]
 

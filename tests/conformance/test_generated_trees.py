@@ -6,6 +6,9 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 import gpu_encodings as ge
+from gpu_encodings.compress.cascade import Recipe
+from gpu_encodings.dtypes import I64
+from gpu_encodings.logical import logical
 from tests import oracle, samples
 from tests.conformance import laws
 
@@ -14,24 +17,28 @@ pytestmark = pytest.mark.usefixtures("small_partitions")
 EDGES = st.sampled_from([0, 1, 31, 32, 33, 1023, 1024, 1025, 2047, 2048, 2049])
 
 
+# The children that each encoding may be given: True for integers, False for its own type.
+CHILDREN = {
+    ge.Dictionary: {"codes": True, "values": False},
+    ge.RunEnd: {"ends": True, "values": False},
+    ge.Sparse: {"patches": False},
+    ge.FrameOfReference: {"offsets": True},
+    ge.TileFrame: {"offsets": True},
+    ge.ZigZag: {"magnitudes": True},
+    ge.Delta: {"bases": True, "deltas": True},
+    ge.ALP: {"digits": True},
+}
+
+
 @st.composite
-def trees(draw, integers, depth=3):
-    kinds = ["plain"] + ["packed"] * integers
-    if depth:
-        kinds += ["dictionary", "run_end"] + ["frame"] * integers
-    match draw(st.sampled_from(kinds)):
-        case "packed":
-            word_bits = draw(st.sampled_from([8, 16, 32, 64]))
-            return samples.packed(draw(st.integers(0, word_bits)), word_bits)
-        case "frame":
-            return samples.frame(draw(trees(True, depth - 1)))
-        case "dictionary":
-            return samples.dictionary(
-                draw(trees(True, depth - 1)), draw(trees(integers, depth - 1))
-            )
-        case "run_end":
-            return samples.run_end(draw(trees(integers, depth - 1)), draw(trees(True, depth - 1)))
-    return samples.PLAIN
+def trees(draw, dtype, depth=3):
+    encodings = [ge.Plain, ge.BitPacked, ge.Sequence, ge.Constant, *(CHILDREN if depth else ())]
+    encoding = draw(st.sampled_from([each for each in encodings if each.accepts(dtype)]))
+    if encoding is ge.BitPacked:
+        word_bits = draw(st.sampled_from([8, 16, 32, 64]))
+        return samples.packed(draw(st.integers(0, word_bits)), word_bits)
+    children = CHILDREN.get(encoding, {}).items()
+    return Recipe(encoding, {n: draw(trees(I64 if i else dtype, depth - 1)) for n, i in children})
 
 
 @st.composite
@@ -45,7 +52,7 @@ def columns(draw):
     return {
         "kind": kind,
         "pool": draw(st.lists(values, min_size=1, max_size=6) | st.just(pool)),
-        "tree": draw(trees(oracle.is_integer(kind)) | st.none()),
+        "tree": draw(trees(logical(kind).dtype) | st.none()),
         "length": draw(st.integers(1, 4500) | EDGES),
         "offset": draw(EDGES),
         "null_share": draw(st.sampled_from([0.2, 0.0, 0.001, 0.999, 1.0])),

@@ -59,7 +59,7 @@ def test_text_partitions_with_different_trees_are_one_column(device):
     rows = [make(row) for make in makers for row in range(1024)]
     array = ge.array(pa.array(rows, pa.string()), device=device)
     # The first two are both Plain, but only the second needs offsets.
-    assert array.tree().count("partitions:") + 1 > MAX_VARIANTS
+    assert array.tree().count("partitions:") + 1 > MAX_VARIANTS, array.tree()
     sample = laws.Sample(array, rows, pa.string(), [b"", b"0500", b"air", b"run 2"])
     laws.slices_hold_their_own_rows(sample)
     laws.take_gives_the_rows_asked_for(sample)

@@ -85,9 +85,10 @@ class HostRuntime(Runtime):
     def fill(self, buffer, byte):
         ctypes.memset(buffer.address, byte, buffer.nbytes)
 
-    def upload(self, array):
+    def upload(self, *arrays):
+        array = np.concatenate([each.reshape(-1) for each in arrays])
         buffer = self.empty(array.size, array.dtype)
-        _view(buffer)[:] = array.reshape(-1)
+        _view(buffer)[:] = array
         return buffer
 
     def download(self, buffer):

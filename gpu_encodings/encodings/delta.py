@@ -1,0 +1,102 @@
+"""Each row as its difference from the row before, in `deltas`.
+
+Every 32nd row is held in `bases` instead, so that no row depends on more than 31 others. Its delta
+is never read. `sum_bits` is the width in which the deltas after a base add up.
+"""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from gpu_encodings import registry, vectors
+from gpu_encodings.dtypes import I32, SIGNED, DType, NDArray, Vector, register_type
+from gpu_encodings.encodings.base import Cascade, IntegerEncoding
+from gpu_encodings.encodings.bit_packed import BitPacked
+from gpu_encodings.encodings.frame_of_reference import FrameOfReference
+from gpu_encodings.encodings.values import Guess, Transform, Values, every
+from gpu_encodings.encodings.zigzag import ZigZag
+from gpu_encodings.nodes import Node
+from gpu_encodings.registry import Access, Reader, compose, kernel
+
+HEADER = "encodings/delta.cuh"
+GROUP_ROWS = 32
+_FOR_DELTAS = (BitPacked, FrameOfReference, ZigZag)
+
+
+class Delta(IntegerEncoding):
+    """Integers that move in small steps."""
+
+    # Taking a row reads 16 on average, so it must be much the smallest.
+    decode_cost = 1.7
+    random_access = False
+
+    @classmethod
+    def estimate(cls, values: Values, cascade: Cascade) -> float:
+        (low, high), sample = values.bounds, values.sample
+        ahead = sample[1::500].tolist()
+        steps = sorted(abs(b - a) for a, b in zip(sample[::500].tolist(), ahead, strict=False))
+        if not steps or steps[len(steps) // 2] > (high - low) // 32:
+            return math.inf
+        bases = Guess(sample[::GROUP_ROWS], values.dtype, values.length / GROUP_ROWS)
+        deltas = values.guess(_deltas(values))
+        return cascade.estimate(deltas, _FOR_DELTAS) + cascade.estimate(bases, [FrameOfReference])
+
+    @classmethod
+    def encode(cls, values: Values, cascade: Cascade) -> Node:
+        deltas = values.map(_deltas(values))
+        bases = values.mark(every(GROUP_ROWS)).select(values)
+        children = {
+            "bases": cascade.child("bases", bases, gathered=True),
+            "deltas": cascade.child("deltas", deltas, _FOR_DELTAS),
+        }
+        dtype, (low, high) = register_type(values.bounds), deltas.bounds
+        is_narrow = deltas.dtype is I32 or I32.holds((low * GROUP_ROWS, high * GROUP_ROWS))
+        parameters = {"sum_bits": 32 if is_narrow else 8 * dtype.size}
+        return Node(cls, dtype, values.length, {}, children, parameters)
+
+
+def _deltas(values: Values) -> Transform:
+    low, high = values.bounds
+    dtype = register_type((low, high))
+    # Differences too large for the type wrap, and so do their sums.
+    delta_type = I32 if high - low <= I32.high else SIGNED[8 * dtype.size]
+
+    def host(vector: Vector, _: NDArray) -> Vector:
+        vector = vectors.convert(vector, dtype)
+        deltas = vectors.wrap(np.diff(vector, prepend=vector[:1]), delta_type)
+        # A neighbour's delta widens no range.
+        bases = np.arange(0, len(deltas), GROUP_ROWS)
+        deltas[bases] = deltas[np.minimum(bases + 1, len(deltas) - 1)]
+        return deltas
+
+    return Transform(delta_type, host, HEADER, f"ToDelta<{delta_type}>")
+
+
+def _sum_type(node: Node) -> DType:
+    return SIGNED[node.parameters["sum_bits"]]
+
+
+@kernel(Delta, "decode", "cpu")
+def _decode(node: Node, start: int, stop: int) -> Vector:
+    first, end = start // GROUP_ROWS, -(-stop // GROUP_ROWS)
+    deltas = registry.decode(node.children["deltas"], first * GROUP_ROWS, stop)
+    groups = vectors.zeros(node.dtype, (end - first) * GROUP_ROWS)
+    groups[: len(deltas)] = vectors.convert(vectors.convert(deltas, _sum_type(node)), node.dtype)
+    groups[::GROUP_ROWS] = vectors.convert(
+        registry.decode(node.children["bases"], first, end), node.dtype
+    )
+    sums = groups.reshape(-1, GROUP_ROWS).cumsum(axis=1, dtype=groups.dtype).reshape(-1)
+    return vectors.wrap(sums[start % GROUP_ROWS :][: stop - start], node.dtype)
+
+
+@kernel(Delta, "read", "cuda")
+def _reader(node: Node) -> Reader:
+    bases, deltas = (
+        registry.reader(node.children["bases"]),
+        registry.reader(node.children["deltas"]),
+    )
+    type_name = f"Delta<{bases.type}, {deltas.type}, {_sum_type(node)}, {node.dtype}>"
+    count = node.children["bases"].length
+    return compose(HEADER, type_name, count, bases, deltas, access=Access.STAGING)

@@ -1,0 +1,100 @@
+"""Values as Arrow gives them: in chunks, as codes or as runs. Each is expanded only on demand."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from gpu_encodings import vectors
+from gpu_encodings.dtypes import I32, TEXT, DType, NDArray, Vector
+from gpu_encodings.encodings import sampling
+from gpu_encodings.encodings.values import Marks, Values, once
+
+
+def fill_nulls(vector: Vector, valid: NDArray, dtype: DType) -> Vector:
+    """Gives each null row the value of the valid row before it, or else of the first."""
+    # Null strings stay as they are: a copy of a neighbour could be large.
+    if dtype is TEXT or valid.all():
+        return vector
+    if not valid.any():
+        return vectors.zeros(dtype, len(vector))
+    return vector.compress(valid).take(np.maximum(valid.cumsum() - 1, 0))
+
+
+class ChunkedValues(Values):
+    """Numbers with anything under their nulls. A GPU takes the chunks as they are."""
+
+    def __init__(self, chunks: Sequence[Any], valid: NDArray | None, dtype: DType) -> None:
+        super().__init__(None, dtype, sum(chunk.size for chunk in chunks))
+        self.chunks, self.valid = chunks, valid
+
+    @once
+    def dense(self) -> Vector:
+        vector = vectors.concatenate(list(map(vectors.from_storage, self.chunks)), self.dtype)
+        return vector if self.valid is None else fill_nulls(vector, self.valid, self.dtype)
+
+
+class _Repeated(Values):
+    def __init__(self, stored: Vector, counts: NDArray, dtype: DType, length: int) -> None:
+        super().__init__(None, dtype, length)
+        self._stored, self._counts = stored, counts
+
+    @property
+    def stored(self) -> Vector:
+        return self._stored
+
+    @property
+    def is_known_constant(self) -> bool:
+        return len(self.stored) == 1
+
+    @once
+    def text_bytes(self) -> int:
+        return int(vectors.text_sizes(self.stored) @ self._counts)
+
+
+class CodedValues(_Repeated):
+    def __init__(self, values: Vector, counts: NDArray, codes: NDArray, dtype: DType) -> None:
+        """The values are sorted and distinct, and `counts` are their valid rows, never 0."""
+        super().__init__(values, counts, dtype, len(codes))
+        self._codes = Values(codes, I32)
+        self._codes.bounds = 0, len(values) - 1
+        self.distinct_count = len(values)
+        self.distinct_bytes = len(values) * Values(values, dtype).plain_bytes
+
+    @once
+    def dense(self) -> Vector:
+        return self.stored.take(self._codes.dense)
+
+    @once
+    def sample(self) -> Vector:
+        return self.stored.take(self._codes.sample)
+
+    def _rises_throughout(self) -> bool:
+        return self._codes.rising
+
+    def dictionary(self) -> tuple[Vector, Values]:
+        return self.stored, self._codes
+
+
+class RunValues(_Repeated):
+    def __init__(self, values: Vector, ends: NDArray, dtype: DType) -> None:
+        self._ends = ends[np.append(vectors.differ(values[1:], values[:-1]), True)]
+        _, self._runs = Values(values, dtype).runs()
+        super().__init__(self._runs.dense, np.diff(self._ends, prepend=0), dtype, int(ends[-1]))
+        self.run_count = len(self._ends)
+
+    @once
+    def dense(self) -> Vector:
+        return vectors.repeat(self.stored, self._counts)
+
+    @once
+    def sample(self) -> Vector:
+        return self.stored.take(np.searchsorted(self._ends, sampling.rows(self.length), "right"))
+
+    def _rises_throughout(self) -> bool:
+        return self._runs.rising
+
+    def runs(self) -> tuple[Marks, Values]:
+        return Marks(self._ends[:-1] - 1, self.length), self._runs

@@ -1,0 +1,60 @@
+"""Signed integers as `magnitudes`: 0, -1, 1, -2 and 2 become 0, 1, 2, 3 and 4."""
+
+from __future__ import annotations
+
+import math
+
+from gpu_encodings import registry, vectors
+from gpu_encodings.dtypes import I128, DType, NDArray, Vector, signed_type, unsigned
+from gpu_encodings.encodings import bit_packed
+from gpu_encodings.encodings.base import Cascade, IntegerEncoding
+from gpu_encodings.encodings.values import Transform, Values
+from gpu_encodings.nodes import Node
+from gpu_encodings.registry import Reader, compose, kernel
+
+HEADER = "encodings/zigzag.cuh"
+
+
+class ZigZag(IntegerEncoding):
+    """Integers near zero, with outliers of either sign."""
+
+    decode_cost = 1.03
+
+    @classmethod
+    def estimate(cls, values: Values, cascade: Cascade) -> float:
+        if values.bounds[0] >= 0:
+            return math.inf
+        return bit_packed.least_bytes(values.guess(_folded(values)))
+
+    @classmethod
+    def encode(cls, values: Values, cascade: Cascade) -> Node:
+        child = cascade.child("magnitudes", values.map(_folded(values)), [bit_packed.BitPacked])
+        return Node(cls, signed_type(values.bounds), values.length, {}, {"magnitudes": child})
+
+
+def _folded(values: Values) -> Transform:
+    (low, high), dtype = values.bounds, signed_type(values.bounds)
+
+    def host(vector: Vector, _: NDArray) -> Vector:
+        vector = vectors.convert(vector, dtype)
+        return vectors.wrap((vector << 1) ^ (vector >> (8 * dtype.size - 1)), unsigned(dtype))
+
+    most = max(2 * high, -2 * low - 1)
+    bounds = (0, most) if most <= I128.high else None
+    return Transform(unsigned(dtype), host, HEADER, f"ToMagnitude<{dtype}>", (), bounds)
+
+
+def _unfolded(magnitudes: Vector, dtype: DType) -> Vector:
+    magnitudes = vectors.convert(magnitudes, dtype)
+    return (magnitudes >> 1 & dtype.high) ^ -(magnitudes & 1)
+
+
+@kernel(ZigZag, "decode", "cpu")
+def _decode(node: Node, start: int, stop: int) -> Vector:
+    return _unfolded(registry.decode(node.children["magnitudes"], start, stop), node.dtype)
+
+
+@kernel(ZigZag, "read", "cuda")
+def _reader(node: Node) -> Reader:
+    magnitudes = registry.reader(node.children["magnitudes"])
+    return compose(HEADER, f"ZigZag<{magnitudes.type}, {node.dtype}>", magnitudes)

@@ -1,0 +1,82 @@
+"""Compresses the partitions of one column, each in the manner of the first."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import pyarrow as pa
+
+from gpu_encodings import canonical, registry
+from gpu_encodings.arrow.ingest import Ingested, from_chunks, ingest
+from gpu_encodings.arrow.validate import validate
+from gpu_encodings.columns import Column, Partition
+from gpu_encodings.compress.cascade import Recipe, compress, recipe_for
+from gpu_encodings.devices import Backend, mover
+from gpu_encodings.dtypes import TEXT
+from gpu_encodings.encodings import Encoding, Plain
+from gpu_encodings.errors import InvalidTypeError
+from gpu_encodings.logical import has_kernels, logical, value_type
+
+Forced = type[Encoding] | Recipe | None
+
+
+class ColumnLoader:
+    """The first partition must be finished before another is begun."""
+
+    def __init__(self, label: str, given: pa.DataType, encoding: Forced, backend: Backend) -> None:
+        self.label = label  # How errors name the column.
+        self.given = given  # With Arrow's own encodings, if it has any.
+        self.type = value_type(given)
+        self._recipe = None if encoding is None else self._checked(encoding)
+        self._backend, self._move = backend, mover(backend, backend)
+        self._first: Partition | None = None  # With what was encoded on the host still there.
+
+    def _checked(self, encoding: type[Encoding] | Recipe) -> Recipe:
+        is_class = isinstance(encoding, type) and issubclass(encoding, Encoding)
+        if not (is_class or isinstance(encoding, Recipe)) or encoding is Encoding:
+            raise InvalidTypeError(
+                f"the encoding of {self.label} must be a class such as ge.Dictionary, not "
+                f"{encoding!r}"
+            )
+        recipe = recipe_for(encoding)
+        forced, arrow = recipe.encoding, self.type
+        if not (forced.accepts(logical(arrow).dtype) if has_kernels(arrow) else forced is Plain):
+            raise InvalidTypeError(
+                f"{forced.__name__} cannot encode {self.label}, which has type {arrow}: "
+                "choose another encoding, or None"
+            )
+        return recipe
+
+    def from_arrow(self, arrays: Sequence[pa.Array]) -> Partition:
+        for array in arrays:
+            validate(array, self.label)
+        return self._encode(ingest(arrays, logical(self.type).dtype))
+
+    def from_device(self, numbers: Column) -> Partition:
+        """Takes a column that is on this loader's GPU."""
+        decoded = canonical.canonicalize(numbers, self._backend)
+        assert isinstance(decoded, Column)
+        (partition,), start, stop = (
+            decoded.partitions,
+            decoded.offset,
+            decoded.offset + decoded.length,
+        )
+        bitmap = partition.validity and partition.validity.map_buffers(self._backend.download)
+        valid = registry.decode(bitmap, start, stop) if bitmap else None
+        buffer = partition.values.buffers["values"].part(start, decoded.length)
+        return self._encode(from_chunks([buffer], valid, decoded.logical.dtype))
+
+    def _encode(self, rows: Ingested) -> Partition:
+        like, place, validity = self._first, self._backend.place, rows.validity
+        values = place(rows.values)
+        plain = self._recipe if self._recipe and self._recipe.encoding is Plain else None
+        is_integer = values.dtype.kind == "int"
+        partition = Partition(
+            compress(values, self._recipe, like.values if like else None, place),
+            compress(validity, plain, like.validity if like else None) if validity else None,
+            values.bounds if is_integer and values.length else None,
+            is_integer and validity is None and values.rising,
+            values.text_bytes if values.dtype is TEXT else None,
+        )
+        self._first = like or partition
+        return self._move(partition)

@@ -1,0 +1,109 @@
+// What encoders read: a partition's values through a function, which is fused into whichever
+// primitive measures, selects or packs them.
+//
+// A function is a struct of 8-byte words with `operator()(value, row)`. `row` is a Row, and is
+// never past the last, though the value there may be padding.
+#pragma once
+
+#include "common/reader.cuh"
+#include "common/scalars.cuh"
+
+namespace ge {
+
+template <class Input> struct Row {
+  const Input& input;
+  u32 number, last;
+
+  GE_INLINE auto at(u32 other) const { return input.at(other); }
+};
+
+template <class Function, class Input, class T> struct Mapped : Function {
+  using Value = T;
+  static constexpr u32 scratch = Input::scratch;
+  u64 rows;
+  Input input;
+
+  GE_INLINE T apply(typename Input::Value value, u32 row) const {
+    return T((*this)(value, Row<Input>{input, smaller(row, u32(rows) - 1), u32(rows) - 1}));
+  }
+  GE_INLINE auto tile(u32 index, const Warp& warp) const {
+    return lazy([self = *this, tile = input.tile(index, warp),
+                 first = index * tile_rows + warp.lane](int slot) {
+      return self.apply(tile[slot], first + slot * 32);
+    });
+  }
+  GE_INLINE T at(u64 row) const { return apply(input.at(row), row); }
+};
+
+// Encoders tell values apart by their bits.
+template <class T> GE_INLINE auto bits_of(T value) {
+  return bit_cast<Choose<sizeof(T) == 16, i128, RawBits<T>>>(value);
+}
+
+template <u32 Rows> struct Every {
+  template <class T, class R> GE_INLINE bool operator()(T, R row) const {
+    return row.number % Rows == 0;
+  }
+};
+
+struct ToPosition {
+  template <class T, class R> GE_INLINE u16 operator()(T, R row) const {
+    return row.number % tile_rows;
+  }
+};
+
+struct ToBits {
+  template <class T, class R> GE_INLINE auto operator()(T value, R) const { return bits_of(value); }
+};
+
+struct Falls {
+  template <class T, class R> GE_INLINE bool operator()(T value, R row) const {
+    return row.at(smaller(row.number + 1, row.last)) < value;
+  }
+};
+
+struct StartsRun {
+  template <class T, class R> GE_INLINE bool operator()(T value, R row) const {
+    return (row.number == 0) | (bits_of(value) != bits_of(row.at(larger(row.number, 1u) - 1)));
+  }
+};
+
+// False in the final row.
+struct EndsRun {
+  template <class T, class R> GE_INLINE bool operator()(T value, R row) const {
+    return bits_of(value) != bits_of(row.at(smaller(row.number + 1, row.last)));
+  }
+};
+
+// Finds a value among sorted `keys`, which are the bits of all the distinct values.
+template <class Key> struct ToCode {
+  const Key* keys;
+  const i32* codes;
+  u64 count;
+
+  template <class T, class R> GE_INLINE i32 operator()(T value, R) const {
+    const Key key = bits_of(value);
+    u32 index = 0;
+    // Every thread takes the same number of steps.
+#pragma unroll 1
+    for (u32 left = count; left > 1; left -= left / 2) {
+      if (load(keys + index + left / 2) <= key) index += left / 2;
+    }
+    return load(codes + index);
+  }
+};
+
+// Some of another reader's tiles, all of them whole.
+template <class Input, int Count> struct SampledTiles {
+  using Value = typename Input::Value;
+  static constexpr u32 scratch = Input::scratch;
+  u64 tiles[Count];
+  Input input;
+
+  GE_INLINE auto tile(u32 index, const Warp& warp) const { return input.tile(tiles[index], warp); }
+  GE_INLINE Value at(u64 row) const {
+    return input.at(tiles[row / tile_rows] * tile_rows + row % tile_rows);
+  }
+};
+
+}  // namespace ge
