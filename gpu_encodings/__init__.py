@@ -4,7 +4,7 @@ The names in `__all__` are the public interface. Submodules are private.
 """
 
 from gpu_encodings.arrays import Array, array, reduce_by_key
-from gpu_encodings.encodings import BitPacked, Dictionary, FrameOfReference, Plain, RunEnd
+from gpu_encodings.encodings import FSST, BitPacked, Dictionary, FrameOfReference, Plain, RunEnd
 from gpu_encodings.errors import Error
 from gpu_encodings.io.parquet import read
 from gpu_encodings.plan.expressions import Expr, col, lit, when
@@ -22,6 +22,7 @@ from gpu_encodings.tune.policies import (
 __version__ = "0.1.0"
 
 __all__ = [
+    "FSST",
     "Array",
     "BitPacked",
     "DecodePolicy",

@@ -7,6 +7,8 @@ import pyarrow as pa
 
 import gpu_encodings as ge
 from gpu_encodings.compress.cascade import Recipe
+from gpu_encodings.dtypes import TEXT
+from gpu_encodings.logical import logical
 from tests import oracle
 
 NAN, INF = math.nan, math.inf
@@ -107,9 +109,12 @@ INTEGER_TREES = {
     "runs_of_frame": run_end(frame(packed())),
     "dictionary_of_frame": dictionary(packed(4), frame(packed(40))),
 }
+TEXT_TREES = {"fsst": ge.FSST, "runs_of_fsst": run_end(Recipe(ge.FSST, {"lengths": PLAIN}))}
 
 
 def trees_for(kind):
+    if logical(kind).dtype is TEXT:
+        return TREES | TEXT_TREES
     return TREES | INTEGER_TREES if oracle.is_integer(kind) else TREES
 
 

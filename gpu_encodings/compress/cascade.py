@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from gpu_encodings import registry, vectors
 from gpu_encodings.encodings import (
+    FSST,
     BitPacked,
     Dictionary,
     Encoding,
@@ -17,7 +18,14 @@ from gpu_encodings.encodings import (
 from gpu_encodings.encodings.values import CodedValues, RunValues, Values
 from gpu_encodings.nodes import Node
 
-CANDIDATES: tuple[type[Encoding], ...] = (Plain, BitPacked, FrameOfReference, Dictionary, RunEnd)
+CANDIDATES: tuple[type[Encoding], ...] = (
+    Plain,
+    BitPacked,
+    FrameOfReference,
+    Dictionary,
+    RunEnd,
+    FSST,
+)
 # An earlier partition's encoding is kept unless another is clearly smaller, since each distinct
 # tree costs a compilation.
 _SHARED_TREE_COST = 1.15

@@ -10,6 +10,8 @@ from gpu_encodings import vectors
 from gpu_encodings.cuda.runtime import Runtime
 from gpu_encodings.cuda.source import Primitive
 from gpu_encodings.dtypes import TEXT, DType, NDArray, Vector
+from gpu_encodings.encodings import fsst_codes
+from gpu_encodings.encodings.fsst_table import TABLE_BYTES, SymbolTable
 from gpu_encodings.nodes import DeviceBuffer
 from gpu_encodings.plan.programs import Accumulator, Frame, Reduction
 from gpu_encodings.primitives.hash_tables import HashTables, with_tables
@@ -57,7 +59,15 @@ def _reduce(
 def _total(runtime: Runtime, stored: NDArray, dtype: DType) -> Vector:
     if dtype is not TEXT:
         return vectors.from_storage(stored)
-    address, size = stored[0].item()
-    with runtime.activate():
-        text = runtime.download(DeviceBuffer(address, size, np.dtype(np.uint8), None))
-    return vectors.filled(text.tobytes(), TEXT)
+    address, extent = stored[0].item()
+
+    def download(start: int, size: int) -> NDArray:
+        with runtime.activate():
+            return runtime.download(DeviceBuffer(start, size, np.dtype(np.uint8), None))
+
+    if extent >> 63:
+        # A view of codes, as `coded_text` in common/text.cuh packs it.
+        distance, count = divmod(extent - 2**63, 2**32)
+        table = SymbolTable.from_bytes(download(address - distance, TABLE_BYTES))
+        return fsst_codes.decode(table, download(address, count), np.array([count]))
+    return vectors.filled(download(address, extent).tobytes(), TEXT)

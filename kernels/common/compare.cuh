@@ -36,8 +36,10 @@ struct Range {
 struct TextRange {
   Text low, high;
 
-  GE_INLINE bool below(Text value) const { return less(value, low); }
-  GE_INLINE bool above(Text value) const { return high.data && !less(value, high); }
+  // The ends are literals, so comparisons can leave out the case that they are coded.
+  static GE_INLINE Text plain(Text end) { return plain_text(end.data, end.extent); }
+  GE_INLINE bool below(Text value) const { return less(value, plain(low)); }
+  GE_INLINE bool above(Text value) const { return high.data && !less(value, plain(high)); }
 };
 
 // A range narrowed to the width of T, at one subtraction and one comparison a value.
@@ -60,11 +62,47 @@ template <class T> struct Within {
 };
 
 template <> struct Within<Text> {
+  enum Place { outside, inside, undecided };
   TextRange range;
+  u64 low_key, high_key;  // The first eight bytes of each end, the first of them highest.
 
-  GE_INLINE explicit Within(TextRange range) : range(range) {}
+  static GE_INLINE u64 key(Text text) {
+    u64 bytes = 0;
+#pragma unroll
+    for (u32 i = 0; i < 8; ++i) bytes = bytes << 8 | (i < text.extent ? load(text.data + i) : 0);
+    return bytes;
+  }
+
+  // Each symbol narrows the keys that the string may have, and the first one usually decides.
+  static __device__ __noinline__ Place locate(Text value, u64 low_key, u64 high_key) {
+    u64 least = 0;
+    u32 known_bits = 0;
+#pragma unroll 1
+    for (CodedCursor cursor(value); known_bits < 64; cursor.next_symbol()) {
+      const u64 bytes = cursor.held.bytes;
+      const u64 turned =
+          u64(__byte_perm(bytes, 0, 0x0123)) << 32 | __byte_perm(bytes >> 32, 0, 0x0123);
+      least |= turned >> known_bits;
+      known_bits += cursor.done() ? 64 : 8 * cursor.held.size;
+      const u64 unknown = known_bits < 64 ? ~u64(0) >> known_bits : 0;
+      if ((least | unknown) < low_key || least > high_key) return outside;
+      if (least > low_key && (least | unknown) < high_key) return inside;
+    }
+    return undecided;
+  }
+
+  GE_INLINE explicit Within(TextRange range)
+      : range(range),
+        low_key(key(range.low)),
+        high_key(range.high.data ? key(range.high) : ~u64(0)) {}
   GE_INLINE bool possible() const { return true; }
-  GE_INLINE bool operator()(Text value) const { return !range.below(value) && !range.above(value); }
+  GE_INLINE bool operator()(Text value) const {
+    if (is_coded(value)) {
+      const Place place = locate(value, low_key, high_key);
+      if (place != undecided) return place == inside;
+    }
+    return !range.below(value) && !range.above(value);
+  }
 };
 
 // The test for any reader: decode, then compare.

@@ -19,11 +19,7 @@ GE_INLINE u64 mix(u64 word) {
 }
 
 GE_INLINE u64 hash(u64 seed, u64 word) { return mix(seed + word); }
-GE_INLINE u64 hash(u64 seed, Text text) {
-#pragma unroll 1
-  for (u64 i = 0; i < text.size; ++i) seed = (seed ^ load(text.data + i)) * 0x100000001b3;
-  return mix(seed + text.size);
-}
+GE_INLINE u64 hash(u64 seed, Text text) { return mix(fold(seed, text)); }
 GE_INLINE u64 hash(u64 seed, Tuple<>) { return seed; }
 template <class... Parts> GE_INLINE u64 hash(u64 seed, Tuple<Parts...> key) {
   return hash(hash(seed, key.first), key.rest);
@@ -71,13 +67,16 @@ template <class... Parts> struct TupleTable : Slots {
   void* parts[sizeof...(Parts)];
 
   template <class T> static GE_INLINE bool unwritten(T part) { return part == T(empty_word); }
-  static GE_INLINE bool unwritten(Text) { return false; }  // No string is that long.
+  static GE_INLINE bool unwritten(Text part) { return part.extent == empty_word; }
 
   template <bool Fresh> GE_INLINE bool holds(u32, Tuple<>) const { return true; }
   template <bool Fresh, class First, class... Rest>
   GE_INLINE bool holds(u32 slot, Tuple<First, Rest...> key) const {
     const First* held = static_cast<First*>(parts[sizeof...(Parts) - 1 - sizeof...(Rest)]) + slot;
     const First part = Fresh || unwritten(key.first) ? load_fresh(held) : load_cached(held);
+    if constexpr (same_type<First, Text>) {
+      if (unwritten(part)) return false;  // It would pass for codes, and points nowhere.
+    }
     return equal(part, key.first) && holds<Fresh>(slot, key.rest);
   }
 

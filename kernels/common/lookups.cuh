@@ -31,21 +31,23 @@ struct Pattern {
   u64 count;
 
   // On a mismatch, only the latest `any_text` needs to take one more byte.
+  template <class Cursor>
   static __device__ __noinline__ bool matches(const u16* tokens, u32 count, Text text) {
     u32 token = 0, retry_token = 0;
-    u64 byte = 0, retry_byte = 0;
-    while (byte < text.size) {
-      const u32 wanted = token < count ? load(tokens + token) : ~0u, found = load(text.data + byte);
+    Cursor cursor(text), retry = cursor;
+    while (!cursor.done()) {
+      const u32 wanted = token < count ? load(tokens + token) : ~0u, found = cursor.byte();
       if (wanted == any_text) {
         if (++token == count) return true;
-        retry_token = token, retry_byte = byte;
+        retry_token = token, retry = cursor;
       } else if (wanted == found || wanted == any_byte) {
-        ++token, ++byte;
+        ++token, cursor.advance();
       } else if (wanted == any_character && found >> 6 != 2) {
-        ++token, ++byte;
-        while (byte < text.size && load(text.data + byte) >> 6 == 2) ++byte;  // UTF-8 tail bytes.
+        ++token, cursor.advance();
+        while (!cursor.done() && cursor.byte() >> 6 == 2) cursor.advance();  // UTF-8 tail bytes.
       } else if (retry_token > 0) {
-        token = retry_token, byte = ++retry_byte;
+        retry.advance();
+        token = retry_token, cursor = retry;
       } else {
         return false;
       }
@@ -54,7 +56,10 @@ struct Pattern {
     return token == count;
   }
 
-  GE_INLINE bool match(Text text) const { return matches(tokens, count, text); }
+  GE_INLINE bool match(Text text) const {
+    return is_coded(text) ? matches<CodedCursor>(tokens, count, text)
+                          : matches<PlainCursor>(tokens, count, text);
+  }
 };
 
 }  // namespace ge

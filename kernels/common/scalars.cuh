@@ -4,6 +4,7 @@
 
 #include "common/memory.cuh"
 #include "common/pairs.cuh"
+#include "common/text.cuh"
 
 namespace ge {
 
@@ -69,26 +70,6 @@ GE_INLINE f64 from_ordered(i64 key) { return bit_cast<f64>(key ^ (key >> 63 & hi
 
 template <class T> GE_INLINE bool less(T a, T b) { return a < b; }
 template <class T> GE_INLINE bool equal(T a, T b) { return a == b; }
-
-GE_INLINE bool less(Text a, Text b) {
-  const u64 common = smaller(a.size, b.size);
-#pragma unroll 1
-  for (u64 i = 0; i < common; ++i) {
-    const u8 x = load(a.data + i), y = load(b.data + i);
-    if (x != y) return x < y;
-  }
-  return a.size < b.size;
-}
-
-GE_INLINE bool equal(Text a, Text b) {
-  if (a.size != b.size) return false;
-  if (a.data == b.data) return true;
-#pragma unroll 1
-  for (u64 i = 0; i < a.size; ++i) {
-    if (load(a.data + i) != load(b.data + i)) return false;
-  }
-  return true;
-}
 
 GE_INLINE bool equal(Pair a, Pair b) { return a.high == b.high && a.low == b.low; }
 

@@ -25,10 +25,10 @@ struct f16 {
   u16 bits;
 };
 
-// A view of one string or binary value.
+// A view of one string or binary value: its bytes, or codes for them (see text.cuh).
 struct alignas(16) Text {
   const u8* data;
-  u64 size;
+  u64 extent;  // For bytes, how many there are.
 };
 
 // A warp reads one tile. Thread `lane` holds row `slot * 32 + lane` for each of its slots.

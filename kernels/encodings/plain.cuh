@@ -3,6 +3,7 @@
 #pragma once
 
 #include "common/reader.cuh"
+#include "common/text.cuh"
 
 namespace ge {
 
@@ -59,7 +60,7 @@ template <class Offset> struct PlainText {
   }
   GE_INLINE Text at(u64 row) const {
     const Offset start = load(offsets + row);
-    return {bytes + start, u64(load(offsets + row + 1) - start)};
+    return plain_text(bytes + start, Unsigned<Offset>(load(offsets + row + 1) - start));
   }
 };
 
@@ -69,7 +70,7 @@ struct FixedText {
   const u8* bytes;
   u64 width, rows;
 
-  GE_INLINE Text at(u64 row) const { return {bytes + row * width, width}; }
+  GE_INLINE Text at(u64 row) const { return plain_text(bytes + row * width, width); }
   GE_INLINE auto tile(u32 index, const Warp& warp) const {
     return text_tile(*this, index, warp.lane);
   }

@@ -35,6 +35,7 @@ EVERY_LAW = [
     ("string_view", "run_codes", True),
     ("large_binary", "run_end", False),
     ("fixed_binary", "plain", False),
+    ("binary", "fsst", True),
 ]
 # These differ from the above in their logical type, or in how the same readers nest.
 MAIN_LAWS = [
@@ -51,6 +52,7 @@ MAIN_LAWS = [
     ("flag", "dictionary", False),
     ("binary", "dictionary_of_runs", True),
     ("binary_view", "canonical", False),
+    ("string", "runs_of_fsst", False),
 ]
 
 
