@@ -107,5 +107,5 @@ def _reader(node: Node) -> Reader:
         node.buffers["starts"].address,
         node.length,
         lengths,
-        access=Access.GATHERING,
+        access=Access.STAGING,  # Its symbols are read from shared memory.
     )

@@ -12,14 +12,12 @@ from gpu_encodings import vectors
 from gpu_encodings.cuda.runtime import Runtime
 from gpu_encodings.dtypes import F64, I128, TEXT, DType, NDArray, Vector
 from gpu_encodings.nodes import DeviceBuffer
-from gpu_encodings.plan.functions import Pattern
 from gpu_encodings.plan.literals import Literal
 from gpu_encodings.plan.ops import Op
 from gpu_encodings.plan.programs import Program
+from gpu_encodings.primitives import patterns
 from gpu_encodings.primitives.hash_tables import HashTables
 from gpu_encodings.registry import stored_words
-
-_ANY_BYTE, _ANY_CHARACTER, _ANY_TEXT = 256, 257, 258
 
 
 class Arguments:
@@ -46,8 +44,8 @@ class Arguments:
         if op.kind in ("member", "search", "lookup"):
             return self._items(argument, dtype), len(argument)
         if op.kind == "match":
-            tokens = _tokens(argument)
-            return self._upload(tokens), len(tokens)
+            data, count, last_state = patterns.pack(argument)
+            return self._upload(data), count, last_state
         if op.kind == "within":
             if dtype is TEXT:
                 return *self._text(argument[0]), *self._text(argument[1])
@@ -70,12 +68,3 @@ class Arguments:
             return self._upload(vectors.to_storage(vector, dtype))
         offsets, data = vectors.text_buffers(vector)
         return self._upload(np.column_stack([offsets[:-1] + self._upload(data), np.diff(offsets)]))
-
-
-def _tokens(pattern: Pattern) -> NDArray:
-    tokens = np.frombuffer(pattern.text, np.uint8).astype(np.uint16)
-    if pattern.kind != "like":
-        return np.pad(tokens, (1, int(pattern.kind == "contains")), constant_values=_ANY_TEXT)
-    tokens[tokens == ord("%")] = _ANY_TEXT
-    tokens[tokens == ord("_")] = _ANY_CHARACTER if pattern.by_character else _ANY_BYTE
-    return tokens

@@ -55,11 +55,12 @@ def decode(runtime: Runtime, output: Output, frame: Frame, dtype: DType) -> Colu
 def _decode_text(current: Pass, output: Output, frame: Frame) -> Column:
     starts, rows = Offsets(current), current.rows
     validity = current.empty(current.tiles * 32 if output.nullable else 0, np.uint32)
-    current.launch(_MEASURE, starts.words[0], validity.address)
+    notes = current.empty(current.tiles * TILE_ROWS, np.uint8)
+    current.launch(_MEASURE, starts.words[0], notes.address, validity.address)
     data = current.empty(starts.scan(current), np.uint8)
     offset_type = I32 if I32.holds((0, data.size)) else I64
     offsets = current.empty(current.tiles * TILE_ROWS + 1, offset_type.storage)
     copy = Primitive("copy_text", "primitives/text.cuh", "CopyText", (offset_type,))
-    current.launch(copy, *starts.words, offsets.address, data.address)
+    current.launch(copy, *starts.words, notes.address, offsets.address, data.address)
     values = plain.from_buffers(TEXT, rows, {"offsets": offsets.head(rows + 1), "bytes": data})
     return output.column(values, _bitmap(validity, rows) if output.nullable else None, frame.phase)

@@ -12,7 +12,7 @@ import numpy as np
 
 from gpu_encodings.cuda.runtime import Kernel, Runtime
 from gpu_encodings.cuda.source import Primitive, ReaderType, assemble
-from gpu_encodings.dtypes import count_tiles
+from gpu_encodings.dtypes import TEXT, count_tiles
 from gpu_encodings.errors import InvalidValueError
 from gpu_encodings.nodes import DeviceBuffer
 from gpu_encodings.plan.programs import Frame, Program
@@ -58,7 +58,10 @@ def workload(program: Program, variants: Sequence[spans.Variant]) -> str:
     if any(source.gathered for source in program.sources):
         return "take"
     accesses = (reader.access for variant in variants for reader in variant.readers)
-    return max(accesses, default=Access.STAGING).name.lower()
+    access = max(accesses, default=Access.STAGING)
+    if access < Access.STAGING and any(op.dtype is TEXT for op in program.values):
+        return "text"
+    return access.name.lower()
 
 
 class Pass:

@@ -11,6 +11,7 @@
 #include "common/compare.cuh"
 #include "common/hash_table.cuh"
 #include "common/lookups.cuh"
+#include "common/patterns.cuh"
 
 namespace ge {
 
@@ -85,19 +86,20 @@ GE_INLINE u32 slots_below(i64 limit, u32 lane) {
 
 // Calls `body(program, rows, live)` for each of this warp's tiles.
 template <int Threads, u32 Scratch, class Program, class Body>
-GE_INLINE void for_each_tile(const Scan<Program>& scan, Body body, u32 block = blockIdx.x) {
+GE_INLINE void for_each_tile(const Scan<Program>& scan, Body body, u32 block = blockIdx.x,
+                             u32 warp_index = threadIdx.x / 32) {
   constexpr u32 warps = Threads / 32;
-  const Warp warp = {threadIdx.x % 32, shared_memory() + threadIdx.x / 32 * Scratch};
+  const Warp warp = {threadIdx.x % 32, shared_memory() + warp_index * Scratch};
   const Span<Program>& span = scan.spans[block / u32(scan.blocks_per_span)];
   const u64 first_tile = span.first_tile;
   const u32 tiles = (span.end + tile_rows - 1) / tile_rows, share = warps * scan.tiles_per_warp;
   const u32 start = block % u32(scan.blocks_per_span) * share;
   const u32 end = smaller(start + share, tiles);
-  if (start + threadIdx.x / 32 >= end) return;
+  if (start + warp_index >= end) return;
 
   const Program program(span.inputs, scan.literals, scan.faults, warp.lane);
 #pragma unroll 1
-  for (u32 index = start + threadIdx.x / 32; index < end; index += warps) {
+  for (u32 index = start + warp_index; index < end; index += warps) {
     u32 live = ~0u;
     if (index == 0 || index == tiles - 1) {
       const i64 first_row = i64(index) * tile_rows;

@@ -28,15 +28,32 @@ GE_INLINE const SymbolTable* table_of(Text text) {
   return reinterpret_cast<const SymbolTable*>(text.data - (text.extent >> 32 & highest<i32>));
 }
 
+// Starts to fetch a string that will soon be read.
+GE_INLINE void prefetch(Text text) {
+#ifdef __CUDA_ARCH__
+  if (text.extent != 0) asm volatile("prefetch.global.L1 [%0];" ::"l"(text.data));
+#endif
+}
+
 // Some bytes of a string, the first of them lowest.
 struct Symbol {
   u64 bytes;
   u32 size;
 };
 
-// Calls `visit(code, is_literal)` for the symbols and escaped bytes of a coded string, and perhaps
-// for empty symbols too. It reads whole words, up to eight bytes past the codes.
-template <class Visit> GE_INLINE void for_each_code(Text text, Visit visit) {
+// The next eight bytes, of which `left` exist. A word is read only if it holds one of those.
+GE_INLINE u64 load_window(const u8* from, u32 left) {
+  const u64* words = reinterpret_cast<const u64*>(u64(from) & ~u64(7));
+  const u32 skew = u64(from) % 8;
+  const u64 high = skew + left > 8 ? load(words + 1) : 0;
+  return load(words) >> 8 * skew | high << 1 << (63 - 8 * skew);
+}
+
+// Calls `visit(look_up(code, is_literal))` for the symbols and escaped bytes of a coded string, and
+// perhaps for empty symbols too. Look-ups come in fours, so that no visit's store holds them back.
+// It reads whole words, up to eight bytes past the codes.
+template <class LookUp, class Visit>
+GE_INLINE void for_each_code(Text text, LookUp look_up, Visit visit) {
   const u32* word = reinterpret_cast<const u32*>(u64(text.data) & ~u64(3));
   const u32 shift = 8 * u32(u64(text.data));
   u32 high = load(word), escaped = 0;
@@ -48,27 +65,35 @@ template <class Visit> GE_INLINE void for_each_code(Text text, Visit visit) {
     const u32 past_end = __funnelshift_lc(0, ~0u, 8 * count);
     const u32 escapes = (~codes - 0x01010101) & codes & 0x80808080 & ~past_end;
     if ((escapes | escaped) == 0) {
+      decltype(look_up(0, false)) found[4];
 #pragma unroll
-      for (u32 i = 0; i < 4; ++i) visit(__byte_perm(codes | past_end, 0, 0x4440 + i), false);
+      for (u32 i = 0; i < 4; ++i)
+        found[i] = look_up(__byte_perm(codes | past_end, 0, 0x4440 + i), false);
+#pragma unroll
+      for (const auto each : found) visit(each);
     } else {
 #pragma unroll 1
       for (u32 i = 0; i < count; ++i) {
         const u32 code = codes >> 8 * i & 255;
-        visit(code, escaped);
+        visit(look_up(code, escaped));
         escaped = !escaped && code == escape_code;
       }
     }
   }
 }
 
-static __device__ __noinline__ u64 decoded_size(Text text) {
-  const u8* sizes = table_of(text)->sizes;
-  u64 size = 0;
-  for_each_code(text, [&](u32 code, bool literal) { size += literal ? 1 : load(sizes + code); });
+// `sizes` is that of the string's table, or a copy. The result must fit Size.
+template <class Size> GE_INLINE Size decoded_size(Text text, const u8* sizes) {
+  Size size = 0;
+  for_each_code(
+      text, [&](u32 code, bool literal) { return literal ? 1u : sizes[code]; },
+      [&](u32 more) { size += more; });
   return size;
 }
 
-GE_INLINE u64 size_of(Text text) { return is_coded(text) ? decoded_size(text) : text.extent; }
+static __device__ __noinline__ u64 size_of(Text text) {
+  return is_coded(text) ? decoded_size<u64>(text, table_of(text)->sizes) : text.extent;
+}
 
 // Cursors give a string's bytes in order. A copy remembers its place.
 struct PlainCursor {

@@ -36,6 +36,22 @@ template <class T> GE_INLINE T inclusive_sum(T value, u32 lane) {
   return value;
 }
 
+// The same in two instructions a step: the shuffle itself says which lanes add.
+GE_INLINE u32 running_sum(u32 value) {
+#ifdef __CUDA_ARCH__
+#pragma unroll
+  for (u32 step = 1; step < 32; step *= 2) {
+    asm volatile(
+        "{ .reg .pred p; .reg .b32 v; shfl.sync.up.b32 v|p, %0, %1, 0, -1; @p add.u32 %0, %0, v; }"
+        : "+r"(value)
+        : "r"(step));
+  }
+  return value;
+#else
+  return inclusive_sum(value, threadIdx.x % 32);
+#endif
+}
+
 // Every lane gets the combination of all lanes' values, taken in a fixed order.
 template <class Monoid, class T> GE_INLINE T warp_reduce(T value, u32 lane) {
 #pragma unroll

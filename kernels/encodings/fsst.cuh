@@ -17,20 +17,24 @@ template <class Lengths, int SumBits> struct Fsst {
   u64 rows;
   Lengths lengths;
 
+  static GE_INLINE u32 part(const Registers<u32>& words, int slot) {
+    return words[slot / per_word] >> slot % per_word * 16 & ~0u >> (32 - SumBits);
+  }
+
   GE_INLINE auto tile(u32 index, const Warp& warp) const {
     const auto stored = lengths.tile(index, warp);
     const i32 ahead = rows_ahead(rows, index, warp.lane);
     const auto length = [=](int slot) { return slot * 32 < ahead ? u32(stored[slot]) : 0; };
-    Registers<u32> before;
+    Registers<u32> own, before;
 #pragma unroll
     for (int word = 0; word < tile_slots / per_word; ++word) {
-      u32 own = length(word * per_word);
-      if constexpr (per_word == 2) own += length(word * 2 + 1) << 16;
-      before.values[word] = inclusive_sum(own, warp.lane) - own;
+      u32 packed = length(word * per_word);
+      if constexpr (per_word == 2) packed += length(word * 2 + 1) << 16;
+      own.values[word] = pinned(packed);
+      before.values[word] = pinned(running_sum(packed) - packed);
     }
-    return lazy([=, table = table, first = starts + u64(index) * tile_slots](int slot) {
-      const u32 within = before[slot / per_word] >> slot % per_word * 16 & ~0u >> (32 - SumBits);
-      return coded_text(table, load(first + slot) + within, length(slot));
+    return lazy([own, before, table = table, first = starts + u64(index) * tile_slots](int slot) {
+      return coded_text(table, load(first + slot) + part(before, slot), part(own, slot));
     });
   }
 

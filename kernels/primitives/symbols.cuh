@@ -9,14 +9,6 @@
 
 namespace ge {
 
-// The next eight bytes, of which `left` exist. A word is read only if it holds one of those.
-GE_INLINE u64 load_window(const u8* from, u32 left) {
-  const u64* words = reinterpret_cast<const u64*>(u64(from) & ~u64(7));
-  const u32 skew = u64(from) % 8;
-  const u64 high = skew + left > 8 ? load(words + 1) : 0;
-  return load(words) >> 8 * skew | high << 1 << (63 - 8 * skew);
-}
-
 // The constants are those of encodings/fsst_table.py.
 template <u32 PieceBytes, u32 SlotBits> struct SymbolIndex {
   const SymbolTable* table;

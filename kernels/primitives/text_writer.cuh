@@ -31,13 +31,16 @@ class PlainCopy {
     u32 low = limit > 4 ? load(from + 1) : 0;
     head = __funnelshift_r(before, low, shift);
     u32* word = shared_at<u32>(head_at + 4);
+    const auto copy_two_words = [&](u32 done) GE_INLINE_LAMBDA {
+      const u32 middle = limit > done + 8 ? load(from + 2) : 0;
+      if (end > done + 4) word[0] = __funnelshift_r(low, middle, shift);
+      low = limit > done + 12 ? load(from + 3) : 0;
+      if (end > done + 8) word[1] = __funnelshift_r(middle, low, shift);
+      from += 2, word += 2;
+    };
+    copy_two_words(0);
 #pragma unroll 1
-    for (i32 left = end - 4; left > 0; left -= 8, from += 2, word += 2) {
-      const u32 middle = left + skew > 4 ? load(from + 2) : 0;
-      word[0] = __funnelshift_r(low, middle, shift);
-      low = left + skew > 8 ? load(from + 3) : 0;
-      if (left > 4) word[1] = __funnelshift_r(middle, low, shift);
-    }
+    for (u32 done = 8; done + 4 < end; done += 8) copy_two_words(done);
   }
 
   GE_INLINE void finish() const {
@@ -95,7 +98,7 @@ GE_INLINE void decode_long(Text text, u8* to, u32 lane) {
     const bool literal = lane == 0 ? escaped : __clz(~(escapes << (32 - lane))) % 2;
     escaped = __clz(~escapes) % 2;
     const u64 bytes = literal ? code : load(table->symbols + code);
-    const u32 size = literal ? inside : load(table->sizes + code), end = inclusive_sum(size, lane);
+    const u32 size = literal ? inside : load(table->sizes + code), end = running_sum(size);
 #pragma unroll
     for (u32 i = 0; i < 8; ++i) {
       if (i < size) store_once(to + (end - size) + i, u8(bytes >> 8 * i));
@@ -104,30 +107,48 @@ GE_INLINE void decode_long(Text text, u8* to, u32 lane) {
   }
 }
 
+// The table of the warp's coded strings, or null if they have several or there are none.
+GE_INLINE const SymbolTable* common_table(Text text) {
+  const u32 coded_lanes = __ballot_sync(all_lanes, is_coded(text));
+  const SymbolTable* table = shuffle(table_of(text), 31 - __clz(coded_lanes));
+  const bool differs = __any_sync(all_lanes, is_coded(text) && table_of(text) != table);
+  return coded_lanes != 0 && !differs ? table : nullptr;
+}
+
+// A coded string of this size or more is measured again when it is written.
+constexpr u32 unnoted_size = 255;
+
+template <class Offset> struct TextOutput {
+  const u8* notes;  // The size of each coded row.
+  Offset* offsets;
+  u8* bytes;
+};
+
 // The warp's shared memory holds a symbol table and then the stage.
 constexpr u32 text_scratch = 5120;
 
 // Calls take and return the writer by value, which keeps it in registers.
-template <class Offset, u32 Scratch> struct TextWriter {
+template <class Offset> struct TextWriter {
   // The stage is aligned as the output is, and its last word may be partly past the end.
   static constexpr u32 capacity = text_scratch - sizeof(SymbolTable) - 32;
-  u8* bytes;
+  TextOutput<Offset> output;
+  u64 row;  // This lane's next.
+  u32 table_at;
   Offset first, next;         // The output between them is staged.
   u32 shift;                  // From a place in the output to its place in shared memory.
   const SymbolTable* staged;  // The table that has a copy in shared memory.
 
   static GE_INLINE u32 lane() { return threadIdx.x % 32; }
-  static GE_INLINE u32 table_at() { return threadIdx.x / 32 * Scratch; }
 
   GE_INLINE void restart(Offset start) {
     first = next = start;
-    shift = table_at() + sizeof(SymbolTable) + u64(bytes + start) % 16 - u32(start);
+    shift = table_at + sizeof(SymbolTable) + u64(output.bytes + start) % 16 - u32(start);
   }
 
   GE_INLINE void flush() {
     const u32 begin = u32(first) + shift, end = u32(next) + shift;
     const u32 body = smaller((begin + 15) & ~15u, end), tail = larger(end & ~15u, body);
-    u8* const to = bytes + first - begin;
+    u8* const to = output.bytes + first - begin;
     __syncwarp();
 #pragma unroll 1
     for (u32 i = body + 16 * lane(); i < tail; i += 16 * 32) {
@@ -141,37 +162,44 @@ template <class Offset, u32 Scratch> struct TextWriter {
 
   GE_INLINE bool has_room(u32 size) const { return u32(next - first) + size <= capacity; }
 
-  // The table that most likely serves the coded lanes is read from shared memory.
-  GE_INLINE const SymbolTable* nearest_table(Text text, u32 coded_lanes) {
-    const SymbolTable* table = table_of(text);
-    if (!__any_sync(all_lanes, is_coded(text) && table == staged)) {
-      staged = shuffle(table, 31 - __clz(coded_lanes));
-#pragma unroll 1
-      for (u32 i = lane(); i < sizeof(SymbolTable) / 16; i += 32) {
-        shared_at<ulonglong2>(table_at())[i] =
-            load(reinterpret_cast<const ulonglong2*>(staged) + i);
-      }
+  // Whether shared memory has the table of every coded lane, once the warp has synchronised.
+  GE_INLINE bool stage_table(Text text) {
+    if (!__any_sync(all_lanes, is_coded(text) && table_of(text) != staged)) return true;
+    const SymbolTable* table = common_table(text);
+    if (!table) return false;
+#pragma unroll 3
+    for (u32 first = 0; first < sizeof(SymbolTable) / 8; first += 32) {
+      const u32 i = first + lane();
+      shared_at<u64>(table_at)[i] = load(reinterpret_cast<const u64*>(table) + i);
     }
-    return table == staged ? shared_at<SymbolTable>(table_at()) : table;
+    staged = table;
+    return true;
   }
 
-  GE_INLINE void stage_symbols(Text text, u32 coded_lanes, u32 to, u32 end) {
+  GE_INLINE void stage_symbols(Text text, u32 to, u32 end) {
     SymbolCopy copy = {to & ~3u, to % 4 * 8, 0};
     __syncwarp();
-    const SymbolTable* table = nearest_table(text, coded_lanes);
+    const bool is_staged = stage_table(text);
     if (lane() == 0) {
       // The first word keeps what is already staged, and no string will complete the last.
       copy.partial = *shared_at<u32>(copy.word_at) & ~(~0u << copy.bits);
       *shared_at<u32>(end & ~3u) = 0;
     }
     __syncwarp();
-    if (is_coded(text)) {
-      for_each_code(text, [&](u32 code, bool literal) {
-        copy.append(literal ? Symbol{code, 1} : Symbol{table->symbols[code], table->sizes[code]});
-      });
-    } else {
+    if (!is_coded(text)) {
 #pragma unroll 1
       for (u32 i = 0; i < u32(text.extent); ++i) copy.append({load(text.data + i), 1});
+    } else if (is_staged) {
+      const SymbolTable* table = shared_at<SymbolTable>(table_at);
+      for_each_code(
+          text,
+          [&](u32 code, bool literal) {
+            return literal ? Symbol{code, 1} : Symbol{table->symbols[code], table->sizes[code]};
+          },
+          [&](Symbol symbol) { copy.append(symbol); });
+    } else {
+#pragma unroll 1
+      for (CodedCursor cursor(text); !cursor.done(); cursor.next_symbol()) copy.append(cursor.held);
     }
     __syncwarp();
     copy.finish();
@@ -181,22 +209,29 @@ template <class Offset, u32 Scratch> struct TextWriter {
 #pragma unroll 1
     for (u32 owner = 0; owner < 32; ++owner) {
       const Text shared = shuffle(text, owner);
-      u8* const to = bytes + shuffle(start, owner);
+      u8* const to = output.bytes + shuffle(start, owner);
       is_coded(shared) ? decode_long(shared, to, lane()) : copy_long(shared, to, lane());
     }
   }
 
-  GE_INLINE void write_any(Text text, Offset* starts) {
-    const Offset size = size_of(text), end = inclusive_sum(size, lane()), total = shuffle(end, 31);
-    const Offset start = next + (end - size), last = next + total;
-    store_once(starts, start);
+  GE_INLINE u32 note(Text text, u32 slots_ahead) const {
+    return is_coded(text) ? load(output.notes + row + 32 * slots_ahead) : 0;
+  }
+
+  GE_INLINE void write_any(Text text, u32 noted_size) {
+    Offset size = is_coded(text) ? noted_size : text.extent;
+    if (noted_size == unnoted_size) size = size_of(text);
+    const Offset end = sizeof(Offset) == 4 ? running_sum(size) : inclusive_sum(size, lane());
+    const Offset total = shuffle(end, 31), start = next + (end - size), last = next + total;
+    store_once(output.offsets + row, start);
+    row += 32;
     if (total > capacity || !has_room(total)) flush();
     if (total > capacity) {
       write_long(text, start);
       return restart(last);
     }
-    if (const u32 coded_lanes = __ballot_sync(all_lanes, is_coded(text))) {
-      stage_symbols(text, coded_lanes, u32(start) + shift, u32(last) + shift);
+    if (__any_sync(all_lanes, is_coded(text))) {
+      stage_symbols(text, u32(start) + shift, u32(last) + shift);
     } else {
       const PlainCopy copy(text.data, size, u32(start) + shift);
       __syncwarp();
@@ -206,9 +241,9 @@ template <class Offset, u32 Scratch> struct TextWriter {
   }
 
   // Short plain strings of two slots share one scan, in the halves of a word.
-  GE_INLINE bool write_short(Text a, Text b, Offset* starts) {
+  GE_INLINE bool write_short(Text a, Text b) {
     if (__any_sync(all_lanes, (a.extent | b.extent) >= 2048)) return false;
-    const u32 sizes = u32(a.extent) + (u32(b.extent) << 16), ends = inclusive_sum(sizes, lane());
+    const u32 sizes = u32(a.extent) + (u32(b.extent) << 16), ends = running_sum(sizes);
     const u32 totals = shuffle(ends, 31), total = totals % 65536 + totals / 65536;
     if (!has_room(total)) {
       if (total > capacity) return false;
@@ -216,8 +251,9 @@ template <class Offset, u32 Scratch> struct TextWriter {
     }
     const u32 before = ends - sizes;
     const Offset start_a = next + before % 65536, start_b = next + totals % 65536 + before / 65536;
-    store_once(starts, start_a);
-    store_once(starts + 32, start_b);
+    store_once(output.offsets + row, start_a);
+    store_once(output.offsets + row + 32, start_b);
+    row += 64;
     const PlainCopy copy_a(a.data, a.extent, u32(start_a) + shift);
     const PlainCopy copy_b(b.data, b.extent, u32(start_b) + shift);
     __syncwarp();
@@ -227,12 +263,13 @@ template <class Offset, u32 Scratch> struct TextWriter {
     return true;
   }
 
-  // Writes the strings of two slots. `starts` is this lane's offset in the first.
-  static __device__ __noinline__ TextWriter write(TextWriter writer, Text a, Text b,
-                                                  Offset* starts) {
-    if (writer.write_short(a, b, starts)) return writer;
+  // Writes the strings of two slots.
+  static __device__ __noinline__ TextWriter write(TextWriter writer, Text a, Text b) {
+    if (writer.write_short(a, b)) return writer;
+    prefetch(a), prefetch(b);
+    u32 notes = writer.note(a, 0) | writer.note(b, 1) << 8;
 #pragma unroll 1
-    for (u32 i = 0; i < 2; ++i, a = b) writer.write_any(a, starts + 32 * i);
+    for (u32 i = 0; i < 2; ++i, a = b, notes >>= 8) writer.write_any(a, u8(notes));
     return writer;
   }
 };

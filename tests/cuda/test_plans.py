@@ -34,6 +34,10 @@ def mixed():
     return ge.table(columns, {"run": ge.RunEnd, "text": ge.Plain}, HOST)
 
 
+def strings(encoding):
+    return ge.array([f"row {row % 90}" for row in ROWS], encoding, HOST)
+
+
 def wide_query():
     random, names = np.random.default_rng(0), [f"c{index}" for index in range(32)]
     table = ge.table({name: random.integers(0, 4096, 3000) for name in names}, device=HOST)
@@ -66,6 +70,8 @@ PLANS = {
         lambda: mixed().filter(col("text").str.like("%1_")).select("text").collect(),
         ".match(",
     ),
+    "dictionary strings": (lambda: strings(ge.Dictionary).canonicalize(), "CopyText<"),
+    "coded strings": (lambda: strings(ge.FSST).canonicalize(), "Fsst<"),
     "take": (lambda: mixed()["number"].take([5, None, 2999]), "Partitions<"),
     "sort": (lambda: mixed().select("text").sort("text").collect(), "MergeText<"),
     "128 bits": (lambda: mixed().agg((col("money") * col("wide") % 7).sum()).collect(), "i128"),

@@ -1,6 +1,7 @@
-"""Writing strings, on each side of every size at which the kernel changes its method."""
+"""Strings, on each side of every size at which a kernel changes its method."""
 
 import random
+import re
 
 import pyarrow as pa
 import pytest
@@ -42,3 +43,20 @@ def test_strings_of_any_size_are_copied(kernel_device, sizes, tree):
 def test_strings_are_copied_with_wide_offsets(kernel_device, monkeypatch, tree):
     monkeypatch.setattr(decode, "I32", decode.I64)
     assert_copies(SIZES["outliers"], TREES[tree], kernel_device, 400)
+
+
+@pytest.mark.parametrize("tree", TREES)
+@pytest.mark.parametrize("kind", [pa.string(), pa.binary()], ids=str)
+def test_patterns_match_on_each_side_of_the_longest_automaton(kernel_device, kind, tree):
+    rng = random.Random(1)
+    rows = ["".join(rng.choices("aaab東", k=rng.randint(0, 36))) for _ in range(150)]
+    rows += ["a" * size for size in range(29, 35)]
+    patterns = ["", "%", "_", "%%a", "a" * 31, "a" * 32, "_" * 31, "%" + "_" * 32, "%東_b%"]
+    for row in rows[:25]:
+        patterns.append("".join(rng.choices([each, "_", "%"], [6, 2, 1])[0] for each in row))
+    table = ge.table({"a": ge.array(pa.array(rows, kind), TREES[tree], kernel_device)})
+    convert = str if kind == pa.string() else str.encode
+    for pattern in patterns:
+        regex = re.compile(convert(pattern.replace("_", ".").replace("%", ".*")))
+        result = table.select(ge.col("a").str.like(convert(pattern))).to_arrow()[0]
+        assert result.to_pylist() == [bool(regex.fullmatch(convert(row))) for row in rows]

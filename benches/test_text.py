@@ -1,0 +1,77 @@
+"""Decoding and filtering lineitem's strings, loaded several times over as separate copies."""
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+import pytest
+
+import gpu_encodings as ge
+from gpu_encodings import col, tpch
+
+# One partition's worth. Its copies are then alike, and so are their kernels.
+SOURCE_ROWS = 1 << 22
+# Comments are long, so they get fewer rows, which also keeps their offsets to 32 bits.
+COMMENT_SHARE = 4
+FILTERS = {
+    "equal": (lambda text: col("a") == text, pc.equal, None),
+    "prefix": (col("a").str.starts_with, pc.starts_with, "furiously"),
+    "contains": (col("a").str.contains, pc.match_substring, "special"),
+}
+
+
+@pytest.fixture(scope="module")
+def source(request, tmp_path_factory):
+    scale_factor = min(request.config.getoption("scale_factor"), 1)
+    path = tpch.generate(scale_factor, tmp_path_factory.mktemp("tpch"))
+    table = pq.read_table(path, columns=["l_shipmode", "l_shipinstruct", "l_comment"])
+    return {
+        name: table[name][:SOURCE_ROWS].cast(pa.string()).combine_chunks()
+        for name in table.column_names
+    }
+
+
+def copies_of(strings, rows, encoding):
+    return ge.array(pa.chunked_array([strings] * max(rows // len(strings), 1)), encoding)
+
+
+@pytest.fixture(scope="module", params=[ge.FSST, ge.Plain], ids=["fsst", "plain"])
+def comments(request, source, rows):
+    return copies_of(source["l_comment"], rows // COMMENT_SHARE, request.param)
+
+
+def check_decode(measure, column, strings):
+    result = measure(
+        column.canonicalize,
+        inputs=[column],
+        moved=lambda result: column.nbytes + result.nbytes,
+        ceiling="copy",
+        policy=ge.DecodePolicy,
+    )
+    assert len(result) == len(column)
+    for start in range(0, len(result), len(strings)):
+        assert result.slice(start, len(strings)).to_arrow().equals(pa.chunked_array([strings]))
+
+
+@pytest.mark.parametrize(("name", "share"), [("l_shipmode", 1), ("l_shipinstruct", 2)])
+def test_dictionary_strings(measure, source, rows, name, share):
+    check_decode(measure, copies_of(source[name], rows // share, ge.Dictionary), source[name])
+
+
+def test_decode_comments(measure, source, comments):
+    check_decode(measure, comments, source["l_comment"])
+
+
+@pytest.mark.parametrize("kind", FILTERS)
+def test_filter_comments(measure, source, comments, kind):
+    strings, (condition, oracle, text) = source["l_comment"], FILTERS[kind]
+    text = text or strings[7].as_py()
+    query = ge.table({"a": comments}).filter(condition(text)).agg(ge.len())
+    result = measure(
+        query.collect,
+        inputs=[comments],
+        moved=lambda result: comments.nbytes,
+        ceiling="read",
+        policy=ge.ReducePolicy,
+    )
+    expected = pc.sum(oracle(strings, text)).as_py() * (len(comments) // len(strings))
+    assert result.to_arrow()[0].to_pylist() == [expected]
