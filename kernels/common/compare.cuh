@@ -36,10 +36,12 @@ struct Range {
 struct TextRange {
   Text low, high;
 
-  // The ends are literals, so comparisons can leave out the case that they are coded.
-  static GE_INLINE Text plain(Text end) { return plain_text(end.data, end.extent); }
-  GE_INLINE bool below(Text value) const { return less(value, plain(low)); }
-  GE_INLINE bool above(Text value) const { return high.data && !less(value, plain(high)); }
+  // The ends are literals, which are never coded.
+  static GE_INLINE bool before(Text value, Text end) {
+    return is_coded(value) ? compare_coded(value, end) < 0 : less_plain(value, end);
+  }
+  GE_INLINE bool below(Text value) const { return before(value, low); }
+  GE_INLINE bool above(Text value) const { return high.data && !before(value, high); }
 };
 
 // A range narrowed to the width of T, at one subtraction and one comparison a value.

@@ -150,8 +150,7 @@ static __device__ __noinline__ i32 compare_coded(Text a, Text b) {
   return is_coded(a) ? order : -order;
 }
 
-GE_INLINE bool less(Text a, Text b) {
-  if (is_coded(a) || is_coded(b)) return compare_coded(a, b) < 0;
+GE_INLINE bool less_plain(Text a, Text b) {
   const u64 common = smaller(a.extent, b.extent);
 #pragma unroll 1
   for (u64 i = 0; i < common; ++i) {
@@ -159,6 +158,10 @@ GE_INLINE bool less(Text a, Text b) {
     if (x != y) return x < y;
   }
   return a.extent < b.extent;
+}
+
+GE_INLINE bool less(Text a, Text b) {
+  return is_coded(a) || is_coded(b) ? compare_coded(a, b) < 0 : less_plain(a, b);
 }
 
 // Equal strings may have different codes, even under one table.

@@ -31,7 +31,7 @@ SUITED = {
     "random_flags": (rng.random(ROWS) < 0.5, ge.Plain, 1),
     "random_floats": (rng.random(ROWS), ge.Plain, 64),
     "random_integers": (rng.integers(-(2**63), 2**63, size=ROWS), ge.Plain, 64),
-    "unique_strings": ([f"{row:08x}" for row in range(ROWS)], ge.Plain, 64),
+    "unique_strings": ([f"{row:08x}" for row in range(ROWS)], ge.FSST, 32),
     "prices": (
         oracle.arrow(rng.integers(2**24, size=ROWS).tolist(), pa.decimal128(15, 2)),
         ge.BitPacked,
