@@ -11,7 +11,7 @@ from gpu_encodings import col, tpch
 # One partition's worth. Its copies are then alike, and so are their kernels.
 SOURCE_ROWS = 1 << 22
 # Comments are long, so they get fewer rows, which also keeps their offsets to 32 bits.
-COMMENT_SHARE = 4
+COMMENT_SHARE = 8
 FILTERS = {
     "equal": (lambda text: col("a") == text, pc.equal, None),
     "prefix": (col("a").str.starts_with, pc.starts_with, "furiously"),

@@ -15,6 +15,10 @@ GE_INLINE Text written(u32 keep, const RowMasks& masks, const Values& values, in
   return {text.data, Mask{RowMasks::count > 0 ? keep & masks[0] : keep}[slot] ? text.extent : 0};
 }
 
+// A reader is done with its scratch once it has read a tile, so the kernels here use the same.
+template <class Program, u32 Bytes> constexpr u32 aligned_scratch =
+    (largest<Program::scratch, Bytes> + 15) / 16 * 16;
+
 // Through a shuffle, from which the assembler learns that whole warps make the calls below. It can
 // then keep their common values in uniform registers.
 GE_INLINE u32 warp_index() { return shuffle(threadIdx.x / 32, 0); }
@@ -37,7 +41,7 @@ template <u32 Scratch> __device__ __noinline__ u64 measure_coded(Text text, u8* 
 }
 
 template <int Threads, class Program> struct MeasureText {
-  static constexpr u32 scratch = largest<Program::scratch, sizeof(SymbolTable::sizes)>;
+  static constexpr u32 scratch = aligned_scratch<Program, sizeof(SymbolTable::sizes)>;
   static constexpr u32 shared_bytes = Threads / 32 * scratch;
   static constexpr int batch = 4;  // Slots whose loads are in flight together.
   Scan<Program> scan;
@@ -81,7 +85,7 @@ template <int Threads, class Program> struct MeasureText {
 };
 
 template <int Threads, class Program, class Offset> struct CopyText {
-  static constexpr u32 scratch = largest<Program::scratch, text_scratch>;
+  static constexpr u32 scratch = aligned_scratch<Program, text_scratch>;
   static constexpr u32 shared_bytes = Threads / 32 * scratch;
   using Writer = TextWriter<Offset>;
   Scan<Program> scan;
@@ -92,8 +96,7 @@ template <int Threads, class Program, class Offset> struct CopyText {
     if (blockIdx.x == 0 && threadIdx.x == 0) output.offsets[0] = 0;
     const auto copy_tile = [&](auto& program, auto rows, u32 live) {
       program.run(rows, live, [&](u32 keep, auto masks, auto values) {
-        Writer writer = {output, rows.number * tile_rows + rows.warp.lane,
-                         u32(rows.warp.scratch - shared_memory())};
+        Writer writer = {output, rows.number * tile_rows, u32(rows.warp.scratch - shared_memory())};
         writer.restart(tile_starts.at(rows.number));
 #pragma unroll
         for (int slot = 0; slot < tile_slots; slot += 2) {

@@ -132,7 +132,7 @@ template <class Offset> struct TextWriter {
   // The stage is aligned as the output is, and its last word may be partly past the end.
   static constexpr u32 capacity = text_scratch - sizeof(SymbolTable) - 32;
   TextOutput<Offset> output;
-  u64 row;  // This lane's next.
+  u64 row;  // The first of the next slot.
   u32 table_at;
   Offset first, next;         // The output between them is staged.
   u32 shift;                  // From a place in the output to its place in shared memory.
@@ -215,7 +215,7 @@ template <class Offset> struct TextWriter {
   }
 
   GE_INLINE u32 note(Text text, u32 slots_ahead) const {
-    return is_coded(text) ? load(output.notes + row + 32 * slots_ahead) : 0;
+    return is_coded(text) ? load(output.notes + row + lane() + 32 * slots_ahead) : 0;
   }
 
   GE_INLINE void write_any(Text text, u32 noted_size) {
@@ -223,7 +223,7 @@ template <class Offset> struct TextWriter {
     if (noted_size == unnoted_size) size = size_of(text);
     const Offset end = sizeof(Offset) == 4 ? running_sum(size) : inclusive_sum(size, lane());
     const Offset total = shuffle(end, 31), start = next + (end - size), last = next + total;
-    store_once(output.offsets + row, start);
+    store_once(output.offsets + row + lane(), start);
     row += 32;
     if (total > capacity || !has_room(total)) flush();
     if (total > capacity) {
@@ -251,8 +251,8 @@ template <class Offset> struct TextWriter {
     }
     const u32 before = ends - sizes;
     const Offset start_a = next + before % 65536, start_b = next + totals % 65536 + before / 65536;
-    store_once(output.offsets + row, start_a);
-    store_once(output.offsets + row + 32, start_b);
+    store_once(output.offsets + row + lane(), start_a);
+    store_once(output.offsets + row + lane() + 32, start_b);
     row += 64;
     const PlainCopy copy_a(a.data, a.extent, u32(start_a) + shift);
     const PlainCopy copy_b(b.data, b.extent, u32(start_b) + shift);
