@@ -6,6 +6,7 @@ The names in `__all__` are the public interface. Submodules are private.
 from gpu_encodings.arrays import Array, array, reduce_by_key
 from gpu_encodings.encodings import (
     ALP,
+    FSST,
     BitPacked,
     Constant,
     Delta,
@@ -37,6 +38,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "ALP",
+    "FSST",
     "Array",
     "BitPacked",
     "Constant",

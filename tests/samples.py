@@ -7,6 +7,8 @@ import pyarrow as pa
 
 import gpu_encodings as ge
 from gpu_encodings.compress.cascade import Recipe
+from gpu_encodings.dtypes import TEXT
+from gpu_encodings.logical import logical
 from tests import oracle
 
 NAN, INF = math.nan, math.inf
@@ -136,11 +138,14 @@ FLOAT_TREES = {
     "alp_of_frame": over(ge.ALP, "digits", frame(packed(20))),
     "runs_of_alp": run_end(over(ge.ALP, "digits", PLAIN)),
 }
+TEXT_TREES = {"fsst": ge.FSST, "runs_of_fsst": run_end(Recipe(ge.FSST, {"lengths": PLAIN}))}
 
 
 def trees_for(kind):
     if kind in (pa.float32(), pa.float64()):
         return TREES | FLOAT_TREES
+    if logical(kind).dtype is TEXT:
+        return TREES | TEXT_TREES
     return TREES | INTEGER_TREES if oracle.is_integer(kind) else TREES
 
 

@@ -8,9 +8,10 @@ from functools import cache
 from typing import TypeAlias
 
 from gpu_encodings import registry, vectors
-from gpu_encodings.dtypes import DType
+from gpu_encodings.dtypes import TEXT, DType
 from gpu_encodings.encodings import (
     ALP,
+    FSST,
     BitPacked,
     Constant,
     Delta,
@@ -46,6 +47,7 @@ CANDIDATES: Encodings = (
     Sparse,
     Dictionary,
     RunEnd,
+    FSST,
 )
 # An earlier partition's encoding is kept unless another is clearly smaller, since each distinct
 # tree costs a compilation.
@@ -97,7 +99,11 @@ def _kept(values: Values, root: _Cascade) -> Encodings:
     """Arrow's own encodings are kept if they save anything: expanded, they may not fit memory."""
     for given, kept in ((CodedValues, Dictionary), (RunValues, RunEnd)):
         if isinstance(values, given) and root.cost(kept, values) <= root.cost(Plain, values):
-            return (kept, Constant) if values.is_known_constant else (kept,)
+            if values.is_known_constant:
+                return kept, Constant
+            # A dictionary of strings that seldom repeat is only how its writer began the column.
+            is_loose = values.dtype is TEXT and 4 * len(values.stored) > values.length
+            return (kept, FSST) if is_loose else (kept,)
     return ()
 
 

@@ -7,6 +7,7 @@ from gpu_encodings.encodings.constant import Constant, Sparse
 from gpu_encodings.encodings.delta import Delta
 from gpu_encodings.encodings.dictionary import Dictionary
 from gpu_encodings.encodings.frame_of_reference import FrameOfReference
+from gpu_encodings.encodings.fsst import FSST
 from gpu_encodings.encodings.plain import Plain
 from gpu_encodings.encodings.run_end import RunEnd
 from gpu_encodings.encodings.sequence import Sequence
@@ -16,6 +17,7 @@ from gpu_encodings.encodings.zstd import Zstd
 
 __all__ = [
     "ALP",
+    "FSST",
     "BitPacked",
     "Constant",
     "Delta",

@@ -84,7 +84,7 @@ def distinct_count(sample: Vector, length: int, runs: float) -> float:
     firsts = np.append(_firsts(keys), (True, True))
     once = np.count_nonzero(firsts[:-2] & firsts[1:-1])
     twice = np.count_nonzero(firsts[:-2] & ~firsts[1:-1] & firsts[2:])
-    seen = np.count_nonzero(firsts) - 2
+    seen = int(np.count_nonzero(firsts)) - 2
     # Values that cluster occur in one tile each, and then other tiles hold as many again.
     most = min(seen * length / len(sample), runs)
     estimate = seen + once * (once - 1) / (2 * twice + 2)

@@ -26,7 +26,8 @@ from gpu_encodings.dtypes import (
     count_tiles,
     narrowest_type,
 )
-from gpu_encodings.encodings import fastlanes, sampling
+from gpu_encodings.encodings import fastlanes, fsst_codes, sampling
+from gpu_encodings.encodings.fsst_table import SymbolTable
 
 T = TypeVar("T")
 
@@ -103,14 +104,15 @@ class Values:
 
     @once
     def text_bytes(self) -> int:
-        return int(vectors.text_sizes(self.dense).sum())
+        return int(self.dense.total_values_length)
 
     @once
     def plain_bytes(self) -> float:
         """The mean size of a value when stored plainly, at its narrowest."""
         if self.dtype is TEXT:
-            sizes = vectors.text_sizes(self.stored)
-            return 4 * bool(np.any(sizes != sizes[:1])) + self.text_bytes / max(self.length, 1)
+            parts = map(vectors.text_sizes, (self.stored[:TILE_ROWS], self.stored))
+            has_offsets = any(np.any(sizes != sizes[:1]) for sizes in parts)
+            return 4 * has_offsets + self.text_bytes / max(self.length, 1)
         if self.dtype is BOOL:
             return 1 / 8
         return (narrowest_type(self.bounds) if self.dtype.kind == "int" else self.dtype).size
@@ -164,6 +166,11 @@ class Values:
         """A buffer of the low `width` bits of each integer, in the FastLanes layout."""
         return fastlanes.pack(vectors.convert(self.dense, word) & (2**width - 1), width)
 
+    def coded(self, table: SymbolTable) -> tuple[Any, Any, Values]:
+        """Strings as the codes of symbols: FSST's two buffers, and each row's number of codes."""
+        codes, starts, lengths = fsst_codes.encode(table, self.dense)
+        return codes, starts, Values(lengths, I32)
+
     def runs(self) -> tuple[Marks, Values]:
         """The last row of each run but the final one, and the value of each run."""
         last_rows = np.flatnonzero(vectors.differ(self.dense[1:], self.dense[:-1]))
@@ -185,7 +192,7 @@ class Guess(Values):
 
     @once
     def text_bytes(self) -> int:
-        return int(vectors.text_sizes(self.sample).sum() * self.length / max(len(self.sample), 1))
+        return int(self.sample.total_values_length * self.length / max(len(self.sample), 1))
 
 
 class Marks:

@@ -1,4 +1,4 @@
-"""The encoders' view of numbers that are on a GPU.
+"""The encoders' view of values that are on a GPU.
 
 Bounds are a reduce. Runs, patches and distinct values are selects. A transform is a reader over the
 values, so it is fused into whichever of those, or the packing, reads it.
@@ -20,6 +20,7 @@ from gpu_encodings.cuda.source import Primitive
 from gpu_encodings.dtypes import (
     BOOL,
     I32,
+    TEXT,
     TILE_ROWS,
     U16,
     U32,
@@ -31,6 +32,7 @@ from gpu_encodings.dtypes import (
     unsigned,
 )
 from gpu_encodings.encodings import plain, sampling
+from gpu_encodings.encodings.fsst_table import SymbolTable
 from gpu_encodings.encodings.given import ChunkedValues
 from gpu_encodings.encodings.values import Marks, Transform, Values, once
 from gpu_encodings.logical import Kind, Logical
@@ -38,7 +40,7 @@ from gpu_encodings.nodes import DeviceBuffer, Node
 from gpu_encodings.plan import ops
 from gpu_encodings.plan.ops import TRUE, Op, Source
 from gpu_encodings.plan.programs import Accumulator, Frame, Output, Program, Reduction
-from gpu_encodings.primitives import select
+from gpu_encodings.primitives import select, symbols
 from gpu_encodings.primitives.decode import decode
 from gpu_encodings.primitives.hash_tables import with_tables
 from gpu_encodings.primitives.launch import running
@@ -49,17 +51,20 @@ from gpu_encodings.tune.policies import DecodePolicy
 
 # Fewer rows than this are encoded sooner on the host than a kernel is compiled.
 UPLOAD_ROWS = 1 << 21
+UPLOAD_TEXT_BYTES = 1 << 23
 _MAPPED, _PACK = "common/mapped.cuh", "primitives/pack.cuh"
 
 
 def place(runtime: Runtime, values: Values) -> Values:
-    """The same values, on the GPU if they are many numbers."""
+    """The same values, on the GPU if they are many."""
     if isinstance(values, ChunkedValues) and isinstance(values.chunks[0], DeviceBuffer):
         values = _stored(runtime, values.chunks[0], values.dtype).filled(values.valid)
     if isinstance(values, DeviceValues):
         # With so few rows the sample is all of them, and that is fetched in any case.
         is_few = values.length <= sampling.SAMPLE_ROWS
         return Values(values.dense, values.dtype) if is_few else values
+    if type(values) is Values and values.dtype is TEXT and values.text_bytes >= UPLOAD_TEXT_BYTES:
+        return _Text(runtime, values.dense)
     if values.length < UPLOAD_ROWS or not values.dtype.is_number:
         return values
     if isinstance(values, ChunkedValues):
@@ -136,6 +141,20 @@ def _buffer(column: Column) -> DeviceBuffer:
 def _download(runtime: Runtime, buffer: DeviceBuffer) -> Vector:
     with runtime.activate():
         return vectors.from_storage(runtime.download(buffer))
+
+
+class _Text(Values):
+    """Strings that stay on the host unless they are coded."""
+
+    def __init__(self, runtime: Runtime, strings: Vector) -> None:
+        super().__init__(strings, TEXT)
+        self._runtime = runtime
+
+    def coded(self, table: SymbolTable) -> tuple[DeviceBuffer, DeviceBuffer, Values]:
+        with self._runtime.activate():
+            strings = plain.from_vector(self.dense, TEXT).map_buffers(self._runtime.upload)
+        codes, starts, lengths = symbols.encode(self._runtime, strings, table)
+        return codes, starts, DeviceValues(self._runtime, lengths)
 
 
 class DeviceValues(Values):

@@ -25,8 +25,10 @@ template <class Inner, class Patches> struct Patched {
     masks[warp.lane] = 0;
     if constexpr (as_masks) masks[32 + warp.lane] = 0;
     __syncwarp();
+    // The vote shows the assembler that the warp leaves the loop together.
 #pragma unroll 1
-    for (u32 patch = first + warp.lane; patch < end; patch += 32) {
+    for (u32 patch = first + warp.lane; __any_sync(all_lanes, patch < end); patch += 32) {
+      if (patch >= end) continue;
       const u32 position = load(positions + patch);
       const Value value = Value(patches.at(patch));
       if constexpr (as_masks) {

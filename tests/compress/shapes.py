@@ -57,6 +57,11 @@ SHAPES = {
     "short_readings": ((integers(2000) / 10).astype(np.float32), ge.ALP, 11.3),
     "random_floats": (rng.random(ROWS), ge.Plain, 64),
     "random_integers": (rng.integers(-(2**63), 2**63, size=ROWS), ge.Plain, 64),
+    "free_text": (
+        [" ".join(words) for words in rng.choice([f"word{n}" for n in range(99)], (ROWS, 4))],
+        ge.FSST,
+        50,
+    ),
     "random_bytes": ([rng.bytes(8) for _ in range(ROWS)], ge.Plain, 64),
     "prices": (oracle.arrow(integers(2**24).tolist(), pa.decimal128(15, 2)), ge.BitPacked, 24.3),
     "cents_of_18_places": (

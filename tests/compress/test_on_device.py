@@ -20,6 +20,7 @@ FEW_ROWS = sampling.SAMPLE_ROWS + 1030
 @pytest.fixture(autouse=True)
 def _always_upload(monkeypatch):
     monkeypatch.setattr(encode, "UPLOAD_ROWS", FEW_ROWS)
+    monkeypatch.setattr(encode, "UPLOAD_TEXT_BYTES", FEW_ROWS)
 
 
 def contents(array):
@@ -50,6 +51,7 @@ def test_the_chosen_tree_has_the_same_bytes(kernel_device, name):
         array = ge.array(chunked, device=kernel_device)
     assert_same_bytes(array, source)
     packed = re.findall(r"BitPacked\(.*width=[1-9].* ([\d,]+) values", array.tree())
+    assert ("ge_write_codes" in calls.names) == ("FSST" in array.tree())
     assert calls.names.count("ge_pack") >= packed.count(f"{ROWS:,}")
 
 

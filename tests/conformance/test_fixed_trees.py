@@ -45,6 +45,7 @@ EVERY_LAW = [
     ("whole_seconds", "frame", True),
     ("float64", "alp", True),
     ("string", "zstd", True),
+    ("binary", "fsst", True),
 ]
 # These differ from the above in their logical type, or in how the same readers nest.
 MAIN_LAWS = [
@@ -71,6 +72,7 @@ MAIN_LAWS = [
     ("wide_decimal", "runs_of_tile_frame", True),
     ("float32", "runs_of_alp", False),
     ("int8", "zstd", True),
+    ("string", "runs_of_fsst", False),
 ]
 
 

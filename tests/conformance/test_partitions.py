@@ -54,7 +54,7 @@ def test_text_partitions_with_different_trees_are_one_column(device):
         lambda row: b"%d" % row,
         lambda row: (b"air", b"rail", None)[row % 3],
         lambda row: b"run %d" % (row // 300),
-        lambda row: b"",
+        lambda row: b"same",
     ]
     rows = [make(row) for make in makers for row in range(1024)]
     array = ge.array(pa.array(rows, pa.string()), device=device)
