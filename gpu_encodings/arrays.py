@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from gpu_encodings import canonical, describe, devices, execute, sources
+from gpu_encodings.arrow import stretches
 from gpu_encodings.columns import AnyColumn, CarriedColumn, Column
 from gpu_encodings.devices import Backend
 from gpu_encodings.encodings import Encoding, Plain
@@ -184,8 +185,8 @@ def make_array(values: Any, encoding: Forced, device: str | None, label: str) ->
             return Array(load_from_device(loader, column), source).to_device(device)
         values = values.to_arrow()
     backend, data = devices.resolve(device), sources.arrow_column(values, label)
-    batches = (([chunk], len(chunk)) for chunk in data.chunks)
-    (column,), _ = load([ColumnLoader(label, data.type, encoding, backend)], batches, len(data))
+    loader = ColumnLoader(label, data.type, encoding, backend)
+    (column,), _ = load([loader], stretches.of_chunks(data), len(data))
     return Array(column, backend)
 
 

@@ -12,10 +12,10 @@ import pyarrow as pa
 from tqdm import tqdm
 
 from gpu_encodings.arrow import carried
+from gpu_encodings.arrow.stretches import Stretch
 from gpu_encodings.arrow.validate import validate
 from gpu_encodings.columns import AnyColumn, CarriedColumn, Column, Partition
-from gpu_encodings.dtypes import TILE_ROWS
-from gpu_encodings.errors import InvalidValueError
+from gpu_encodings.dtypes import TEXT, TILE_ROWS
 from gpu_encodings.loaders import ColumnLoader
 from gpu_encodings.logical import has_kernels, logical
 from gpu_encodings.threads import thread_count
@@ -37,22 +37,19 @@ class _Pending(NamedTuple):
 
 
 def load(
-    loaders: Sequence[ColumnLoader],
-    batches: Iterable[tuple[Sequence[pa.Array], int]],
-    total: int | None,
+    loaders: Sequence[ColumnLoader], stretches: Iterable[Stretch], total: int | None
 ) -> tuple[list[AnyColumn], int]:
-    """Takes batches as arrays and a length, `total` rows in all if that is known.
+    """Takes rows of the loaders' types, with `total` rows in all if that is known.
 
     Returns the columns, and their length.
     """
     length, pending = 0, deque[_Pending]()
-    pieces: list[list[Future[Partition] | pa.Array]] = [[] for _ in loaders]
+    pieces: list[list[Future[Partition] | pa.ChunkedArray]] = [[] for _ in loaders]
     with ExitStack() as stack:
         pool = ThreadPoolExecutor(thread_count())
         stack.callback(pool.shutdown, cancel_futures=True)
-        bar = None if total is not None and total <= PARTITION_ROWS else _progress(total)
-        if bar is not None:
-            stack.enter_context(bar)
+        is_short = total is not None and total <= PARTITION_ROWS
+        bar = None if is_short else stack.enter_context(_progress(total))
 
         def finish_oldest() -> None:
             futures, rows, _ = pending.popleft()
@@ -61,15 +58,15 @@ def load(
             if bar is not None:
                 bar.update(rows)
 
-        for columns, rows, nbytes in _partitions(loaders, batches):
+        for columns, rows, nbytes in _partitions(loaders, stretches):
             length += rows
             pending.append(_Pending([], rows, nbytes))
-            for loader, done, arrays in zip(loaders, pieces, columns, strict=True):
+            for loader, done, data in zip(loaders, pieces, columns, strict=True):
                 if has_kernels(loader.type):
-                    done.append(pool.submit(_encode, loader, arrays, done[0] if done else None))
+                    done.append(pool.submit(_encode, loader, data, done[0] if done else None))
                     pending[-1].futures.append(done[-1])
                 else:
-                    done += map(carried.decoded, arrays)
+                    done.append(carried.decoded(data))
             while len(pending) > 1 and (
                 sum(each.nbytes for each in pending) > PENDING_BYTES
                 or all(future.done() for future in pending[0].futures)
@@ -102,64 +99,57 @@ def _progress(total: int | None) -> tqdm:
 
 
 def _encode(
-    loader: ColumnLoader, arrays: Sequence[pa.Array], first: Future[Partition] | None
+    loader: ColumnLoader, data: pa.ChunkedArray, first: Future[Partition] | None
 ) -> Partition:
     if first:
         first.result()  # It is always ahead of this one in the pool's queue.
-    return loader.from_arrow(arrays)
+    return loader.from_arrow(data)
 
 
 def _column(
-    loader: ColumnLoader, pieces: Sequence[Future[Partition] | pa.Array], length: int
+    loader: ColumnLoader, pieces: Sequence[Future[Partition] | pa.ChunkedArray], length: int
 ) -> AnyColumn:
     if has_kernels(loader.type):
         return Column(logical(loader.type), [piece.result() for piece in pieces], 0, length)
-    # Tables join chunked pieces without taking them apart.
-    chunks = [pa.chunked_array([], loader.type), *pieces]
-    return CarriedColumn(pa.concat_tables(pa.table([each], [""]) for each in chunks)[0])
+    return CarriedColumn(carried.joined(pieces, loader.type))
 
 
 def _partitions(
-    loaders: Sequence[ColumnLoader], batches: Iterable[tuple[Sequence[pa.Array], int]]
-) -> Iterator[tuple[list[list[pa.Array]], int, int]]:
-    """Each partition's arrays by column, its rows and its bytes. There is at least one."""
-    pieces: list[list[pa.Array]] = [[] for _ in loaders]
+    loaders: Sequence[ColumnLoader], stretches: Iterable[Stretch]
+) -> Iterator[tuple[list[pa.ChunkedArray], int, int]]:
+    """Each partition's columns, its rows and its bytes. There is at least one."""
+    pieces: list[list[pa.ChunkedArray]] = [[] for _ in loaders]
     rows, nbytes, is_first = 0, 0.0, True
-    for arrays, length in batches:
-        _check_batch(loaders, arrays)
-        row_bytes = sum(map(_row_bytes, arrays))
+    types = [loader.given for loader in loaders]
+
+    def joined() -> list[pa.ChunkedArray]:
+        return [carried.joined(*each) for each in zip(pieces, types, strict=True)]
+
+    for columns, length in stretches:
+        for loader, data in zip(loaders, columns, strict=True):
+            # Contents are checked where they are compressed, on another thread.
+            validate(data, loader.label, contents=not has_kernels(loader.type))
+        row_bytes = sum(map(_row_bytes, columns))
         start = 0
         while start < length:
             room = int((PARTITION_BYTES - nbytes) / max(row_bytes, 1))
             limit = min(PARTITION_ROWS, (rows + max(room, 0)) // TILE_ROWS * TILE_ROWS + TILE_ROWS)
             count = min(limit - rows, length - start)
-            for column, array in zip(pieces, arrays, strict=True):
-                column.append(array.slice(start, count))
+            for piece, data in zip(pieces, columns, strict=True):
+                piece.append(data if count == length else data.slice(start, count))
             start, rows, nbytes = start + count, rows + count, nbytes + count * row_bytes
             if rows == limit:
-                yield pieces, rows, int(nbytes)
+                yield joined(), rows, int(nbytes)
                 pieces, rows, nbytes, is_first = [[] for _ in loaders], 0, 0.0, False
     if rows or is_first:
-        yield pieces, rows, int(nbytes)
+        yield joined(), rows, int(nbytes)
 
 
-def _check_batch(loaders: Sequence[ColumnLoader], arrays: Sequence[pa.Array]) -> None:
-    """Nothing makes a stream keep to its schema, and buffers are read as the schema's types."""
-    if len(arrays) != len(loaders):
-        raise InvalidValueError(
-            f"a batch has {len(arrays)} columns, but its stream's schema has {len(loaders)}"
-        )
-    for loader, array in zip(loaders, arrays, strict=True):
-        if array.type != loader.given:
-            raise InvalidValueError(
-                f"{loader.label} is {array.type} in a batch, but {loader.given} in its stream's "
-                "schema: cast the batches to the schema"
-            )
-        # Contents are checked where they are compressed, on another thread.
-        validate(array, loader.label, contents=not has_kernels(loader.type))
-
-
-def _row_bytes(array: pa.Array) -> float:
-    if pa.types.is_dictionary(array.type):
-        array = array.indices
-    return array.nbytes / len(array) if len(array) and has_kernels(array.type) else 0.0
+def _row_bytes(data: pa.ChunkedArray) -> float:
+    kind = data.type
+    if pa.types.is_dictionary(kind):
+        return float(kind.index_type.byte_width)
+    if len(data) == 0 or not has_kernels(kind):
+        return 0.0
+    dtype = logical(kind).dtype
+    return float(data.nbytes / len(data) if dtype is TEXT else dtype.size)

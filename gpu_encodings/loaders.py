@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 import pyarrow as pa
 
 from gpu_encodings import canonical, registry
@@ -47,10 +45,9 @@ class ColumnLoader:
             )
         return recipe
 
-    def from_arrow(self, arrays: Sequence[pa.Array]) -> Partition:
-        for array in arrays:
-            validate(array, self.label)
-        return self._encode(ingest(arrays, logical(self.type).dtype))
+    def from_arrow(self, data: pa.ChunkedArray) -> Partition:
+        validate(data, self.label)
+        return self._encode(ingest(data, logical(self.type).dtype))
 
     def from_device(self, numbers: Column) -> Partition:
         """Takes a column that is on this loader's GPU."""

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from gpu_encodings import canonical, describe, devices, execute, pipeline, sources
 from gpu_encodings.arrays import Array, index_column, make_array, slice_range
+from gpu_encodings.arrow.stretches import Stretch, of_batches
 from gpu_encodings.encodings import Encoding
 from gpu_encodings.errors import InvalidTypeError, InvalidValueError
 from gpu_encodings.execute import Batch
@@ -23,7 +24,6 @@ from gpu_encodings.plan.stages import Step
 MAX_EXPRESSIONS = 2048
 MAX_KEYS = 64
 MAX_STEPS = 4096
-_CLASSLESS_TYPES = (21, 22)  # Arrow's ids for intervals of months, and of days and milliseconds.
 
 
 class _Verbs:
@@ -213,9 +213,12 @@ def table(
     if isinstance(data, Mapping):
         return _from_columns(data, encodings, device)
     stream = sources.arrow_stream(data)
-    if isinstance(stream, pa.Table):
-        return from_batches(stream.schema, stream.to_batches(), len(stream), encodings, device)
-    return from_batches(stream.schema, stream, None, encodings, device)
+    batches, rows = (
+        (stream.to_batches(), len(stream)) if isinstance(stream, pa.Table) else (stream, None)
+    )
+    return from_stretches(
+        stream.schema, of_batches(stream.schema, batches), rows, encodings, device
+    )
 
 
 def _encoded_again(data: Table, encodings: Mapping[str, type[Encoding]], device: str) -> Table:
@@ -229,9 +232,9 @@ def _encoded_again(data: Table, encodings: Mapping[str, type[Encoding]], device:
     return Table(Batch(backend, batch.names, [c._column for c in columns], len(data)), data.schema)
 
 
-def from_batches(
+def from_stretches(
     schema: pa.Schema,
-    batches: Iterable[pa.RecordBatch],
+    stretches: Iterable[Stretch],
     rows: int | None,
     encodings: Mapping[str, type[Encoding]],
     device: str | None,
@@ -242,16 +245,10 @@ def from_batches(
     loaders = [
         ColumnLoader(f"column {f.name!r}", f.type, encodings.get(f.name), backend) for f in schema
     ]
-    columns, length = load(loaders, ((_arrays(each), each.num_rows) for each in batches), rows)
+    columns, length = load(loaders, stretches, rows)
     fields = [field.with_type(column.type) for field, column in zip(schema, columns, strict=True)]
     batch = Batch(backend, tuple(schema.names), columns, length)
     return Table(batch, pa.schema(fields, schema.metadata))
-
-
-def _arrays(batch: pa.RecordBatch) -> list[pa.Array | pa.ChunkedArray]:
-    """pyarrow 25 has no array class for some intervals, but it can hold them chunked."""
-    columns = pa.Table.from_batches([batch]).columns
-    return [each if each.type.id in _CLASSLESS_TYPES else each.chunk(0) for each in columns]
 
 
 def _from_columns(

@@ -86,6 +86,12 @@ def repeat(vector: Vector, counts: NDArray) -> Vector:
     return vector.take(np.arange(len(counts)).repeat(counts))
 
 
+def look_up(table: NDArray, codes: NDArray) -> NDArray:
+    """`table[codes]`, without the copy that NumPy makes of narrow codes."""
+    found: NDArray = pc.take(table, codes).to_numpy()
+    return found
+
+
 def to_mask(booleans: pa.Array) -> NDArray:
     mask: NDArray = booleans.to_numpy(zero_copy_only=False)
     return mask

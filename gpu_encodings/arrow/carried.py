@@ -2,20 +2,36 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import pyarrow as pa
 
 from gpu_encodings.columns import CarriedColumn
+from gpu_encodings.logical import value_type
 
 
-def decoded(array: pa.Array) -> pa.Array:
-    """The array without Arrow's own dictionary or run-end encoding on top."""
+def joined(pieces: Sequence[pa.ChunkedArray], kind: pa.DataType) -> pa.ChunkedArray:
+    """Goes through tables, since pyarrow 25 has no class for a chunk of some intervals."""
+    if len(pieces) == 1:
+        return pieces[0]
+    tables = (pa.table([each], [""]) for each in (pa.chunked_array([], kind), *pieces))
+    return pa.concat_tables(tables)[0]
+
+
+def decoded(data: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Without Arrow's own dictionary or run-end encoding on top."""
+    kind = value_type(data.type)
+    return data if kind == data.type else pa.chunked_array(map(_decoded, data.chunks), kind)
+
+
+def _decoded(array: pa.Array) -> pa.Array:
     if pa.types.is_dictionary(array.type):
-        return _take(decoded(array.dictionary), array.indices)
+        return _take(_decoded(array.dictionary), array.indices)
     if pa.types.is_run_end_encoded(array.type):
         runs = pa.array(range(len(array.values)), pa.int64())
         rows = pa.RunEndEncodedArray.from_arrays(array.run_ends, runs)
         indices = pa.compute.run_end_decode(rows.slice(array.offset, len(array)))
-        return _take(decoded(array.values), indices)
+        return _take(_decoded(array.values), indices)
     return array
 
 

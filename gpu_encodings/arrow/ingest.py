@@ -13,9 +13,11 @@ import numpy as np
 import pyarrow as pa
 
 from gpu_encodings import vectors
-from gpu_encodings.dtypes import BOOL, TEXT, DType, NDArray, Vector
+from gpu_encodings.dtypes import BOOL, TEXT, DType, NDArray, Vector, narrowest_type
+from gpu_encodings.encodings import sampling
 from gpu_encodings.encodings.given import ChunkedValues, CodedValues, RunValues, fill_nulls
 from gpu_encodings.encodings.values import Values
+from gpu_encodings.logical import is_string
 
 
 class Ingested(NamedTuple):
@@ -28,20 +30,21 @@ class _Rows(NamedTuple):
     valid: NDArray
 
 
-def ingest(arrays: Sequence[pa.Array], dtype: DType) -> Ingested:
-    arrays = [array for array in arrays if len(array)]
-    if not arrays:
+def ingest(data: pa.ChunkedArray, dtype: DType) -> Ingested:
+    """Chunks are joined by pyarrow where it can: many short calls would starve other threads."""
+    if len(data) == 0:
         return Ingested(Values(vectors.zeros(dtype, 0), dtype), None)
-    if all(pa.types.is_run_end_encoded(array.type) for array in arrays):
-        return _ingest_runs(arrays, dtype)
-    if all(pa.types.is_dictionary(array.type) for array in arrays):
-        return _ingest_codes(arrays, dtype)
-    if dtype in (BOOL, TEXT):
-        vector, valid = _join([_rows(array, dtype) for array in arrays], dtype)
-        return Ingested(Values(fill_nulls(vector, valid, dtype), dtype), _validity(valid))
-    has_nulls = any(array.null_count for array in arrays)
-    mask = np.concatenate(list(map(_valid, arrays))) if has_nulls else None
-    return from_chunks([_stored(array, dtype) for array in arrays], mask, dtype)
+    chunks = [chunk for chunk in data.chunks if len(chunk)]
+    if pa.types.is_run_end_encoded(data.type):
+        return _ingest_runs(chunks, dtype)
+    if pa.types.is_dictionary(data.type):
+        return _ingest_codes(_unified(chunks), dtype)
+    if dtype.is_number:
+        mask = _valid(data) if data.null_count else None
+        return from_chunks([_stored(chunk, dtype) for chunk in chunks], mask, dtype)
+    vector, valid = _rows(data, dtype)
+    vector = vector.combine_chunks() if dtype is TEXT else fill_nulls(vector, valid, dtype)
+    return Ingested(Values(vector, dtype), _validity(valid))
 
 
 def from_chunks(chunks: Sequence[Vector], valid: NDArray | None, dtype: DType) -> Ingested:
@@ -66,8 +69,22 @@ def _ingest_runs(arrays: Sequence[pa.Array], dtype: DType) -> Ingested:
     return Ingested(RunValues(fill_nulls(vector, valid, dtype), ends, dtype), validity)
 
 
-def _ingest_codes(arrays: Sequence[pa.Array], dtype: DType) -> Ingested:
-    used_values, used_counts, live_codes, all_valid = [], [], [], []
+def _unified(arrays: Sequence[pa.DictionaryArray]) -> Sequence[pa.DictionaryArray]:
+    """One array in place of many that each have a few strings, as Parquet's row groups do."""
+    kind, dictionaries = arrays[0].type.value_type, [array.dictionary for array in arrays]
+    is_few = sum(map(len, dictionaries)) <= sum(map(len, arrays))
+    if (
+        len(arrays) == 1
+        or not (is_string(kind) and is_few)
+        or any(d.null_count for d in dictionaries)
+    ):
+        return arrays
+    joined = pa.chunked_array(arrays).cast(pa.dictionary(pa.int32(), pa.large_string()))
+    return [joined.combine_chunks()]
+
+
+def _ingest_codes(arrays: Sequence[pa.DictionaryArray], dtype: DType) -> Ingested:
+    used_values, in_use, live_codes, all_valid = [], [], [], []
     for array in arrays:
         values, codes, valid = _codes(array, dtype)
         live = codes if valid.all() else codes[valid]
@@ -75,26 +92,24 @@ def _ingest_codes(arrays: Sequence[pa.Array], dtype: DType) -> Ingested:
         if len(values) > len(live):
             used, live = np.unique(live, return_inverse=True)
             values = values.take(used)
-        counts = np.bincount(live, minlength=len(values))
-        used_values.append(vectors.compress(values, counts > 0))
-        used_counts.append(counts)
+        is_used = np.zeros(len(values), bool)
+        is_used[sampling.take(live)] = True
+        if not is_used.all():
+            is_used[live] = True
+        used_values.append(vectors.compress(values, is_used))
+        in_use.append(is_used)
         live_codes.append(live)
         all_valid.append(valid)
-    valid = np.concatenate(all_valid)
+    valid = vectors.concatenate(all_valid, BOOL)
     if not valid.any():
         return _all_null(len(valid), dtype)
     distinct, ranks = vectors.distinct(vectors.concatenate(used_values, dtype))
-    counts = np.concatenate(used_counts)
-    rank_of = np.zeros(len(counts), np.int32)
-    rank_of[counts > 0] = ranks
-    tables = np.split(rank_of, np.cumsum(list(map(len, used_counts))))
-    codes = np.concatenate(
-        [table.take(live) for table, live in zip(tables, live_codes, strict=False)]
-    )
-    if len(codes) < len(valid):
-        codes = codes.take(np.maximum(valid.cumsum() - 1, 0))
-    totals = np.bincount(rank_of, counts, len(distinct)).astype(np.int64)
-    return Ingested(CodedValues(distinct, totals, codes, dtype), _validity(valid))
+    code_type = narrowest_type((0, len(distinct) - 1))
+    rank_of = np.zeros(sum(map(len, in_use)), code_type.storage)
+    rank_of[np.concatenate(in_use)] = ranks
+    tables = np.split(rank_of, np.cumsum(list(map(len, in_use)))[:-1])
+    codes = vectors.concatenate(list(map(vectors.look_up, tables, live_codes)), code_type)
+    return Ingested(CodedValues(distinct, codes, valid, dtype), _validity(valid))
 
 
 def _runs(array: pa.RunEndEncodedArray) -> tuple[pa.Array, NDArray]:
@@ -110,12 +125,12 @@ def _codes(array: pa.DictionaryArray, dtype: DType) -> tuple[Vector, NDArray, ND
         values, value_valid = vectors.zeros(dtype, 1), np.zeros(1, bool)
     indices = array.indices
     # Codes under nulls may be anything.
-    codes = (indices.fill_null(0) if indices.null_count else indices).to_numpy().astype(np.intp)
+    codes = (indices.fill_null(0) if indices.null_count else indices).to_numpy()
     valid = _valid(indices)
     return values, codes, valid if value_valid.all() else valid & value_valid.take(codes)
 
 
-def _rows(array: pa.Array, dtype: DType) -> _Rows:
+def _rows(array: pa.Array | pa.ChunkedArray, dtype: DType) -> _Rows:
     if len(array) == 0:
         return _Rows(vectors.zeros(dtype, 0), np.zeros(0, bool))
     if pa.types.is_dictionary(array.type):
@@ -140,7 +155,7 @@ def _stored(array: pa.Array, dtype: DType) -> NDArray:
     return np.frombuffer(array.buffers()[1], dtype.storage, len(array), array.offset * dtype.size)
 
 
-def _valid(array: pa.Array) -> NDArray:
+def _valid(array: pa.Array | pa.ChunkedArray) -> NDArray:
     return vectors.to_mask(array.is_valid()) if array.null_count else np.ones(len(array), bool)
 
 

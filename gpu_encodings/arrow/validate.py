@@ -14,13 +14,28 @@ _AS_BYTES = {
 }
 
 
-def validate(array: pa.Array, label: str, contents: bool = True) -> None:
+def validate(data: pa.ChunkedArray, label: str, contents: bool = True) -> None:
+    """Without `contents`, only the sizes of the buffers are checked."""
     try:
-        array.validate()
-        if contents:
-            _check_contents(array)
+        data.validate()
+        if contents and not _is_fixed_width(data.type) and not _is_flawless(data):
+            for chunk in data.chunks:
+                _check_contents(chunk)
     except (pa.ArrowInvalid, pa.ArrowIndexError) as error:
         raise InvalidValueError(f"{label} is not a valid Arrow array: {error}") from error
+
+
+def _is_fixed_width(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_primitive(kind) or pa.types.is_decimal(kind))
+
+
+def _is_flawless(data: pa.ChunkedArray) -> bool:
+    """pyarrow's own check asks more than is needed, but is one call for all chunks."""
+    try:
+        data.validate(full=True)
+    except (pa.ArrowInvalid, pa.ArrowIndexError):
+        return False
+    return True
 
 
 def _check_contents(array: pa.Array) -> None:

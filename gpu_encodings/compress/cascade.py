@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
@@ -58,6 +59,9 @@ _SURPRISE = 1.2
 _MOST_ATTEMPTS = 3
 # A child this small is left plain.
 _TINY_BYTES = 256
+# Ranking is hundreds of short NumPy calls. Threads that rank at once spend several times as long
+# handing the interpreter to each other.
+_ranking = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -183,7 +187,9 @@ class _Cascade:
             return self.build(among[0], values, like)
         if like and is_remnant(values, like) and issubclass(like.encoding, Encoding):
             return self.build(like.encoding, values, like)
-        costs = self._costs(values, among)
+        values.survey()
+        with _ranking:
+            costs = self._costs(values, among)
 
         def discounted(encoding: type, cost: float) -> float:
             is_shared = like is not None and encoding is like.encoding

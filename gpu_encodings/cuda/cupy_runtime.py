@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -16,7 +16,8 @@ from gpu_encodings.dtypes import NDArray
 from gpu_encodings.errors import DeviceError, OutOfMemoryError
 from gpu_encodings.nodes import DeviceBuffer
 
-_STAGE_BYTES = 4 << 20
+_STAGE_BYTES = 8 << 20
+_UNSTAGED_BYTES = 1 << 16  # The driver sends this much along with its commands.
 _MAX_DYNAMIC_SHARED_SIZE_BYTES = 8  # A CUfunction_attribute.
 
 
@@ -49,19 +50,23 @@ class CupyRuntime(Runtime):
 
     def upload(self, *arrays: NDArray) -> DeviceBuffer:
         buffer = self.empty(sum(array.size for array in arrays), arrays[0].dtype)
-        sources = [np.ascontiguousarray(array).reshape(-1).view(np.uint8) for array in arrays]
-        pieces = (s[i : i + _STAGE_BYTES] for s in sources for i in range(0, len(s), _STAGE_BYTES))
+        if len(arrays) == 1 and 0 < buffer.nbytes <= _UNSTAGED_BYTES:
+            source, stream = np.ascontiguousarray(arrays[0]), _stream()
+            kind = runtime.memcpyHostToDevice
+            runtime.memcpyAsync(buffer.address, source.ctypes.data, buffer.nbytes, kind, stream)
+            runtime.streamSynchronize(stream)
+            return buffer
         # One half of the staging area is filled while the other crosses the bus.
         stages, stream, target = self._stages(buffer.nbytes), _stream(), buffer.address
         try:
-            for index, piece in enumerate(pieces):
-                stage = stages[index % 2]
-                stage[: len(piece)] = piece
+            for index, pieces in enumerate(_stagefuls(arrays)):
+                stage = stages[index % 2, : sum(map(len, pieces))]
+                np.concatenate(pieces, out=stage)
                 if index:
                     runtime.streamSynchronize(stream)
                 kind = runtime.memcpyHostToDevice
-                runtime.memcpyAsync(target, stage.ctypes.data, len(piece), kind, stream)
-                target += len(piece)
+                runtime.memcpyAsync(target, stage.ctypes.data, len(stage), kind, stream)
+                target += len(stage)
         finally:
             runtime.streamSynchronize(stream)
         return buffer
@@ -120,6 +125,20 @@ class CupyRuntime(Runtime):
     def _stages(self, size: int) -> NDArray:
         half = max(min(size, _STAGE_BYTES), 1)
         return self._shared_with_host(2 * half).reshape(2, half)
+
+
+def _stagefuls(arrays: Sequence[NDArray]) -> Iterator[list[NDArray]]:
+    pieces: list[NDArray] = []
+    room = _STAGE_BYTES
+    for array in arrays:
+        left = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+        while len(left) >= room:
+            yield [*pieces, left[:room]]
+            pieces, left, room = [], left[room:], _STAGE_BYTES
+        pieces.append(left)
+        room -= len(left)
+    if room < _STAGE_BYTES:
+        yield pieces
 
 
 def _stream() -> int:

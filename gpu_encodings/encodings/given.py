@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gpu_encodings import vectors
-from gpu_encodings.dtypes import I32, TEXT, DType, NDArray, Vector
+from gpu_encodings.dtypes import TEXT, DType, NDArray, Vector, stored_as
 from gpu_encodings.encodings import sampling
 from gpu_encodings.encodings.values import Marks, Values, once
 
@@ -20,7 +20,11 @@ def fill_nulls(vector: Vector, valid: NDArray, dtype: DType) -> Vector:
         return vector
     if not valid.any():
         return vectors.zeros(dtype, len(vector))
-    return vector.compress(valid).take(np.maximum(valid.cumsum() - 1, 0))
+    return _spread(vector.compress(valid), valid)
+
+
+def _spread(live: NDArray, valid: NDArray) -> NDArray:
+    return live.take(np.maximum(valid.cumsum() - 1, 0))
 
 
 class ChunkedValues(Values):
@@ -37,9 +41,9 @@ class ChunkedValues(Values):
 
 
 class _Repeated(Values):
-    def __init__(self, stored: Vector, counts: NDArray, dtype: DType, length: int) -> None:
+    def __init__(self, stored: Vector, dtype: DType, length: int) -> None:
         super().__init__(None, dtype, length)
-        self._stored, self._counts = stored, counts
+        self._stored = stored
 
     @property
     def stored(self) -> Vector:
@@ -49,16 +53,15 @@ class _Repeated(Values):
     def is_known_constant(self) -> bool:
         return len(self.stored) == 1
 
-    @once
-    def text_bytes(self) -> int:
-        return int(vectors.text_sizes(self.stored) @ self._counts)
-
 
 class CodedValues(_Repeated):
-    def __init__(self, values: Vector, counts: NDArray, codes: NDArray, dtype: DType) -> None:
-        """The values are sorted and distinct, and `counts` are their valid rows, never 0."""
-        super().__init__(values, counts, dtype, len(codes))
-        self._codes = Values(codes, I32)
+    def __init__(self, values: Vector, live: NDArray, valid: NDArray, dtype: DType) -> None:
+        """`live` holds the valid rows' codes. The values are sorted, distinct and all used."""
+        super().__init__(values, dtype, len(valid))
+        self._live = live
+        self._codes = Values(
+            live if len(live) == len(valid) else _spread(live, valid), stored_as(live.dtype)
+        )
         self._codes.bounds = 0, len(values) - 1
         self.distinct_count = len(values)
         self.distinct_bytes = len(values) * Values(values, dtype).plain_bytes
@@ -71,6 +74,14 @@ class CodedValues(_Repeated):
     def sample(self) -> Vector:
         return self.stored.take(self._codes.sample)
 
+    @once
+    def text_bytes(self) -> int:
+        sizes = vectors.text_sizes(self.stored)
+        if np.all(sizes == sizes[0]):
+            return int(sizes[0]) * len(self._live)
+        narrow = sizes.astype(np.min_scalar_type(sizes.max()))
+        return int(vectors.look_up(narrow, self._live).sum(dtype=np.int64))
+
     def _rises_throughout(self) -> bool:
         return self._codes.rising
 
@@ -82,8 +93,12 @@ class RunValues(_Repeated):
     def __init__(self, values: Vector, ends: NDArray, dtype: DType) -> None:
         self._ends = ends[np.append(vectors.differ(values[1:], values[:-1]), True)]
         _, self._runs = Values(values, dtype).runs()
-        super().__init__(self._runs.dense, np.diff(self._ends, prepend=0), dtype, int(ends[-1]))
-        self.run_count = len(self._ends)
+        super().__init__(self._runs.dense, dtype, int(ends[-1]))
+        self._counts, self.run_count = np.diff(self._ends, prepend=0), len(self._ends)
+
+    @once
+    def text_bytes(self) -> int:
+        return int(vectors.text_sizes(self.stored) @ self._counts)
 
     @once
     def dense(self) -> Vector:

@@ -23,6 +23,9 @@ class Sequence(IntegerEncoding):
 
     @classmethod
     def estimate(cls, values: Values, cascade: Cascade) -> float:
+        steps = np.diff(values.sample[:64])
+        if np.count_nonzero(steps[1:] == steps[:-1]) < len(steps) // 4:
+            return math.inf
         start, step, agreement = values.remember(_line)
         if step == 0 or agreement < 0.5:
             return math.inf

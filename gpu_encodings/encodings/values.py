@@ -138,6 +138,10 @@ class Values:
     def distinct_bytes(self) -> float:
         return self.distinct_count * self.plain_bytes
 
+    def survey(self) -> None:
+        """Makes the passes over all rows that estimates rely on."""
+        _ = self.sample, self.plain_bytes
+
     def guess(self, transform: Transform) -> Values:
         """What `map` would give, as far as the sample shows. It can only be estimated."""
         sample = transform.host(self.sample, self.sample_tiles)
@@ -207,8 +211,8 @@ class Marks:
         marked[self._rows] = True
         return np.packbits(marked, bitorder="little").view(np.uint32)
 
-    def tile_starts(self) -> NDArray:
-        """How many lie before each tile, then how many there are."""
+    def tile_starts(self) -> Any:
+        """A buffer of how many lie before each tile, then how many there are."""
         return np.searchsorted(self._rows, np.arange(self._tiles + 1) * TILE_ROWS).astype(np.uint32)
 
     def positions(self) -> Values:

@@ -1,4 +1,4 @@
-"""Reads Parquet files as batches in order, with several row groups being decoded at once."""
+"""Reads Parquet files in order, with several row groups being decoded at once."""
 
 from __future__ import annotations
 
@@ -12,22 +12,24 @@ import pyarrow as pa
 import pyarrow.dataset as ds
 from pyarrow.fs import LocalFileSystem
 
+from gpu_encodings.arrow.stretches import Stretch, of_table
 from gpu_encodings.errors import InvalidValueError
 from gpu_encodings.logical import Kind, has_kernels, logical
 from gpu_encodings.plan.scopes import find_column
 from gpu_encodings.threads import thread_count
 
 # Row groups are read in pieces of about this many rows, and at most this much is read ahead.
-PIECE_ROWS = 1 << 19
+PIECE_ROWS = 1 << 20
 AHEAD_ROWS = 1 << 23
 AHEAD_BYTES = 1 << 30
+_BATCH_ROWS = 1 << 20
 # Data pages with more bytes than this for each row hold strings, not only codes.
 _MOST_CODE_BYTES = 3
 
 
 class Source(NamedTuple):
-    schema: pa.Schema  # Of the batches.
-    batches: Iterator[pa.RecordBatch]
+    schema: pa.Schema  # Of the stretches.
+    stretches: Iterator[Stretch]
     rows: int | None
 
 
@@ -51,7 +53,7 @@ def open_files(files: list[str], root: str, columns: Sequence[str] | None) -> So
         ]
         pieces = [piece for fragment in fragments for piece in _pieces(fragment)]
     schema = pa.schema([whole.field(index) for index in wanted], whole.metadata)
-    return Source(schema, _batches(pieces, whole, names), sum(piece.rows for piece in pieces))
+    return Source(schema, _stretches(pieces, whole, names), sum(piece.rows for piece in pieces))
 
 
 @contextmanager
@@ -109,6 +111,9 @@ class _Piece(NamedTuple):
     rows: int
     nbytes: int  # Of all columns, once decompressed.
 
+    def subset(self) -> ds.ParquetFileFragment:
+        return self.fragment.subset(row_group_ids=self.groups)
+
 
 def _pieces(fragment: ds.ParquetFileFragment) -> Iterator[_Piece]:
     groups, rows, nbytes, metadata = [], 0, 0, fragment.metadata
@@ -122,26 +127,27 @@ def _pieces(fragment: ds.ParquetFileFragment) -> Iterator[_Piece]:
             groups, rows, nbytes = [], 0, 0
 
 
-def _batches(
-    pieces: Sequence[_Piece], schema: pa.Schema, names: list[str]
-) -> Iterator[pa.RecordBatch]:
-    def scan(piece: _Piece, **options: int) -> Iterator[pa.RecordBatch]:
+def _stretches(pieces: Sequence[_Piece], schema: pa.Schema, names: list[str]) -> Iterator[Stretch]:
+    def read(piece: _Piece) -> Stretch:
         with _naming(piece.fragment.path):
-            part = piece.fragment.subset(row_group_ids=piece.groups)
-            yield from part.to_batches(schema, columns=names, batch_size=2 * PIECE_ROWS, **options)
+            return of_table(piece.subset().to_table(schema, columns=names, batch_size=_BATCH_ROWS))
 
-    ahead: deque[tuple[Future[list[pa.RecordBatch]], float]] = deque()
+    ahead: deque[tuple[Future[Stretch], float]] = deque()
     pool = ThreadPoolExecutor(thread_count())
     try:
         for piece in pieces:
             share = max(piece.rows / AHEAD_ROWS, piece.nbytes / AHEAD_BYTES, 1 / 64)
             while ahead and share + sum(each for _, each in ahead) > 1:
-                yield from ahead.popleft()[0].result()
-            if share > 1:
-                yield from scan(piece, batch_readahead=2)  # Too large to hold at once.
-            else:
-                ahead.append((pool.submit(lambda each: list(scan(each)), piece), share))
+                yield ahead.popleft()[0].result()
+            if share <= 1:
+                ahead.append((pool.submit(read, piece), share))
+                continue
+            # It is too large to hold at once.
+            with _naming(piece.fragment.path):
+                options = {"columns": names, "batch_size": _BATCH_ROWS, "batch_readahead": 2}
+                for batch in piece.subset().to_batches(schema, **options):
+                    yield of_table(pa.Table.from_batches([batch]))
         while ahead:
-            yield from ahead.popleft()[0].result()
+            yield ahead.popleft()[0].result()
     finally:
         pool.shutdown(cancel_futures=True)

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from gpu_encodings.errors import InvalidTypeError
 from gpu_encodings.io import parquet
 from gpu_encodings.io.paths import Path, locate
-from gpu_encodings.tables import Table, from_batches
+from gpu_encodings.tables import Table, from_stretches
 
 
 def read(
@@ -16,5 +16,5 @@ def read(
     """Loads a Parquet file, a list or glob of them, or a folder, which may be Hive-partitioned."""
     if columns is not None and (isinstance(columns, str) or not isinstance(columns, Iterable)):
         raise InvalidTypeError(f"columns takes a list of names: pass [{columns!r}]")
-    schema, batches, rows = parquet.open_files(*locate(path), columns)
-    return from_batches(schema, batches, rows, {}, device)
+    schema, stretches, rows = parquet.open_files(*locate(path), columns)
+    return from_stretches(schema, stretches, rows, {}, device)

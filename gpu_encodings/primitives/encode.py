@@ -28,6 +28,7 @@ from gpu_encodings.dtypes import (
     DType,
     NDArray,
     Vector,
+    count_tiles,
     register_type,
     unsigned,
 )
@@ -75,7 +76,10 @@ def place(runtime: Runtime, values: Values) -> Values:
         return values  # Codes or runs, which are placed when they become children.
     with runtime.activate():
         buffer = runtime.upload(*chunks)
-    return _stored(runtime, buffer, values.dtype, is_own=True).filled(valid)
+    placed = _stored(runtime, buffer, values.dtype, is_own=True).filled(valid)
+    if "bounds" in vars(values):
+        placed.bounds = values.bounds
+    return placed
 
 
 @dataclass(frozen=True, eq=False)
@@ -251,9 +255,9 @@ class DeviceValues(Values):
 
         members = vectors.to_storage(keys, key_type), codes, len(keys)
         bounds = 0, len(keys) - 1
-        return distinct, self.map(
-            Transform(I32, host, _MAPPED, f"ToCode<{key_type}>", members, bounds)
-        )
+        # Steps come in fours, so that dictionaries of about one size share a kernel.
+        functor = f"ToCode<{key_type}, {-(-bounds[1].bit_length() // 4) * 4}>"
+        return distinct, self.map(Transform(I32, host, _MAPPED, functor, members, bounds))
 
     def filled(self, valid: NDArray | None) -> Values:
         """With each null row holding its neighbour's value. Some row is valid."""
@@ -274,9 +278,12 @@ class DeviceMarks(Marks):
     def bitmap(self) -> DeviceBuffer:
         return self.selection.bitmap
 
-    def tile_starts(self) -> NDArray:
-        starts = self.selection.offsets.download(self._values.runtime)
-        return np.append(starts, self.count).astype(np.uint32)
+    def tile_starts(self) -> DeviceBuffer:
+        tiles = count_tiles(self._values.length)
+        reader = compose(_PACK, "TileStarts", *self.selection.offsets.words, tiles, self.count)
+        return DeviceValues(self._values.runtime, _computed(reader, U32, tiles + 1, self)).plain(
+            U32
+        )
 
     def positions(self) -> Values:
         values = self._values

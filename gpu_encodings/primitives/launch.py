@@ -57,11 +57,10 @@ def workload(program: Program, variants: Sequence[spans.Variant]) -> str:
         return ""
     if any(source.gathered for source in program.sources):
         return "take"
-    accesses = (reader.access for variant in variants for reader in variant.readers)
-    access = max(accesses, default=Access.STAGING)
-    if access < Access.STAGING and any(op.dtype is TEXT for op in program.values):
+    if any(op.dtype is TEXT for op in program.values):
         return "text"
-    return access.name.lower()
+    accesses = (reader.access for variant in variants for reader in variant.readers)
+    return max(accesses, default=Access.STAGING).name.lower()
 
 
 class Pass:

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from gpu_encodings.cuda.runtime import Runtime
 from gpu_encodings.cuda.source import Primitive
-from gpu_encodings.dtypes import NDArray
 from gpu_encodings.primitives.launch import Pass
 
 _SCAN = Primitive("scan_counts", "primitives/offsets.cuh", "ScanCounts")
@@ -26,10 +24,3 @@ class Offsets:
         current.launch_threads(_SCAN, 32 * self._groups, *arguments)
         current.runtime.synchronize()
         return int(mailbox.results[:8].view(np.uint64)[0])
-
-    def download(self, runtime: Runtime) -> NDArray:
-        """The offset of each tile, once they are scanned."""
-        with runtime.activate():
-            tiles, groups = np.split(runtime.download(self._buffer), [-self._groups])
-        offsets: NDArray = tiles + groups.repeat(_GROUP_TILES)[: len(tiles)]
-        return offsets.astype(np.int64)

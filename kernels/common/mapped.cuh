@@ -76,18 +76,18 @@ struct EndsRun {
 };
 
 // Finds a value among sorted `keys`, which are the bits of all the distinct values.
-template <class Key> struct ToCode {
+template <class Key, int Steps> struct ToCode {
   const Key* keys;
   const i32* codes;
   u64 count;
 
   template <class T, class R> GE_INLINE i32 operator()(T value, R) const {
     const Key key = bits_of(value);
-    u32 index = 0;
-    // Every thread takes the same number of steps.
-#pragma unroll 1
-    for (u32 left = count; left > 1; left -= left / 2) {
-      if (load(keys + index + left / 2) <= key) index += left / 2;
+    u32 index = 0, left = count;
+    // With no branches, the searches of a thread's 32 rows overlap.
+#pragma unroll
+    for (int step = 0; step < Steps; ++step, left -= left / 2) {
+      index += load(keys + (index + left / 2)) <= key ? left / 2 : 0;
     }
     return load(codes + index);
   }

@@ -126,7 +126,7 @@ struct IsOutlier {
   u64 most;
 
   template <class T, class R> GE_INLINE bool operator()(T value, R) const {
-    return value < 0 || Unsigned<T>(value) > most;
+    return Choose<sizeof(T) == 16, u128, u64>(value) > most || less(value, T(0));
   }
 };
 

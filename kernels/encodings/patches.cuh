@@ -8,20 +8,20 @@ namespace ge {
 
 template <class Inner, class Patches> struct Patched {
   using Value = typename Inner::Value;
-  // Booleans need only a second set of masks.
-  static constexpr bool as_masks = same_type<Value, bool>;
+  // Booleans need only a second set of masks. Wide values would take too many registers, so their
+  // patches' numbers are staged instead.
+  static constexpr bool as_masks = same_type<Value, bool>, as_numbers = sizeof(Value) > 8;
+  using Staged = Choose<as_numbers, u32, Value>;
   static constexpr u32 scratch =
-      largest<Inner::scratch, 128 + (as_masks ? 128 : tile_rows * sizeof(Value))>;
+      largest<Inner::scratch, 128 + (as_masks ? 128 : tile_rows * sizeof(Staged))>;
   Inner inner;
   const u32* tile_starts;  // The first patch of each tile, then the number of patches.
   const u16* positions;    // Within the tile, rising.
   Patches patches;
 
-  GE_INLINE auto tile(u32 index, const Warp& warp) const {
-    const u32 first = load(tile_starts + index), end = load(tile_starts + index + 1);
-    const auto unpatched = inner.tile(index, warp);
+  // Returns the slots of this lane that have a patch. For booleans, only those that become false.
+  GE_INLINE Mask stage(u32 first, u32 end, const Warp& warp) const {
     u32* masks = warp.scratch_at<u32>(0);
-    Value* staged = warp.scratch_at<Value>(128);
     masks[warp.lane] = 0;
     if constexpr (as_masks) masks[32 + warp.lane] = 0;
     __syncwarp();
@@ -30,28 +30,45 @@ template <class Inner, class Patches> struct Patched {
     for (u32 patch = first + warp.lane; __any_sync(all_lanes, patch < end); patch += 32) {
       if (patch >= end) continue;
       const u32 position = load(positions + patch);
-      const Value value = Value(patches.at(patch));
+      u32* mask = masks + position % 32;
       if constexpr (as_masks) {
-        atomicOr(masks + 32 * value + position % 32, 1u << position / 32);
+        mask += 32 * patches.at(patch);
+      } else if constexpr (as_numbers) {
+        warp.scratch_at<Staged>(128)[position] = patch;
       } else {
-        staged[position] = value;
-        atomicOr(masks + position % 32, 1u << position / 32);
+        warp.scratch_at<Staged>(128)[position] = Value(patches.at(patch));
       }
+      atomicOr(mask, 1u << position / 32);
     }
     __syncwarp();
-    const Mask patched = {masks[warp.lane]};
-    Choose<as_masks, Mask, Registers<Value>> result;
+    return {masks[warp.lane]};
+  }
+
+  GE_INLINE auto tile(u32 index, const Warp& warp) const {
+    const u32 first = load(tile_starts + index), end = load(tile_starts + index + 1);
+    const auto unpatched = inner.tile(index, warp);
+    const Mask patched = stage(first, end, warp);
+    Choose<as_masks, Mask, Registers<Staged>> result;
     if constexpr (as_masks) {
-      result.bits = (to_mask<tile_slots>(unpatched) & ~patched.bits) | masks[32 + warp.lane];
+      result.bits =
+          (to_mask<tile_slots>(unpatched) & ~patched.bits) | warp.scratch_at<u32>(128)[warp.lane];
     } else {
 #pragma unroll
       for (int slot = 0; slot < tile_slots; ++slot) {
-        result.values[slot] = unpatched[slot];
-        if (patched[slot]) result.values[slot] = staged[slot * 32 + warp.lane];
+        if constexpr (!as_numbers) result.values[slot] = unpatched[slot];
+        if (as_numbers || patched[slot]) {
+          result.values[slot] = warp.scratch_at<Staged>(128)[slot * 32 + warp.lane];
+        }
       }
     }
     __syncwarp();
-    return result;
+    if constexpr (as_numbers) {
+      return lazy([=, patches = patches](int slot) {
+        return patched[slot] ? Value(patches.at(result[slot])) : unpatched[slot];
+      });
+    } else {
+      return result;
+    }
   }
 
   GE_INLINE Value at(u64 row) const {

@@ -1,5 +1,5 @@
-// Packs the low bits of a program's integers in the FastLanes layout, and spreads the valid values
-// of a column over its nulls.
+// What encoders write: the low bits of a program's integers in the FastLanes layout, and two views
+// of a selection.
 #pragma once
 
 #include "primitives/select.cuh"
@@ -50,6 +50,20 @@ template <int Threads, class Program, class Word> struct Pack {
         }
       });
     });
+  }
+};
+
+// How many selected rows lie before each tile, and then how many there are.
+struct TileStarts {
+  using Value = u32;
+  static constexpr u32 scratch = 0;
+  Offsets offsets;
+  u64 tiles, total;
+
+  GE_INLINE u32 at(u64 tile) const { return tile < tiles ? offsets.at(tile) : total; }
+  GE_INLINE auto tile(u32 index, const Warp& warp) const {
+    const u64 first = u64(index) * tile_rows + warp.lane;
+    return lazy([self = *this, first](int slot) { return self.at(first + slot * 32); });
   }
 };
 

@@ -46,6 +46,10 @@ def wide_query():
     return table.agg([col(name).sum() for name in names[:20]]).collect()
 
 
+def encoded(values, encoding):
+    return lambda: ge.array(ge.array(values, ge.Plain, HOST), encoding)
+
+
 def grouped(key, *aggregates):
     return lambda: mixed().group_by(key).agg(*aggregates).collect()
 
@@ -79,6 +83,11 @@ PLANS = {
         lambda: mixed().agg((col("money") * col("wide") / 7).sum()).collect(),
         "i128",
     ),
+    "delta": (lambda: ge.array(ROWS * 10**6, ge.Delta, HOST).sum(), "Delta<"),
+    "alp": (lambda: ge.array(ROWS / 7, ge.ALP, HOST).canonicalize(), "Patched<Alp<"),
+    "sparse": (lambda: ge.array(ROWS % 99 == 0, ge.Sparse, HOST).max(), "Patched<Constant<"),
+    "pack": (encoded(np.tile(ROWS, 7) % 256 + 1000, ge.FrameOfReference), "Pack<"),
+    "find codes": (encoded(np.tile(ROWS, 7) / 7, ge.Dictionary), "ToCode<"),
     "wide query": (wide_query, "Reduce<"),
 }
 

@@ -1,8 +1,11 @@
+from itertools import pairwise
+
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 import gpu_encodings as ge
+from gpu_encodings.io import parquet
 from tests.errors import refused
 
 
@@ -152,3 +155,35 @@ def test_bad_arguments_are_refused(folder):
     for path in (5, None, [5], b"a.parquet"):
         with refused(TypeError, "a path or a list of paths"):
             read(path)
+
+
+@pytest.mark.parametrize("kind", [pa.string(), pa.large_string(), pa.string_view(), pa.binary()])
+def test_string_dictionaries_are_read_as_codes(tmp_path, kind):
+    rows = range(30_000)
+    modes = [None if row % 11 == 0 else f"mode {row // 4000 + row % 3}" for row in rows]
+    source = pa.table({"mode": pa.array(modes, kind), "note": [f"{row**3:x}" for row in rows]})
+    path = tmp_path / "a.parquet"
+    # The notes outgrow their dictionary, and the writer goes on without it.
+    pq.write_table(source, path, row_group_size=7000, dictionary_pagesize_limit=4096)
+    given = parquet.open_files([str(path)], "", None).schema
+    assert list(map(pa.types.is_dictionary, given.types)) == [True, False]
+    table = ge.read(path, device="cpu")
+    assert table.to_arrow() == source
+    assert table["mode"].tree().splitlines()[1].startswith("Dictionary")
+
+
+def test_reading_stays_a_bounded_way_ahead(tmp_path, monkeypatch):
+    monkeypatch.setattr(parquet, "PIECE_ROWS", 100)
+    monkeypatch.setattr(parquet, "AHEAD_ROWS", 400)
+    begun, subset = [], parquet._Piece.subset
+    monkeypatch.setattr(parquet._Piece, "subset", lambda piece: begun.append(1) or subset(piece))
+    path = tmp_path / "a.parquet"
+    with pq.ParquetWriter(path, pa.schema({"x": pa.int64()})) as writer:
+        # One row group is larger than all that may be read ahead.
+        for start, stop in pairwise([*range(0, 2000, 100), 3000, 3100]):
+            writer.write_table(pa.table({"x": range(start, stop)}))
+    found = []
+    for count, stretch in enumerate(parquet.open_files([str(path)], "", None).stretches):
+        assert len(begun) <= count + 4
+        found += stretch.columns[0].to_pylist()
+    assert found == list(range(3100))

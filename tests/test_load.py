@@ -1,0 +1,77 @@
+import io
+import sys
+import time
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+import gpu_encodings as ge
+from gpu_encodings import load, loaders
+from gpu_encodings.arrow import stretches
+
+pytestmark = pytest.mark.usefixtures("small_partitions")
+BATCH = pa.record_batch({"x": np.arange(2048)})
+
+
+class Terminal(io.StringIO):
+    def isatty(self):
+        return True
+
+
+@pytest.mark.parametrize(
+    ("stream", "quiet_seconds", "is_shown"),
+    [(Terminal, 0, True), (Terminal, 60, False), (io.StringIO, 0, False)],
+    ids=["long", "short", "redirected"],
+)
+def test_only_a_long_load_on_a_terminal_shows_progress(
+    monkeypatch, stream, quiet_seconds, is_shown
+):
+    monkeypatch.setattr(sys, "stderr", stream())
+    monkeypatch.setattr(load, "QUIET_SECONDS", quiet_seconds)
+    ge.table(pa.Table.from_batches([BATCH] * 5), device="cpu")
+    shown = sys.stderr.getvalue()
+    assert ("Loading" in shown and "10.2k" in shown) if is_shown else shown == ""
+
+
+def test_reading_waits_for_compression(monkeypatch):
+    monkeypatch.setattr(load, "PENDING_BYTES", 3 * BATCH.nbytes)
+    monkeypatch.setattr(stretches, "_ROWS", 2048)
+    encoded, lead, encode = [], [], loaders.ColumnLoader.from_arrow
+
+    def slowly(loader, data):
+        time.sleep(0.005)
+        partition = encode(loader, data)
+        encoded.append(partition)
+        return partition
+
+    def batches():
+        for count in range(30):
+            lead.append(count - len(encoded))
+            yield BATCH
+
+    monkeypatch.setattr(loaders.ColumnLoader, "from_arrow", slowly)
+    table = ge.table(pa.RecordBatchReader.from_batches(BATCH.schema, batches()), device="cpu")
+    assert len(table) == 30 * 2048
+    assert 2 <= max(lead) <= 4
+
+
+def test_describe_gives_each_column_its_tree_and_saving(device):
+    rows = np.arange(4096)
+    source = pa.table(
+        {
+            "small": pa.array(rows * 7919 % 16, mask=rows % 2 == 0),
+            "mode": np.array(["AIR", "TRUCK"])[rows * 7919 % 13 % 2],
+            "row": rows.astype(np.int32),
+            "list": [[1]] * 4096,
+        }
+    )
+    table = ge.table(source, device=device)
+    summary = table.describe().to_pydict()
+    assert summary["column"] == source.column_names
+    assert summary["type"] == list(map(str, source.schema.types))
+    assert summary["tree"][1:3] == ["Dictionary(codes=BitPacked(1), values=Plain)", "Sequence"]
+    assert summary["bytes"] == [table[name].nbytes for name in table]
+    assert summary["arrow_bytes"][:3] == [column.nbytes for column in source.columns[:3]]
+    assert summary["ratio"][1] == summary["arrow_bytes"][1] / summary["bytes"][1]
+    assert "(33.3 kB in Arrow)" in table["small"].tree()
