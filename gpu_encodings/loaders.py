@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import pyarrow as pa
 
 from gpu_encodings import canonical, registry
@@ -10,8 +12,9 @@ from gpu_encodings.arrow.validate import validate
 from gpu_encodings.columns import Column, Partition
 from gpu_encodings.compress.cascade import Recipe, compress, recipe_for
 from gpu_encodings.devices import Backend, mover
-from gpu_encodings.dtypes import TEXT
-from gpu_encodings.encodings import Encoding, Plain
+from gpu_encodings.dtypes import TEXT, Vector
+from gpu_encodings.encodings import Encoding, Plain, sampling
+from gpu_encodings.encodings.values import once
 from gpu_encodings.errors import InvalidTypeError
 from gpu_encodings.logical import has_kernels, logical, value_type
 
@@ -28,6 +31,7 @@ class ColumnLoader:
         self._recipe = None if encoding is None else self._checked(encoding)
         self._backend, self._move = backend, mover(backend, backend)
         self._first: Partition | None = None  # With what was encoded on the host still there.
+        self._first_outline: Vector = None
 
     def _checked(self, encoding: type[Encoding] | Recipe) -> Recipe:
         is_class = isinstance(encoding, type) and issubclass(encoding, Encoding)
@@ -63,13 +67,22 @@ class ColumnLoader:
         buffer = partition.values.buffers["values"].part(start, decoded.length)
         return self._encode(from_chunks([buffer], valid, decoded.logical.dtype))
 
+    @once
+    def _disorder(self) -> float:
+        return sampling.disorder(self._first_outline)
+
     def _encode(self, rows: Ingested) -> Partition:
         like, place, validity = self._first, self._backend.place, rows.validity
         values = place(rows.values)
         plain = self._recipe if self._recipe and self._recipe.encoding is Plain else None
         is_integer = values.dtype.kind == "int"
+        resembles = False
+        if like is None:
+            self._first_outline = values.outline if self._recipe is None else None
+        elif self._recipe is None:
+            resembles = math.isclose(sampling.disorder(values.outline), self._disorder, rel_tol=0.1)
         partition = Partition(
-            compress(values, self._recipe, like.values if like else None, place),
+            compress(values, self._recipe, like.values if like else None, place, resembles),
             compress(validity, plain, like.validity if like else None) if validity else None,
             values.bounds if is_integer and values.length else None,
             is_integer and validity is None and values.rising,

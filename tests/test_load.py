@@ -12,6 +12,7 @@ from gpu_encodings.arrow import stretches
 
 pytestmark = pytest.mark.usefixtures("small_partitions")
 BATCH = pa.record_batch({"x": np.arange(2048)})
+POOLS = []  # A pool must outlive whatever it allocated.
 
 
 class Terminal(io.StringIO):
@@ -75,3 +76,22 @@ def test_describe_gives_each_column_its_tree_and_saving(device):
     assert summary["arrow_bytes"][:3] == [column.nbytes for column in source.columns[:3]]
     assert summary["ratio"][1] == summary["arrow_bytes"][1] / summary["bytes"][1]
     assert "(33.3 kB in Arrow)" in table["small"].tree()
+
+
+@pytest.mark.parametrize("count", [1, 2])
+@pytest.mark.parametrize("form", ["codes", "runs"])
+def test_long_strings_that_repeat_are_never_expanded(monkeypatch, form, count):
+    monkeypatch.setattr(load, "PARTITION_ROWS", 20_480)
+    texts, rows = pa.array(["a" * 100_000, "b" * 100_001][:count]), 50_000
+    if form == "codes":
+        source = pa.DictionaryArray.from_arrays(np.arange(rows) % count, texts)
+    else:
+        source = pa.RunEndEncodedArray.from_arrays([777, rows][-count:], texts)
+    pool, usual = pa.proxy_memory_pool(pa.default_memory_pool()), pa.default_memory_pool()
+    pa.set_memory_pool(pool)
+    try:
+        assert ge.array(source, device="cpu").nbytes < 10**6
+    finally:
+        pa.set_memory_pool(usual)
+        POOLS.append(pool)
+    assert pool.max_memory() < 10**7

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import TypeAlias
 
@@ -26,7 +26,6 @@ from gpu_encodings.encodings import (
     ZigZag,
 )
 from gpu_encodings.encodings import Sequence as Sequential
-from gpu_encodings.encodings.base import is_remnant
 from gpu_encodings.encodings.given import CodedValues, RunValues
 from gpu_encodings.encodings.values import Values
 from gpu_encodings.nodes import Node
@@ -84,14 +83,26 @@ def compress(
     recipe: Recipe | None = None,
     like: Node | None = None,
     place: Place = lambda values: values,
+    resembles: bool = False,
 ) -> Node:
-    """Encodes `values`, in the same way as the node `like` if that costs little."""
-    values, root = place(values), _Cascade(None, None, frozenset(), place)
+    """Encodes `values`, in the same way as the node `like` if that costs little.
+
+    If their sample `resembles` that node's, its tree is tried before any is ranked.
+    """
+    values = place(values)
     if recipe == Recipe(BitPacked) and values.bounds[0] < 0:
         recipe = Recipe(FrameOfReference, {"offsets": recipe}, {"step": 1})
+    # A short last partition is not worth a kernel of its own.
+    is_remnant = like is not None and 16 * values.length <= like.length
+    root = _Cascade(None, None, frozenset(), place, is_remnant)
     if recipe:
         return root.build(recipe.encoding, values, like, recipe)
-    node = root.choose(values, _kept(values, root), like)
+    node, among = None, _kept(values, root)
+    if like and resembles:
+        node = replace(root, follows=True).choose(values, among, like)
+        expected = like.nbytes * values.length / like.length
+        node = node if node.nbytes <= _SHARED_TREE_COST * expected + _TINY_BYTES else None
+    node = node or root.choose(values, among, like)
     rows = values.length
     if like and rows < like.length:
         rows += like.length // 200  # A last partition may pad its tile, within 1% of the column.
@@ -106,7 +117,7 @@ def _kept(values: Values, root: _Cascade) -> Encodings:
             if values.is_known_constant:
                 return kept, Constant
             # A dictionary of strings that seldom repeat is only how its writer began the column.
-            is_loose = values.dtype is TEXT and 4 * len(values.stored) > values.length
+            is_loose = values.dtype is TEXT and 4 * values.distinct_bytes > values.text_bytes
             return (kept, FSST) if is_loose else (kept,)
     return ()
 
@@ -132,6 +143,7 @@ class _Cascade:
     like: Node | None
     above: frozenset[type[Encoding]]  # Using one of these again could gain nothing.
     place: Place
+    follows: bool = False
 
     @property
     def required(self) -> Mapping[str, int]:
@@ -161,7 +173,7 @@ class _Cascade:
         return self._below(gathered).choose(values, among, like)
 
     def _below(self, gathered: bool) -> _Cascade:
-        return _Cascade(None, None, self.above | _SEQUENTIAL, self.place) if gathered else self
+        return replace(self, above=self.above | _SEQUENTIAL) if gathered else self
 
     def cost(self, encoding: type[Encoding], values: Values) -> float:
         cascade = _Cascade(None, None, self.above | {encoding}, self.place)
@@ -180,12 +192,13 @@ class _Cascade:
         recipe: Recipe | None = None,
     ) -> Node:
         like = like if like and like.encoding is encoding else None
-        return encoding.encode(values, _Cascade(recipe, like, self.above | {encoding}, self.place))
+        cascade = _Cascade(recipe, like, self.above | {encoding}, self.place, self.follows)
+        return encoding.encode(values, cascade)
 
     def choose(self, values: Values, among: Encodings, like: Node | None) -> Node:
         if len(among) == 1:
             return self.build(among[0], values, like)
-        if like and is_remnant(values, like) and issubclass(like.encoding, Encoding):
+        if like and self.follows and values.length and issubclass(like.encoding, Encoding):
             return self.build(like.encoding, values, like)
         values.survey()
         with _ranking:

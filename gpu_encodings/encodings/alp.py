@@ -45,7 +45,11 @@ class ALP(Encoding):
 
     @classmethod
     def encode(cls, values: Values, cascade: Cascade) -> Node:
-        scale, dtype = values.remember(_best_scale), values.dtype
+        like, dtype = cascade.like, values.dtype
+        if like and cascade.follows:
+            scale = _best_scale(values, (like.parameters["exponent"], like.parameters["factor"]))
+        else:
+            scale = values.remember(_best_scale)
         children = {"digits": cascade.child("digits", values.map(_digits(scale, dtype)))}
         parameters = {"exponent": scale.exponent, "factor": scale.factor}
         node = Node(cls, dtype, values.length, {}, children, parameters)
@@ -80,19 +84,21 @@ def _attempt(floats: NDArray, multipliers: NDArray, dtype: DType) -> tuple[NDArr
 
 
 @cache
-def _scales(dtype: DType) -> tuple[NDArray, NDArray]:
-    """Every exponent and factor, and their multipliers."""
-    pairs = [(e, f) for e in range(MAX_EXPONENT[dtype] + 1) for f in range(e + 1)]
+def _scales(dtype: DType, only: tuple[int, int] | None) -> tuple[NDArray, NDArray]:
+    """Exponents and factors, and their multipliers."""
+    pairs = (
+        [only] if only else [(e, f) for e in range(MAX_EXPONENT[dtype] + 1) for f in range(e + 1)]
+    )
     return np.array(pairs), np.array([_multipliers(*pair, dtype) for pair in pairs]).T[..., None]
 
 
-def _best_scale(values: Values) -> _Scale:
+def _best_scale(values: Values, only: tuple[int, int] | None = None) -> _Scale:
     """All scales are tried on a few rows, and the best of those on more."""
     dtype = values.dtype
     if values.length == 0:
         return _Scale(0, 0, 0)
-    pairs, multipliers = _scales(dtype)
-    for rows, kept in ((64, 12), (2048, 1)):
+    pairs, multipliers = _scales(dtype, only)
+    for rows, kept in ((256, 1),) if only else ((32, 12), (1024, 1)):
         digits, exact = _attempt(sampling.few(values.sample, rows), multipliers, dtype)
         filler = digits[np.arange(len(digits)), exact.argmax(axis=1)]
         spread = np.ptp(np.where(exact, digits, filler[:, None]), axis=1)

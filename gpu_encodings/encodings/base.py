@@ -26,6 +26,10 @@ class Cascade(Protocol):
     def like(self) -> Node | None:
         """An earlier partition's node of this encoding. Having its shape saves a compilation."""
 
+    @property
+    def follows(self) -> bool:
+        """Whether `like` is to be copied without weighing alternatives, as far as it is valid."""
+
     def estimate(
         self, values: Values, among: Sequence[type[Encoding]] = (), gathered: bool = False
     ) -> float:
@@ -40,11 +44,6 @@ class Cascade(Protocol):
         shared: bool = False,
     ) -> Node:
         """If `shared`, an earlier partition's child is used again when it has the same values."""
-
-
-def is_remnant(values: Values, like: Node) -> bool:
-    """Whether there are too few rows, as in a last partition, to be worth a kernel of their own."""
-    return 16 * values.length <= like.length
 
 
 class Encoding(ABC):

@@ -17,8 +17,8 @@ from gpu_encodings.dtypes import (
     register_type,
     stored_as,
 )
-from gpu_encodings.encodings import fastlanes, patches
-from gpu_encodings.encodings.base import Cascade, IntegerEncoding, is_remnant
+from gpu_encodings.encodings import fastlanes, patches, sampling
+from gpu_encodings.encodings.base import Cascade, IntegerEncoding
 from gpu_encodings.encodings.values import Transform, Values, no_marks
 from gpu_encodings.nodes import Node
 from gpu_encodings.registry import Reader, compose, kernel
@@ -35,7 +35,10 @@ class BitPacked(IntegerEncoding):
 
     @classmethod
     def estimate(cls, values: Values, cascade: Cascade) -> float:
-        return least_bytes(values) if values.sample.min() >= 0 else math.inf
+        low, high = values.bounds
+        if high < 2 * low and not high >> MAX_WIDTH:
+            return float(_TILE_BYTES[high.bit_length()]) * count_tiles(values.length)
+        return least_bytes(values) if low >= 0 or values.sample.min() >= 0 else math.inf
 
     @classmethod
     def encode(cls, values: Values, cascade: Cascade) -> Node:
@@ -70,7 +73,7 @@ def least_bytes(values: Values) -> float:
 
 def _costs(values: Values) -> NDArray:
     """The estimated cost in bytes of each width."""
-    (low, high), sample = values.bounds, values.sample
+    (low, high), sample = values.bounds, sampling.few(values.sample, 4096)
     # A float's exponent is the integer's bit length, and its sign lies above any exponent.
     exponents = sample.astype(np.float32).view(np.uint32) >> 23
     fitting = np.bincount(exponents, minlength=127 + MAX_WIDTH).cumsum()[126 : 127 + MAX_WIDTH]
@@ -88,13 +91,15 @@ def _costs(values: Values) -> NDArray:
 def _choose_width(values: Values, cascade: Cascade) -> int:
     if "width" in cascade.required:
         return cascade.required["width"]
+    like, (low, high) = cascade.like, values.bounds
+    if like and cascade.follows:
+        width = like.parameters["width"]
+        if patches.present(like) or (low >= 0 and not high >> width):
+            return width
     by_width = values.remember(_costs)
     best = int(by_width.argmin())
-    if cascade.like is None:
-        return best
-    shared = cascade.like.parameters["width"]
-    is_near = by_width[shared] <= _SHARED_WIDTH_COST * by_width[best]
-    return shared if is_near or (shared > best and is_remnant(values, cascade.like)) else best
+    shared = like.parameters["width"] if like else best
+    return shared if by_width[shared] <= _SHARED_WIDTH_COST * by_width[best] else best
 
 
 @kernel(BitPacked, "decode", "cpu")

@@ -57,6 +57,8 @@ class Sparse(Encoding):
 def _commonest(values: Values) -> tuple[Vector, float]:
     if values.length == 0:
         return vectors.zeros(values.dtype, 1), 1
+    if values.is_known_constant and not values.dtype.is_number:
+        return values.stored[:1], 1  # A sample of one long string would be large.
     return sampling.commonest(values.sample)
 
 

@@ -72,7 +72,11 @@ class CodedValues(_Repeated):
 
     @once
     def sample(self) -> Vector:
-        return self.stored.take(self._codes.sample)
+        return self.stored.take(self.outline)
+
+    @property
+    def outline(self) -> Vector:
+        return self._codes.sample
 
     @once
     def text_bytes(self) -> int:
@@ -106,7 +110,15 @@ class RunValues(_Repeated):
 
     @once
     def sample(self) -> Vector:
-        return self.stored.take(np.searchsorted(self._ends, sampling.rows(self.length), "right"))
+        return self.stored.take(self.outline)
+
+    @property
+    def outline(self) -> Vector:
+        return np.searchsorted(self._ends, sampling.rows(self.length), "right")
+
+    @property
+    def sampled_runs(self) -> Vector:
+        return self._runs.sample
 
     def _rises_throughout(self) -> bool:
         return self._runs.rising

@@ -32,11 +32,10 @@ class RunEnd(Encoding):
 
     @classmethod
     def estimate(cls, values: Values, cascade: Cascade) -> float:
-        runs, length, sample = values.run_count, values.length, values.sample
+        runs, length = values.run_count, values.length
         if runs > 0.9 * length:
             return math.inf
-        _, sampled = Values(sample, values.dtype).runs()
-        stored = cascade.estimate(Guess(sampled.dense, values.dtype, runs), gathered=True)
+        stored = cascade.estimate(Guess(values.sampled_runs, values.dtype, runs), gathered=True)
         if values.dtype.kind == "int":
             # The sample holds no whole tile of runs. Such a tile spans more than a tile of rows.
             row_bytes = values.remember(tile_frame.least_bytes) / length

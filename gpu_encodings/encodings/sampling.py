@@ -8,9 +8,10 @@ from __future__ import annotations
 from functools import lru_cache
 
 import numpy as np
+import pyarrow as pa
 
 from gpu_encodings import vectors
-from gpu_encodings.dtypes import TILE_ROWS, NDArray, Vector, count_tiles
+from gpu_encodings.dtypes import I128, TILE_ROWS, NDArray, Vector, count_tiles
 
 SAMPLE_TILES = 16
 SAMPLE_ROWS = SAMPLE_TILES * TILE_ROWS
@@ -61,6 +62,21 @@ def commonest(sample: Vector) -> tuple[Vector, float]:
     return picked.take(rows[best : best + 1]), counts[best] / len(picked)
 
 
+def disorder(sample: Vector) -> float:
+    """Bytes a row once Zstandard has compressed the sample.
+
+    It changes with the range, the repeats and the order of the values, and costs one call.
+    """
+    if not isinstance(sample, np.ndarray):
+        data = vectors.text_buffers(sample)[1][: 16 * SAMPLE_ROWS]
+        whole = sample.total_values_length
+    else:
+        data = vectors.to_storage(sample, I128) if sample.dtype == object else sample
+        data, whole = np.ascontiguousarray(data).view(np.uint8), data.nbytes
+    size = len(pa.Codec("zstd", 1).compress(data))
+    return float(size * whole / max(len(data), 1) / max(len(sample), 1))
+
+
 def run_count(sample: Vector, length: int) -> float:
     changes = vectors.differ(sample[1:], sample[:-1])
     seen = int(np.count_nonzero(changes))
@@ -79,6 +95,9 @@ def distinct_count(sample: Vector, length: int, runs: float) -> float:
     if length <= len(sample) or len(keys) < 2 * TILE_ROWS:
         seen = int(np.count_nonzero(np.diff(np.sort(keys)))) + 1
         return seen if length <= len(sample) or 2 * seen < len(sample) else runs
+    picked = np.sort(few(keys, 2048))
+    if np.count_nonzero(picked[1:] == picked[:-1]) <= 1:
+        return runs  # There are most of a million at least.
     by_tile = np.sort(keys[: len(keys) // TILE_ROWS * TILE_ROWS].reshape(-1, TILE_ROWS)).reshape(-1)
     keys = np.sort(by_tile.compress(_firsts(by_tile)))
     firsts = np.append(_firsts(keys), (True, True))

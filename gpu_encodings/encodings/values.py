@@ -126,9 +126,18 @@ class Values:
         """The rows of `sample_tiles`, on the host."""
         return sampling.take(self.dense)
 
+    @property
+    def outline(self) -> Vector:
+        """The sample, or something smaller that changes from row to row as it does."""
+        return self.sample
+
+    @property
+    def sampled_runs(self) -> Vector:
+        return Values(self.sample, self.dtype).runs()[1].dense
+
     @once
     def run_count(self) -> float:
-        return sampling.run_count(self.sample, self.length)
+        return sampling.run_count(self.outline, self.length)
 
     @once
     def distinct_count(self) -> float:
@@ -140,7 +149,7 @@ class Values:
 
     def survey(self) -> None:
         """Makes the passes over all rows that estimates rely on."""
-        _ = self.sample, self.plain_bytes
+        _ = self.outline, self.plain_bytes
 
     def guess(self, transform: Transform) -> Values:
         """What `map` would give, as far as the sample shows. It can only be estimated."""

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.dataset as ds
+import pyarrow.parquet as pq
 from pyarrow.fs import LocalFileSystem
 
-from gpu_encodings.arrow.stretches import Stretch, of_table
+from gpu_encodings.arrow.stretches import Stretch
 from gpu_encodings.errors import InvalidValueError
 from gpu_encodings.logical import Kind, has_kernels, logical
 from gpu_encodings.plan.scopes import find_column
@@ -22,7 +23,6 @@ from gpu_encodings.threads import thread_count
 PIECE_ROWS = 1 << 20
 AHEAD_ROWS = 1 << 23
 AHEAD_BYTES = 1 << 30
-_BATCH_ROWS = 1 << 20
 # Data pages with more bytes than this for each row hold strings, not only codes.
 _MOST_CODE_BYTES = 3
 
@@ -46,14 +46,9 @@ def open_files(files: list[str], root: str, columns: Sequence[str] | None) -> So
         for field in coded:
             as_codes = field.with_type(pa.dictionary(pa.int32(), field.type))
             whole = whole.set(whole.get_field_index(field.name), as_codes)
-        reading = ds.ParquetFileFormat(dictionary_columns=[field.name for field in coded])
-        fragments = [
-            reading.make_fragment(each.path, each.filesystem, each.partition_expression)
-            for each in fragments
-        ]
         pieces = [piece for fragment in fragments for piece in _pieces(fragment)]
     schema = pa.schema([whole.field(index) for index in wanted], whole.metadata)
-    return Source(schema, _stretches(pieces, whole, names), sum(piece.rows for piece in pieces))
+    return Source(schema, _stretches(pieces, schema), sum(piece.rows for piece in pieces))
 
 
 @contextmanager
@@ -111,9 +106,6 @@ class _Piece(NamedTuple):
     rows: int
     nbytes: int  # Of all columns, once decompressed.
 
-    def subset(self) -> ds.ParquetFileFragment:
-        return self.fragment.subset(row_group_ids=self.groups)
-
 
 def _pieces(fragment: ds.ParquetFileFragment) -> Iterator[_Piece]:
     groups, rows, nbytes, metadata = [], 0, 0, fragment.metadata
@@ -127,27 +119,46 @@ def _pieces(fragment: ds.ParquetFileFragment) -> Iterator[_Piece]:
             groups, rows, nbytes = [], 0, 0
 
 
-def _stretches(pieces: Sequence[_Piece], schema: pa.Schema, names: list[str]) -> Iterator[Stretch]:
-    def read(piece: _Piece) -> Stretch:
-        with _naming(piece.fragment.path):
-            return of_table(piece.subset().to_table(schema, columns=names, batch_size=_BATCH_ROWS))
-
-    ahead: deque[tuple[Future[Stretch], float]] = deque()
+def _stretches(pieces: Sequence[_Piece], schema: pa.Schema) -> Iterator[Stretch]:
+    ahead: deque[tuple[Future[list[Stretch]], float]] = deque()
     pool = ThreadPoolExecutor(thread_count())
     try:
         for piece in pieces:
             share = max(piece.rows / AHEAD_ROWS, piece.nbytes / AHEAD_BYTES, 1 / 64)
             while ahead and share + sum(each for _, each in ahead) > 1:
-                yield ahead.popleft()[0].result()
-            if share <= 1:
-                ahead.append((pool.submit(read, piece), share))
-                continue
-            # It is too large to hold at once.
-            with _naming(piece.fragment.path):
-                options = {"columns": names, "batch_size": _BATCH_ROWS, "batch_readahead": 2}
-                for batch in piece.subset().to_batches(schema, **options):
-                    yield of_table(pa.Table.from_batches([batch]))
+                yield from ahead.popleft()[0].result()
+            if share > 1:
+                yield from _read(piece, schema, at_once=False)
+            else:
+                ahead.append((pool.submit(lambda each: [*_read(each, schema)], piece), share))
         while ahead:
-            yield ahead.popleft()[0].result()
+            yield from ahead.popleft()[0].result()
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def _read(piece: _Piece, schema: pa.Schema, at_once: bool = True) -> Iterator[Stretch]:
+    """Unlike a dataset's scanner, a file's reader gives numbers as one chunk."""
+    fragment = piece.fragment
+    stored = set(fragment.physical_schema.names)
+    names = [name for name in schema.names if name in stored]
+    coded = [f.name for f in schema if pa.types.is_dictionary(f.type) and f.name in stored]
+    keys = ds.get_partition_keys(fragment.partition_expression)
+
+    def column(table: pa.Table, field: pa.Field) -> pa.ChunkedArray:
+        if field.name not in stored:
+            return pa.chunked_array(
+                [pa.repeat(pa.scalar(keys.get(field.name), field.type), len(table))]
+            )
+        data = table[field.name]
+        return data if data.type == field.type else data.cast(field.type)
+
+    options = {"metadata": fragment.metadata, "read_dictionary": coded, "pre_buffer": False}
+    with _naming(fragment.path), pq.ParquetFile(fragment.path, **options) as file:
+        if at_once:
+            tables: Iterable[pa.Table] = [file.read_row_groups(piece.groups, names)]
+        else:
+            batches = file.iter_batches(PIECE_ROWS, piece.groups, names)
+            tables = (pa.Table.from_batches([batch]) for batch in batches)
+        for table in tables:
+            yield Stretch([column(table, field) for field in schema], len(table))

@@ -47,7 +47,7 @@ from gpu_encodings.primitives.hash_tables import with_tables
 from gpu_encodings.primitives.launch import running
 from gpu_encodings.primitives.reduce import reduce
 from gpu_encodings.primitives.reduce_by_key import reduce_runs
-from gpu_encodings.registry import Reader, compose, kernel
+from gpu_encodings.registry import Access, Reader, compose, kernel
 from gpu_encodings.tune.policies import DecodePolicy
 
 # Fewer rows than this are encoded sooner on the host than a kernel is compiled.
@@ -198,7 +198,10 @@ class DeviceValues(Values):
         words = (each.address if isinstance(each, DeviceBuffer) else each for each in placed)
         rows = registry.reader(self.node)
         type_name = f"Mapped<{functor}, {rows.type}, {dtype}>"
-        reader = compose(_MAPPED, type_name, compose(header, functor, *words), self.length, rows)
+        # Tests read neighbouring rows, and need more registers than a streaming policy leaves.
+        access = Access.GATHERING if dtype is BOOL else Access.STREAMING
+        function = compose(header, functor, *words, access=access)
+        reader = compose(_MAPPED, type_name, function, self.length, rows)
         return _computed(reader, dtype, self.length, self.node, placed)
 
     def _marks(self, node: Node) -> DeviceMarks:

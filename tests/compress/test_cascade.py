@@ -93,6 +93,25 @@ def test_a_column_may_change_character(device, monkeypatch):
     assert_same(array, values)
 
 
+@pytest.mark.parametrize("later", ["alike", "sorted", "few", "wide_unseen"])
+def test_a_later_partition_is_ranked_only_if_it_differs(monkeypatch, later):
+    monkeypatch.setattr(load, "PARTITION_ROWS", ROWS // 1024 * 1024)
+    first, second = rng.integers(2**22, size=(2, load.PARTITION_ROWS))
+    hidden = np.ones(len(second), bool)
+    hidden[sampling.rows(len(second))] = False
+    second, encoding = {
+        "alike": (second, ge.BitPacked),
+        "sorted": (np.sort(second), ge.TileFrame),
+        "few": (rng.choice(second[:9], len(second)), ge.Dictionary),
+        "wide_unseen": (np.where(hidden, -(second << 40), second), ge.ZigZag),
+    }[later]
+    ranked, estimate = [], ge.RunEnd.estimate
+    monkeypatch.setattr(ge.RunEnd, "estimate", lambda *a: ranked.append(1) or estimate(*a))
+    array = ge.array(np.append(first, second), device="cpu")
+    assert [node.encoding for node in roots(array)] == [ge.BitPacked, encoding], array.tree()
+    assert (len(ranked) == 1) == (later == "alike")
+
+
 def test_partitions_of_one_character_share_one_tree(monkeypatch):
     monkeypatch.setattr(load, "PARTITION_ROWS", 16384)
     rows = 5 * 16384 + 300

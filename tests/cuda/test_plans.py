@@ -115,4 +115,6 @@ def test_a_plan_spills_no_registers_on_sm_90(plan):
         compile_source(source, "sm_90", report)
         spills = max(map(int, re.findall(r"(\d+) bytes spill", report.getvalue())))
         # The assembler spills a word or two by choice, where that lets one more block fit.
-        assert spills <= (8 if "128 bits" in plan else 0), f"{report.getvalue()}\n{source}"
+        # Coded strings were measured to be faster with that block.
+        allowed = 16 if plan == "coded strings" else 8 if "128 bits" in plan else 0
+        assert spills <= allowed, f"{report.getvalue()}\n{source}"

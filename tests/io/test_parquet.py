@@ -175,8 +175,8 @@ def test_string_dictionaries_are_read_as_codes(tmp_path, kind):
 def test_reading_stays_a_bounded_way_ahead(tmp_path, monkeypatch):
     monkeypatch.setattr(parquet, "PIECE_ROWS", 100)
     monkeypatch.setattr(parquet, "AHEAD_ROWS", 400)
-    begun, subset = [], parquet._Piece.subset
-    monkeypatch.setattr(parquet._Piece, "subset", lambda piece: begun.append(1) or subset(piece))
+    begun, read_piece = [], parquet._read
+    monkeypatch.setattr(parquet, "_read", lambda *a, **k: begun.append(1) or read_piece(*a, **k))
     path = tmp_path / "a.parquet"
     with pq.ParquetWriter(path, pa.schema({"x": pa.int64()})) as writer:
         # One row group is larger than all that may be read ahead.
