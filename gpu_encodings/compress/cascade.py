@@ -117,7 +117,8 @@ def _kept(values: Values, root: _Cascade) -> Encodings:
             if values.is_known_constant:
                 return kept, Constant
             # A dictionary of strings that seldom repeat is only how its writer began the column.
-            is_loose = values.dtype is TEXT and 4 * values.distinct_bytes > values.text_bytes
+            is_text = kept is Dictionary and values.dtype is TEXT
+            is_loose = is_text and 4 * values.distinct_bytes > values.text_bytes
             return (kept, FSST) if is_loose else (kept,)
     return ()
 
