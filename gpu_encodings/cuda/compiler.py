@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import os
 import tempfile
+import threading
 from contextlib import suppress
 from functools import cache
 from importlib.resources import files
@@ -18,6 +19,8 @@ _OPTIONS: dict[str, Any] = {
     "fma": False,  # So that floats round as they do on the CPU.
     "device_as_default_execution_space": True,  # NVRTC 13.0 takes generic lambdas for host code.
 }
+# cuda.core shows a half-built module to a thread that arrives while another is importing it.
+_importing = threading.Lock()
 
 
 @cache
@@ -46,7 +49,8 @@ def compiler_version() -> tuple[int, int]:
 
 def compile_source(source: str, architecture: str, logs: Any = None) -> bytes:
     """Compiles for an architecture such as `sm_90`. `logs` receives the resource report."""
-    from cuda.core import Program, ProgramOptions
+    with _importing:
+        from cuda.core import Program, ProgramOptions
 
     options = ProgramOptions(
         arch=architecture,

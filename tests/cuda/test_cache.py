@@ -123,3 +123,13 @@ print(cubin({SOURCE!r}, "sm_90").hex())
     assert codes == {cubin().hex()}
     assert not compiled
     assert len(list(folder.iterdir())) == 1
+
+
+def test_threads_may_all_be_the_first_to_compile():
+    script = """
+from concurrent.futures import ThreadPoolExecutor
+from gpu_encodings.cuda.compiler import compile_source
+sources = [f'extern "C" __global__ void kernel{n}() {{}}' for n in range(8)]
+list(ThreadPoolExecutor(8).map(compile_source, sources, ["sm_90"] * 8))
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
