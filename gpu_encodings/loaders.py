@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 
 import pyarrow as pa
 
@@ -72,7 +73,10 @@ class ColumnLoader:
         return sampling.disorder(self._first_outline)
 
     def _encode(self, rows: Ingested) -> Partition:
-        like, place, validity = self._first, self._backend.place, rows.validity
+        like, validity = self._first, rows.validity
+        # A short last partition is encoded where the first was, whose kernels are ready.
+        scale = max(like.values.length / rows.values.length, 1) if like else 1
+        place = partial(self._backend.place, scale=scale)
         values = place(rows.values)
         plain = self._recipe if self._recipe and self._recipe.encoding is Plain else None
         is_integer = values.dtype.kind == "int"

@@ -99,7 +99,7 @@ class CpuBackend:
     def download(self, buffer: Any) -> Any:
         return buffer
 
-    def place(self, values: Values) -> Values:
+    def place(self, values: Values, scale: float = 1) -> Values:
         return values
 
     def decode(self, output: Output, frame: Frame, dtype: DType) -> Column:

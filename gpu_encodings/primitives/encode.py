@@ -56,17 +56,19 @@ UPLOAD_TEXT_BYTES = 1 << 23
 _MAPPED, _PACK = "common/mapped.cuh", "primitives/pack.cuh"
 
 
-def place(runtime: Runtime, values: Values) -> Values:
-    """The same values, on the GPU if they are many."""
+def place(runtime: Runtime, values: Values, scale: float = 1) -> Values:
+    """The same values, on the GPU if `scale` times as many would be many."""
     if isinstance(values, ChunkedValues) and isinstance(values.chunks[0], DeviceBuffer):
         values = _stored(runtime, values.chunks[0], values.dtype).filled(values.valid)
     if isinstance(values, DeviceValues):
         # With so few rows the sample is all of them, and that is fetched in any case.
         is_few = values.length <= sampling.SAMPLE_ROWS
         return Values(values.dense, values.dtype) if is_few else values
-    if type(values) is Values and values.dtype is TEXT and values.text_bytes >= UPLOAD_TEXT_BYTES:
+    is_text = type(values) is Values and values.dtype is TEXT
+    if is_text and scale * values.text_bytes >= UPLOAD_TEXT_BYTES:
         return _Text(runtime, values.dense)
-    if values.length < UPLOAD_ROWS or not values.dtype.is_number:
+    is_many = scale * values.length >= UPLOAD_ROWS and values.length > sampling.SAMPLE_ROWS
+    if not (is_many and values.dtype.is_number):
         return values
     if isinstance(values, ChunkedValues):
         chunks, valid = values.chunks, values.valid
