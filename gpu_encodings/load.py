@@ -148,8 +148,14 @@ def _partitions(
 def _row_bytes(data: pa.ChunkedArray) -> float:
     kind = data.type
     if pa.types.is_dictionary(kind):
-        return float(kind.index_type.byte_width)
+        # Chunks may share a dictionary far larger than they are, or each bring new values.
+        shares = (_share(chunk.dictionary, len(chunk)) for chunk in data.chunks)
+        return float(kind.index_type.byte_width + sum(shares) / max(len(data), 1))
     if len(data) == 0 or not has_kernels(kind):
         return 0.0
     dtype = logical(kind).dtype
     return float(data.nbytes / len(data) if dtype is TEXT else dtype.size)
+
+
+def _share(dictionary: pa.Array, rows: int) -> float:
+    return float(dictionary.get_total_buffer_size() * min(rows / max(len(dictionary), 1), 1))

@@ -95,3 +95,12 @@ def test_long_strings_that_repeat_are_never_expanded(monkeypatch, form, count):
         pa.set_memory_pool(usual)
         POOLS.append(pool)
     assert pool.max_memory() < 10**7
+
+
+def test_dictionaries_count_toward_the_size_of_a_partition(monkeypatch):
+    monkeypatch.setattr(load, "PARTITION_ROWS", 1 << 20)
+    monkeypatch.setattr(load, "PARTITION_BYTES", 250_000)
+    chunks = [
+        pa.array([f"{c}{row:0199}" for row in range(1024)]).dictionary_encode() for c in "abcd"
+    ]
+    assert len(ge.array(pa.chunked_array(chunks), device="cpu")._column.partitions) == 2

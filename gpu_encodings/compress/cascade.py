@@ -9,7 +9,7 @@ from functools import cache
 from typing import TypeAlias
 
 from gpu_encodings import registry, vectors
-from gpu_encodings.dtypes import TEXT, DType
+from gpu_encodings.dtypes import TEXT, DType, register_type
 from gpu_encodings.encodings import (
     ALP,
     FSST,
@@ -223,5 +223,9 @@ class _Cascade:
 def _holds(node: Node, values: Values) -> bool:
     if node.length != values.length:
         return False
-    stored = vectors.convert(registry.decode(node, 0, node.length), values.dtype)
-    return not vectors.differ(stored, vectors.convert(values.dense, values.dtype)).any()
+    # The earlier values may be of a wider type, and must not wrap into equal ones.
+    dtype = values.dtype
+    if dtype.kind == "int":
+        dtype = register_type((min(dtype.low, node.dtype.low), max(dtype.high, node.dtype.high)))
+    stored = vectors.convert(registry.decode(node, 0, node.length), dtype)
+    return not vectors.differ(stored, vectors.convert(values.dense, dtype)).any()

@@ -1,22 +1,32 @@
-"""Row i holds `reference + step * offsets[i]`, where the reference is the least value.
+"""Row i holds `reference + step * offsets[i]`.
 
-A step above 1 takes out a coarse unit, such as whole seconds in a timestamp of nanoseconds.
+A step above 1 takes out a coarse unit, such as whole seconds in a timestamp of nanoseconds. Rows
+that lie between steps are patches.
 """
 
 from __future__ import annotations
 
 import math
+from statistics import mode
+from typing import NamedTuple
+
+import numpy as np
 
 from gpu_encodings import registry, vectors
-from gpu_encodings.dtypes import I128, DType, NDArray, Vector, register_type
-from gpu_encodings.encodings import bit_packed, sampling
+from gpu_encodings.dtypes import BOOL, I128, DType, NDArray, Vector, register_type
+from gpu_encodings.encodings import bit_packed, patches, sampling
 from gpu_encodings.encodings.base import Cascade, IntegerEncoding
 from gpu_encodings.encodings.bit_packed import BitPacked
-from gpu_encodings.encodings.values import Transform, Values
+from gpu_encodings.encodings.values import Transform, Values, no_marks
 from gpu_encodings.nodes import Node
 from gpu_encodings.registry import Reader, compose, kernel, stored_words
 
 HEADER = "encodings/frame_of_reference.cuh"
+
+
+class _Grid(NamedTuple):
+    step: int = 1
+    phase: int = 0  # How far its first point lies above the least value.
 
 
 class FrameOfReference(IntegerEncoding):
@@ -26,57 +36,82 @@ class FrameOfReference(IntegerEncoding):
 
     @classmethod
     def estimate(cls, values: Values, cascade: Cascade) -> float:
-        step = values.remember(_proposed_step)
-        if step > 1:
-            return cascade.estimate(values.guess(_offsets(values, step)))
-        is_moved = values.bounds[0] != 0
-        return bit_packed.least_bytes(values.guess(_offsets(values, 1)) if is_moved else values)
+        grid = values.remember(_proposed_grid)
+        if grid.step == 1:
+            is_moved = values.bounds[0] != 0
+            return bit_packed.least_bytes(values.guess(_offsets(values, 1)) if is_moved else values)
+        offsets = cascade.estimate(values.guess(_offsets(values, grid.step)))
+        strays = np.mean(values.guess(_strays(values, grid)).sample) * values.length
+        return offsets + min(_stray_bytes(values, strays), _saving(values, grid.step))
 
     @classmethod
     def encode(cls, values: Values, cascade: Cascade) -> Node:
-        step = cascade.required.get("step") or values.remember(_proposed_step)
-        while step > 1 and (remainder := values.map(_remainders(values, step)).bounds[1]):
-            step = math.gcd(step, remainder)
+        grid = _Grid() if cascade.required.get("step") == 1 else values.remember(_proposed_grid)
+        strays = values.mark(_strays(values, grid)) if grid.step > 1 else no_marks(values.length)
+        if strays.count:
+            step = grid.step
+            while step > 1 and (remainder := values.map(_remainders(values, step)).bounds[1]):
+                step = math.gcd(step, remainder)
+            if _saving(values, grid.step // step) <= _stray_bytes(values, strays.count):
+                grid, strays = _Grid(step), no_marks(values.length)
         # Without a step, any better child would do as well without the reference.
-        among = () if step > 1 else (BitPacked,)
-        child = cascade.child("offsets", values.map(_offsets(values, step)), among)
-        parameters = {"reference": _frame(values)[0], **({"step": step} if step > 1 else {})}
+        among = () if grid.step > 1 else (BitPacked,)
+        child = cascade.child("offsets", values.map(_offsets(values, grid.step)), among)
+        parameters = {"reference": _frame(values)[0] + grid.phase}
+        parameters |= {"step": grid.step} if grid.step > 1 else {}
         dtype = register_type(values.bounds)
-        return Node(cls, dtype, values.length, {}, {"offsets": child}, parameters)
+        node = Node(cls, dtype, values.length, {}, {"offsets": child}, parameters)
+        return patches.mend(node, values, strays, cascade)
 
 
 def _frame(values: Values) -> tuple[int, DType]:
-    """The reference, and the type of the distances from it."""
+    """The least value, and the type of the distances from it."""
     low, high = values.bounds
     # Offsets must fit 127 bits. Values that far apart gain nothing from a reference anyway.
     return low if high - low <= I128.high else 0, register_type((0, high - low))
 
 
-def _proposed_step(values: Values) -> int:
+def _proposed_grid(values: Values) -> _Grid:
+    """One that holds all of a few rows, or a coarser one that holds most."""
     low, high = values.bounds
     if high - low > I128.high:
-        return 1
-    picked = sampling.few(values.sample, 64).tolist()
-    return math.gcd(high - low, *(value - low for value in picked)) or 1
+        return _Grid()
+    distances = [value - low for value in sampling.few(values.sample, 64).tolist()]
+    groups = [distances[first::8] for first in range(8)] if len(distances) == 64 else []
+    steps = [math.gcd(*(each - group[0] for each in group)) for group in groups]
+    common = max((step for step in steps if steps.count(step) >= 3), default=0)
+    exact = math.gcd(high - low, *distances) or 1
+    if common <= exact:
+        return _Grid(exact)
+    return _Grid(common, mode(each % common for each in distances))
+
+
+def _saving(values: Values, step: int) -> float:
+    return values.length * math.log2(step) / 8
+
+
+def _stray_bytes(values: Values, count: float) -> float:
+    size = register_type(values.bounds).size
+    return float(patches.estimate(count, values.length, size) * patches.COST) if count else 0
 
 
 def _distances(vector: Vector, values: Values) -> Vector:
-    reference, dtype = _frame(values)
-    return vectors.convert(vectors.convert(vector, register_type(values.bounds)) - reference, dtype)
+    low, dtype = _frame(values)
+    return vectors.convert(vectors.convert(vector, register_type(values.bounds)) - low, dtype)
 
 
 def _members(values: Values, step: int) -> tuple[int, ...]:
-    reference, dtype = _frame(values)
-    return *stored_words(reference, dtype), *stored_words(step, dtype)
+    low, dtype = _frame(values)
+    return *stored_words(low, dtype), *stored_words(step, dtype)
 
 
 def _offsets(values: Values, step: int) -> Transform:
     def host(vector: Vector, _: NDArray) -> Vector:
         return _distances(vector, values) // step if step > 1 else _distances(vector, values)
 
-    (low, high), (reference, dtype) = values.bounds, _frame(values)
+    (low, high), (origin, dtype) = values.bounds, _frame(values)
     functor = f"ToOffset<{dtype}, {int(step > 1)}>"
-    bounds = (low - reference) // step, (high - reference) // step
+    bounds = (low - origin) // step, (high - origin) // step
     return Transform(dtype, host, HEADER, functor, _members(values, step), bounds)
 
 
@@ -89,12 +124,22 @@ def _remainders(values: Values, step: int) -> Transform:
     return Transform(dtype, host, HEADER, f"ToRemainder<{dtype}>", _members(values, step))
 
 
+def _strays(values: Values, grid: _Grid) -> Transform:
+    remainders = _remainders(values, grid.step)
+
+    def host(vector: Vector, tiles: NDArray) -> Vector:
+        return remainders.host(vector, tiles) != grid.phase
+
+    members = *remainders.members, *stored_words(grid.phase, remainders.dtype)
+    return Transform(BOOL, host, HEADER, f"IsOffGrid<{remainders.dtype}>", members)
+
+
 @kernel(FrameOfReference, "decode", "cpu")
 def _decode(node: Node, start: int, stop: int) -> Vector:
     offsets = vectors.convert(registry.decode(node.children["offsets"], start, stop), node.dtype)
     if "step" in node.parameters:
         offsets = offsets * node.dtype.wrap(node.parameters["step"])
-    return offsets + node.parameters["reference"]
+    return patches.apply(node, offsets + node.parameters["reference"], start)
 
 
 @kernel(FrameOfReference, "read", "cuda")
@@ -104,13 +149,15 @@ def _reader(node: Node) -> Reader:
         step = stored_words(node.parameters["step"], node.dtype)
         offsets = compose(HEADER, f"Steps<{offsets.type}, {node.dtype}>", *step, offsets)
     reference = stored_words(node.parameters["reference"], node.dtype)
-    return compose(HEADER, f"FrameOfReference<{offsets.type}, {node.dtype}>", *reference, offsets)
+    type_name = f"FrameOfReference<{offsets.type}, {node.dtype}>"
+    return patches.reader(node, compose(HEADER, type_name, *reference, offsets))
 
 
 @kernel(FrameOfReference, "compare", "cuda")
 def _compare(node: Node) -> str | None:
-    if node.dtype is I128:
-        return None  # Moving the range could overflow.
+    # Moving a range of 128 bits could overflow.
+    if node.dtype is I128 or patches.present(node):
+        return None
     test = registry.range_test(node.children["offsets"])
     if "step" in node.parameters:
         test = f"TestSteps<{test}>"

@@ -36,6 +36,8 @@ from gpu_encodings.encodings.values import Values
 from gpu_encodings.nodes import Node
 from gpu_encodings.registry import Access, Reader, compose, kernel
 
+_LEAST_BYTES = 1 << 16  # Less would not repay the time that training takes.
+
 
 def training(values: Values) -> Training:
     return train(values.sample)
@@ -53,6 +55,8 @@ class FSST(Encoding):
 
     @classmethod
     def estimate(cls, values: Values, cascade: Cascade) -> float:
+        if values.text_bytes < _LEAST_BYTES:
+            return math.inf
         rows, mean_size = values.length, values.text_bytes / values.length
 
         def size(ratio: float) -> float:

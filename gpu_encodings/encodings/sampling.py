@@ -95,9 +95,9 @@ def distinct_count(sample: Vector, length: int, runs: float) -> float:
     if length <= len(sample) or len(keys) < 2 * TILE_ROWS:
         seen = int(np.count_nonzero(np.diff(np.sort(keys)))) + 1
         return seen if length <= len(sample) or 2 * seen < len(sample) else runs
-    picked = np.sort(few(keys, 2048))
-    if np.count_nonzero(picked[1:] == picked[:-1]) <= 1:
-        return runs  # There are most of a million at least.
+    picked = np.sort(few(keys, 4096))
+    if np.count_nonzero(picked[1:] == picked[:-1]) <= 2:
+        return runs  # There are over a million.
     by_tile = np.sort(keys[: len(keys) // TILE_ROWS * TILE_ROWS].reshape(-1, TILE_ROWS)).reshape(-1)
     keys = np.sort(by_tile.compress(_firsts(by_tile)))
     firsts = np.append(_firsts(keys), (True, True))
@@ -107,8 +107,8 @@ def distinct_count(sample: Vector, length: int, runs: float) -> float:
     # Values that cluster occur in one tile each, and then other tiles hold as many again.
     most = min(seen * length / len(sample), runs)
     estimate = seen + once * (once - 1) / (2 * twice + 2)
-    # It is a lower bound, and a poor one when the sample is mostly unique.
-    return float(min(estimate, most) if estimate < length / 16 else most)
+    # It is a lower bound, and a poor one when it rests on few repeats.
+    return float(min(estimate, most) if twice >= 30 or estimate < length / 16 else most)
 
 
 def _firsts(ordered: NDArray) -> NDArray:

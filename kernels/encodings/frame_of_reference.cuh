@@ -73,4 +73,13 @@ template <class T> struct ToRemainder {
   }
 };
 
+template <class T> struct IsOffGrid {
+  ToRemainder<T> remainder;
+  Stored<T> phase;
+
+  template <class In, class R> GE_INLINE bool operator()(In value, R row) const {
+    return remainder(value, row) != phase.value();
+  }
+};
+
 }  // namespace ge

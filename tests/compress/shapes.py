@@ -39,6 +39,12 @@ SHAPES = {
         ge.FrameOfReference,
         20.3,
     ),
+    "nearly_whole_seconds": (
+        (integers(2**20) + 17 * 10**8) * 10**9 + rarely(0.01, integers(10**9) - 10**15, 0),
+        ge.FrameOfReference,
+        22.3,
+    ),
+    "foreign_keys": (rng.choice(rng.integers(2**62, size=8000), ROWS), ge.Dictionary, 21),
     "few_integers": (rng.choice(rng.integers(2**62, size=16), ROWS), ge.Dictionary, 4.1),
     "few_floats": (rng.choice([*rng.random(5), np.nan, 0.0, -0.0], ROWS), ge.Dictionary, 3.1),
     "few_halves": (rng.choice(rng.random(8).astype(np.float16), ROWS), ge.Dictionary, 3.1),

@@ -5,7 +5,9 @@ import pyarrow as pa
 import pytest
 
 import gpu_encodings as ge
-from tests import oracle
+from gpu_encodings import load
+from gpu_encodings.encodings import sampling
+from tests import oracle, samples
 
 rng = np.random.default_rng(0)
 
@@ -37,12 +39,22 @@ def test_a_comparison_falls_between_steps(device, low, step):
                 oracle.assert_rows(operation(array, literal), operation(values, literal).tolist())
 
 
-def test_one_row_off_the_grid_makes_the_step_finer():
+@pytest.mark.parametrize(("strays", "step"), [(1, 10**9), (20_000, 25 * 10**7)])
+def test_rows_off_the_grid_are_patches_unless_a_finer_step_is_smaller(device, strays, step):
     values = rng.integers(1, 1000, 100_000) * 10**9
-    values[54_321] += 25 * 10**7
-    array = ge.array(values, device="cpu")
-    assert root(array).parameters["step"] == 25 * 10**7
+    unsampled = np.setdiff1d(np.arange(len(values)), sampling.rows(len(values)))
+    values[unsampled[:strays]] -= 1001 * 10**9 + 25 * 10**7
+    array = ge.array(values, ge.FrameOfReference, device)
+    assert root(array).parameters["step"] == step
     assert array.to_arrow() == pa.chunked_array([values])
+    assert (array < 0).filter(array < 0).count().as_py() == strays
+
+
+def test_a_dictionary_is_not_shared_with_one_that_is_equal_in_its_low_bits(monkeypatch):
+    monkeypatch.setattr(load, "PARTITION_ROWS", 2048)
+    codes = np.append(np.array([0, 1, 2**32 + 2])[np.arange(2048) % 3], np.arange(2048) % 3)
+    array = ge.array(codes * 10, samples.frame(samples.dictionary(samples.PLAIN)), "cpu")
+    assert array.to_arrow() == pa.chunked_array([codes * 10])
 
 
 @pytest.mark.parametrize("largest", [2**26 - 1, 2**26, 2**31])
