@@ -10,7 +10,7 @@ from typing import Any, Self, overload
 import numpy as np
 import pyarrow as pa
 
-from gpu_encodings import canonical, describe, devices, execute, sources
+from gpu_encodings import canonical, describe, devices, encoded_arrow, execute, sources
 from gpu_encodings.arrow import stretches
 from gpu_encodings.columns import AnyColumn, CarriedColumn, Column
 from gpu_encodings.devices import Backend
@@ -22,6 +22,7 @@ from gpu_encodings.loaders import ColumnLoader, Forced
 from gpu_encodings.logical import BOOLEAN
 from gpu_encodings.plan.expressions import Expr, Operators, col, lit
 from gpu_encodings.plan.stages import Stage, Step, stage
+from gpu_encodings.vortex import arrays as vortex
 
 _NAMES = ("a", "b", "c")
 _RUN_AGGREGATES = ("sum", "min", "max", "mean", "count")
@@ -71,8 +72,10 @@ class Array(Operators):
         moved = self if device is None else self.to_device(device)
         return Array(canonical.canonicalize(moved._column, moved._backend), moved._backend)
 
-    def to_arrow(self) -> pa.ChunkedArray:
-        return canonical.to_arrow(self._column, self._backend)
+    def to_arrow(self, encoded: bool = False) -> pa.ChunkedArray:
+        """Values of the logical type, or if `encoded`, dictionary, run-end or extension arrays."""
+        export = encoded_arrow.to_arrow if encoded else canonical.to_arrow
+        return export(self._column, self._backend)
 
     def slice(self, offset: int = 0, length: int | None = None) -> Array:
         """Copies nothing. As in Arrow, it stops at the end of the array."""
@@ -169,6 +172,9 @@ def array(values: Any, encoding: type[Encoding] | None = None, device: str | Non
 
 
 def make_array(values: Any, encoding: Forced, device: str | None, label: str) -> Array:
+    if vortex.is_vortex(values):
+        backend = devices.resolve(device)
+        values = Array(vortex.column(values, label, backend), backend)
     if not isinstance(values, Array) and sources.is_on_gpu(values):
         values = Array(*sources.share_gpu_memory(values, label))
         is_kept = encoding is Plain

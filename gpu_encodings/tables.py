@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from gpu_encodings import canonical, describe, devices, execute, pipeline, sources
+from gpu_encodings import canonical, describe, devices, encoded_arrow, execute, pipeline, sources
 from gpu_encodings.arrays import Array, index_column, make_array, slice_range
 from gpu_encodings.arrow.stretches import Stretch, of_batches
 from gpu_encodings.encodings import Encoding
@@ -20,6 +20,7 @@ from gpu_encodings.loaders import ColumnLoader
 from gpu_encodings.plan.expressions import Expr, col, lit, output_name
 from gpu_encodings.plan.scopes import find_column
 from gpu_encodings.plan.stages import Step
+from gpu_encodings.vortex import arrays as vortex
 
 MAX_EXPRESSIONS = 2048
 MAX_KEYS = 64
@@ -117,14 +118,19 @@ class Table(_Verbs):
         """Moves the encoded buffers."""
         return Table(self._batch.to(devices.resolve(device)), self._schema)
 
-    def to_arrow(self) -> pa.Table:
+    def to_arrow(self, encoded: bool = False) -> pa.Table:
+        """`encoded` is as for an `Array`."""
         batch = self._batch
         if not batch.columns:
             return pa.table([pa.nulls(batch.length)], [""], metadata=self._schema.metadata).select(
                 []
             )
-        columns = [canonical.to_arrow(column, batch.backend) for column in batch.columns]
-        return pa.Table.from_arrays(columns, schema=self._schema)
+        export = encoded_arrow.to_arrow if encoded else canonical.to_arrow
+        columns, schema = [export(column, batch.backend) for column in batch.columns], self._schema
+        if encoded:
+            fields = (old.with_type(new.type) for old, new in zip(schema, columns, strict=True))
+            schema = pa.schema(fields, schema.metadata)
+        return pa.Table.from_arrays(columns, schema=schema)
 
     def __repr__(self) -> str:
         facts = f"{len(self):,} rows, {describe.size(self.nbytes)} on {self.device}"
@@ -208,6 +214,10 @@ def table(
     encodings = {} if encodings is None else encodings
     if not isinstance(encodings, Mapping):
         raise InvalidTypeError("encodings must map column names to classes, such as ge.Dictionary")
+    if vortex.is_vortex(data):
+        backend = devices.resolve(device)
+        schema, columns, length = vortex.table(data, backend)
+        data = Table(Batch(backend, tuple(schema.names), columns, length), schema)
     if isinstance(data, Table):
         return _encoded_again(data, encodings, data.device if device is None else device)
     if isinstance(data, Mapping):

@@ -1,0 +1,1 @@
+"""Vortex arrays and files."""
