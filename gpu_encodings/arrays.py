@@ -17,7 +17,7 @@ from gpu_encodings.devices import Backend
 from gpu_encodings.encodings import Encoding, Plain
 from gpu_encodings.errors import InvalidTypeError, InvalidValueError, OutOfRangeError
 from gpu_encodings.execute import Batch
-from gpu_encodings.load import load, load_from_device
+from gpu_encodings.load import encode_again, load
 from gpu_encodings.loaders import ColumnLoader, Forced
 from gpu_encodings.logical import BOOLEAN
 from gpu_encodings.plan.expressions import Expr, Operators, col, lit
@@ -185,10 +185,9 @@ def make_array(values: Any, encoding: Forced, device: str | None, label: str) ->
         if is_kept:
             return values.to_device(device)
         column, source = values._column, values._backend
-        is_resident = source.tiled and len(values) > 0
-        if is_resident and isinstance(column, Column) and column.logical.dtype.is_number:
+        if isinstance(column, Column):
             loader = ColumnLoader(label, values.type, encoding, source)
-            return Array(load_from_device(loader, column), source).to_device(device)
+            return Array(encode_again(loader, column, source), source).to_device(device)
         values = values.to_arrow()
     backend, data = devices.resolve(device), sources.arrow_column(values, label)
     loader = ColumnLoader(label, data.type, encoding, backend)

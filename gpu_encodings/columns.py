@@ -27,6 +27,8 @@ class Partition:
     bounds: Bounds | None  # Of the valid rows' integers; None for other types, or no such row.
     rising: bool = False  # Known to hold integers that never fall, and no null.
     text_bytes: int | None = None  # Of its strings once decoded. None if they are plain already.
+    # Made by an encoder, so that even null rows are within bounds and hold nothing but its values.
+    loaded: bool = False
 
     def map_nodes(self, move: Callable[[Node], Node]) -> Partition:
         validity = move(self.validity) if self.validity else None

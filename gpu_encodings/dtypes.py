@@ -69,6 +69,7 @@ _BY_STORAGE = {
     dtype.storage: dtype
     for dtype in (BOOL, I8, I16, I32, I64, U8, U16, U32, U64, I128, F16, F32, F64, TEXT)
 }
+BY_NAME = {dtype.name: dtype for dtype in _BY_STORAGE.values()}
 
 
 def stored_as(storage: np.dtype[Any]) -> DType:

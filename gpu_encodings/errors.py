@@ -41,5 +41,9 @@ class DeviceError(Error, RuntimeError, ValueError):
     """The device that was asked for is missing or unusable."""
 
 
+class FileError(Error, OSError):
+    """A file cannot be written."""
+
+
 class MissingFileError(Error, FileNotFoundError):
     """A path matches no file."""

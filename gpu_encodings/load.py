@@ -11,10 +11,12 @@ from typing import NamedTuple
 import pyarrow as pa
 from tqdm import tqdm
 
+from gpu_encodings import canonical
 from gpu_encodings.arrow import carried
-from gpu_encodings.arrow.stretches import Stretch
+from gpu_encodings.arrow.stretches import Stretch, of_chunks
 from gpu_encodings.arrow.validate import validate
 from gpu_encodings.columns import AnyColumn, CarriedColumn, Column, Partition
+from gpu_encodings.devices import Backend
 from gpu_encodings.dtypes import TEXT, TILE_ROWS
 from gpu_encodings.loaders import ColumnLoader
 from gpu_encodings.logical import has_kernels, logical
@@ -77,13 +79,21 @@ def load(
     return [_column(*each, length) for each in zip(loaders, pieces, strict=True)], length
 
 
-def load_from_device(loader: ColumnLoader, numbers: Column) -> Column:
-    rows = max(PARTITION_BYTES // numbers.logical.dtype.size // TILE_ROWS, 1) * TILE_ROWS
+def encode_again(loader: ColumnLoader, column: Column, source: Backend) -> Column:
+    """Takes a column that is on `source`, the loader's device. Numbers never leave a GPU."""
+    is_resident = source.tiled and column.logical.dtype.is_number and column.length > 0
+    rows = PARTITION_BYTES // column.logical.dtype.size if is_resident else PARTITION_ROWS
+    rows = max(rows // TILE_ROWS, 1) * TILE_ROWS
     slices = (
-        numbers.slice(start, min(rows, numbers.length - start))
-        for start in range(0, numbers.length, rows)
+        column.slice(start, min(rows, column.length - start))
+        for start in range(0, column.length, rows)
     )
-    return Column(numbers.logical, list(map(loader.from_device, slices)), 0, numbers.length)
+    if is_resident:
+        return Column(column.logical, list(map(loader.from_device, slices)), 0, column.length)
+    decoded = (each for part in slices for each in of_chunks(canonical.to_arrow(part, source)))
+    (result,), _ = load([loader], decoded, column.length)
+    assert isinstance(result, Column)
+    return result
 
 
 def _progress(total: int | None) -> tqdm:

@@ -91,6 +91,7 @@ class ColumnLoader:
             values.bounds if is_integer and values.length else None,
             is_integer and validity is None and values.rising,
             values.text_bytes if values.dtype is TEXT else None,
+            loaded=True,
         )
         self._first = like or partition
         return self._move(partition)

@@ -13,6 +13,10 @@ It is also called for no rows when a node is put on a GPU, so that it can refuse
 
 | `expand` | `cuda` | `(node, start, stop, Workspace) -> Node` |
 
+To be read from a file it also needs `check`, which states its layout (`encodings/inspection.py`).
+
+| `check` | `cpu` | `(node, Inspection) -> None` |
+
 The rest are shortcuts, which may decline by returning None:
 
 | `map` | `cpu` | `(node, function, start, stop) -> Vector`: a function of each value |
@@ -34,7 +38,9 @@ from gpu_encodings.dtypes import DType, NDArray, Vector
 from gpu_encodings.errors import InvalidTypeError, InvalidValueError
 from gpu_encodings.nodes import DeviceBuffer, Node
 
-Operation: TypeAlias = Literal["decode", "read", "expand", "map", "weigh", "factor", "compare"]
+Operation: TypeAlias = Literal[
+    "decode", "read", "expand", "check", "map", "weigh", "factor", "compare"
+]
 BackEnd: TypeAlias = Literal["cpu", "cuda"]
 # A node's stored values, and a function that builds the node again over other values, one for
 # each. Its flag says that those are 0, 1, 2 and so on. Neither touches a buffer.
@@ -43,6 +49,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 _kernels: dict[tuple[type, Operation, BackEnd], Callable[..., Any]] = {}
 _expanding: set[type] = set()
+_by_name: dict[str, type] = {}
 
 
 def kernel(
@@ -57,6 +64,8 @@ def kernel(
             )
         if operation == "expand":
             _expanding.add(encoding)
+        if operation == "check":
+            _by_name[encoding.__name__] = encoding
         return function
 
     return register
@@ -132,6 +141,17 @@ def stored_words(value: int, dtype: DType) -> tuple[int, ...]:
 
 def decode(node: Node, start: int, stop: int) -> Vector:
     return _required(node, "decode", "cpu", start, stop)
+
+
+def check(node: Node, inspection: object) -> None:
+    _required(node, "check", "cpu", inspection)
+
+
+def named(name: str) -> type:
+    """The encoding that a file calls by this name."""
+    if name not in _by_name:
+        raise InvalidValueError(f"it needs the encoding {name!r}, which is not installed")
+    return _by_name[name]
 
 
 def map_values(node: Node, function: Callable[[Vector], Vector], start: int, stop: int) -> Vector:

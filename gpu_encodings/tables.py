@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -20,6 +21,7 @@ from gpu_encodings.loaders import ColumnLoader
 from gpu_encodings.plan.expressions import Expr, col, lit, output_name
 from gpu_encodings.plan.scopes import find_column
 from gpu_encodings.plan.stages import Step
+from gpu_encodings.saved import writer
 from gpu_encodings.vortex import arrays as vortex
 
 MAX_EXPRESSIONS = 2048
@@ -117,6 +119,10 @@ class Table(_Verbs):
     def to_device(self, device: str | None) -> Table:
         """Moves the encoded buffers."""
         return Table(self._batch.to(devices.resolve(device)), self._schema)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the encoded form as one file, which `read` opens. It is atomic."""
+        writer.save(path, self._schema, self._batch.columns, len(self), self._batch.backend)
 
     def to_arrow(self, encoded: bool = False) -> pa.Table:
         """`encoded` is as for an `Array`."""

@@ -9,5 +9,5 @@ import gpu_encodings as ge
 def refused(builtin, match):
     """Expects an error that is both a `ge.Error` and the fitting built-in."""
     with pytest.raises(builtin, match=match) as caught:
-        yield
+        yield caught
     assert isinstance(caught.value, ge.Error), f"{caught.value!r} is not a ge.Error"

@@ -1,5 +1,6 @@
 """Where tests run. GPU_ENCODINGS_TARGETS, such as "cpu,gpu", narrows the list."""
 
+import importlib.util
 import os
 
 import pytest
@@ -14,6 +15,10 @@ _wanted = os.environ.get("GPU_ENCODINGS_TARGETS")
 TARGETS = {name: _available[name] for name in _wanted.split(",")} if _wanted else _available
 
 
+def lacks_nvcomp(device):
+    return device == GPU and not importlib.util.find_spec("nvidia.libnvcomp")
+
+
 def skip_without_nvcomp(device):
-    if device == GPU:
-        pytest.importorskip("nvidia.libnvcomp", reason="needs nvCOMP")
+    if lacks_nvcomp(device):
+        pytest.skip("needs nvCOMP")

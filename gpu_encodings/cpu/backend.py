@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from gpu_encodings.cpu import accumulate, evaluate, group_by, morsels
 from gpu_encodings.cpu.evaluate import Rows
 from gpu_encodings.dtypes import BOOL, I64, PAIR, TEXT, DType, NDArray, Vector
 from gpu_encodings.encodings import plain
+from gpu_encodings.encodings.inspection import Claim
 from gpu_encodings.encodings.values import Values
 from gpu_encodings.nodes import Node
 from gpu_encodings.plan import ops
@@ -21,6 +23,7 @@ from gpu_encodings.plan.literals import Literal
 from gpu_encodings.plan.ops import TRUE, Op
 from gpu_encodings.plan.plans import Aggregation
 from gpu_encodings.plan.programs import Accumulator, Frame, Output, Program, Reduction
+from gpu_encodings.threads import parallel_map
 from gpu_encodings.tune.policies import Policy
 
 
@@ -98,6 +101,16 @@ class CpuBackend:
 
     def download(self, buffer: Any) -> Any:
         return buffer
+
+    def allocate(self, size: int) -> Any:
+        return np.empty(size, np.uint8)
+
+    def write(self, target: Any, start: int, data: NDArray) -> None:
+        target[start : start + len(data)] = data
+
+    def verify(self, claims: Sequence[Claim]) -> None:
+        for _, level in groupby(sorted(claims, key=lambda c: c.depth), key=lambda c: c.depth):
+            parallel_map(Claim.verify_on_host, list(level))
 
     def place(self, values: Values, scale: float = 1) -> Values:
         return values

@@ -48,14 +48,13 @@ class CupyRuntime(Runtime):
     def fill(self, buffer: DeviceBuffer, byte: int) -> None:
         runtime.memsetAsync(buffer.address, byte, buffer.nbytes, _stream())
 
-    def upload(self, *arrays: NDArray) -> DeviceBuffer:
-        buffer = self.empty(sum(array.size for array in arrays), arrays[0].dtype)
+    def write(self, buffer: DeviceBuffer, *arrays: NDArray) -> None:
         if len(arrays) == 1 and 0 < buffer.nbytes <= _UNSTAGED_BYTES:
             source, stream = np.ascontiguousarray(arrays[0]), _stream()
             kind = runtime.memcpyHostToDevice
             runtime.memcpyAsync(buffer.address, source.ctypes.data, buffer.nbytes, kind, stream)
             runtime.streamSynchronize(stream)
-            return buffer
+            return
         # One half of the staging area is filled while the other crosses the bus.
         stages, stream, target = self._stages(buffer.nbytes), _stream(), buffer.address
         try:
@@ -69,7 +68,6 @@ class CupyRuntime(Runtime):
                 target += len(stage)
         finally:
             runtime.streamSynchronize(stream)
-        return buffer
 
     def download(self, buffer: DeviceBuffer) -> NDArray:
         array, stream = np.empty(buffer.size, buffer.dtype), _stream()
@@ -123,8 +121,8 @@ class CupyRuntime(Runtime):
         return np.frombuffer(cupy.cuda.alloc_pinned_memory(size), np.uint8, size)
 
     def _stages(self, size: int) -> NDArray:
-        half = max(min(size, _STAGE_BYTES), 1)
-        return self._shared_with_host(2 * half).reshape(2, half)
+        half, count = max(min(size, _STAGE_BYTES), 1), 1 + (size > _STAGE_BYTES)
+        return self._shared_with_host(count * half).reshape(count, half)
 
 
 def _stagefuls(arrays: Sequence[NDArray]) -> Iterator[list[NDArray]]:

@@ -63,8 +63,8 @@ class Runtime(ABC):
     def fill(self, buffer: DeviceBuffer, byte: int) -> None: ...
 
     @abstractmethod
-    def upload(self, *arrays: NDArray) -> DeviceBuffer:
-        """Joins arrays of one type."""
+    def write(self, buffer: DeviceBuffer, *arrays: NDArray) -> None:
+        """Fills a buffer with arrays of its type, one after another, and waits."""
 
     @abstractmethod
     def download(self, buffer: DeviceBuffer) -> NDArray: ...
@@ -96,6 +96,11 @@ class Runtime(ABC):
     @abstractmethod
     def _shared_with_host(self, size: int) -> NDArray:
         """Bytes that have the same address on the host and on the device."""
+
+    def upload(self, *arrays: NDArray) -> DeviceBuffer:
+        buffer = self.empty(sum(array.size for array in arrays), arrays[0].dtype)
+        self.write(buffer, *arrays)
+        return buffer
 
     def zeros(self, size: int, dtype: np.dtype[Any]) -> DeviceBuffer:
         buffer = self.empty(size, dtype)

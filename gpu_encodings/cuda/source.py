@@ -36,12 +36,15 @@ class Primitive(NamedTuple):
     header: str
     template: str
     arguments: tuple[object, ...] = ()  # Of the template, after the threads and the program.
+    includes: frozenset[str] = frozenset()  # The headers of readers among the arguments.
 
 
 def assemble(
     primitive: Primitive, policy: Policy, program: Program | None, readers: Sequence[ReaderType]
 ) -> str:
-    headers = {primitive.header, "common/entry.cuh"}.union(*(each.headers for each in readers))
+    headers = {primitive.header, "common/entry.cuh", *primitive.includes}.union(
+        *(each.headers for each in readers)
+    )
     arguments = [policy.threads, *(["Program"] if program else []), *primitive.arguments]
     launch_bounds = filter(None, (policy.threads, policy.blocks_per_sm))
     lines = [

@@ -16,6 +16,7 @@ from gpu_encodings import registry, vectors
 from gpu_encodings.dtypes import BOOL, F32, F64, SIGNED, DType, NDArray, Vector
 from gpu_encodings.encodings import patches, sampling
 from gpu_encodings.encodings.base import Cascade, Encoding
+from gpu_encodings.encodings.inspection import Inspection
 from gpu_encodings.encodings.values import Transform, Values
 from gpu_encodings.nodes import Node
 from gpu_encodings.registry import Reader, compose, kernel
@@ -148,3 +149,11 @@ def _reader(node: Node) -> Reader:
     digits = registry.reader(node.children["digits"])
     type_name = f"Alp<{digits.type}, {node.dtype}>"
     return patches.reader(node, compose(HEADER, type_name, *_words(_restoring(node)), digits))
+
+
+@kernel(ALP, "check", "cpu")
+def _check(node: Node, it: Inspection) -> None:
+    for name in ("exponent", "factor"):
+        it.parameter(name, 0, MAX_EXPONENT[node.dtype])
+    it.integers("digits", node.length)
+    patches.check(node, it)

@@ -10,6 +10,10 @@ from gpu_encodings import vectors
 from gpu_encodings.dtypes import (
     BOOL,
     TILE_ROWS,
+    U8,
+    U16,
+    U32,
+    U64,
     DType,
     NDArray,
     Vector,
@@ -19,6 +23,7 @@ from gpu_encodings.dtypes import (
 )
 from gpu_encodings.encodings import fastlanes, patches, sampling
 from gpu_encodings.encodings.base import Cascade, IntegerEncoding
+from gpu_encodings.encodings.inspection import Inspection
 from gpu_encodings.encodings.values import Transform, Values, no_marks
 from gpu_encodings.nodes import Node
 from gpu_encodings.registry import Reader, compose, kernel
@@ -108,6 +113,8 @@ def _decode(node: Node, start: int, stop: int) -> Vector:
     tiles = fastlanes.unpack(node.buffers["words"], width, first, count_tiles(stop))
     if tiles.itemsize == node.dtype.size:
         tiles = tiles.view(node.dtype.host)
+    elif not node.dtype.holds((0, 2**width - 1)):
+        tiles = vectors.convert(tiles, node.dtype)
     return patches.apply(node, tiles[start % TILE_ROWS :][: stop - start], start)
 
 
@@ -123,3 +130,13 @@ def _compare(node: Node) -> str | None:
     if patches.present(node) or not 0 < node.parameters["width"] <= 32:
         return None
     return f"TestPacked<{_reader(node).type}>"
+
+
+@kernel(BitPacked, "check", "cpu")
+def _check(node: Node, it: Inspection) -> None:
+    word_bits = it.parameter("word_bits", 8, 64)
+    words = [each for each in (U8, U16, U32, U64) if 8 * each.size == word_bits]
+    it.buffer(
+        "words", words, it.tiles * it.parameter("width", 0, word_bits) * TILE_ROWS // word_bits
+    )
+    patches.check(node, it)

@@ -10,6 +10,7 @@ from gpu_encodings import registry, vectors
 from gpu_encodings.dtypes import BOOL, TEXT, DType, NDArray, Vector, register_type
 from gpu_encodings.encodings import patches, plain, sampling
 from gpu_encodings.encodings.base import Cascade, Encoding
+from gpu_encodings.encodings.inspection import Inspection
 from gpu_encodings.encodings.values import Guess, Marks, Transform, Values, no_marks
 from gpu_encodings.nodes import Node
 from gpu_encodings.registry import Factors, Reader, compose, kernel
@@ -123,3 +124,16 @@ def _decode_sparse(node: Node, start: int, stop: int) -> Vector:
 @kernel(Sparse, "read", "cuda")
 def _sparse_reader(node: Node) -> Reader:
     return patches.reader(node, registry.reader(node.children["fill"]))
+
+
+@kernel(Constant, "check", "cpu")
+def _check(node: Node, it: Inspection) -> None:
+    it.values("values", 1)
+
+
+@kernel(Sparse, "check", "cpu")
+def _check_sparse(node: Node, it: Inspection) -> None:
+    fill = it.values("fill", node.length)
+    is_constant = fill.encoding is Constant and fill.children["values"].dtype is node.dtype
+    it.require(is_constant, "has a fill that is no constant of its type")
+    patches.check(node, it)

@@ -15,6 +15,7 @@ from gpu_encodings.dtypes import I32, SIGNED, DType, NDArray, Vector, register_t
 from gpu_encodings.encodings.base import Cascade, IntegerEncoding
 from gpu_encodings.encodings.bit_packed import BitPacked
 from gpu_encodings.encodings.frame_of_reference import FrameOfReference
+from gpu_encodings.encodings.inspection import Inspection
 from gpu_encodings.encodings.values import Guess, Transform, Values, every
 from gpu_encodings.encodings.zigzag import ZigZag
 from gpu_encodings.nodes import Node
@@ -82,13 +83,13 @@ def _sum_type(node: Node) -> DType:
 def _decode(node: Node, start: int, stop: int) -> Vector:
     first, end = start // GROUP_ROWS, -(-stop // GROUP_ROWS)
     deltas = registry.decode(node.children["deltas"], first * GROUP_ROWS, stop)
-    groups = vectors.zeros(node.dtype, (end - first) * GROUP_ROWS)
-    groups[: len(deltas)] = vectors.convert(vectors.convert(deltas, _sum_type(node)), node.dtype)
-    groups[::GROUP_ROWS] = vectors.convert(
-        registry.decode(node.children["bases"], first, end), node.dtype
-    )
-    sums = groups.reshape(-1, GROUP_ROWS).cumsum(axis=1, dtype=groups.dtype).reshape(-1)
-    return vectors.wrap(sums[start % GROUP_ROWS :][: stop - start], node.dtype)
+    dtype, sum_type = node.dtype, _sum_type(node)
+    groups = vectors.zeros(sum_type, (end - first) * GROUP_ROWS)
+    groups[: len(deltas)] = vectors.convert(deltas, sum_type)
+    groups[::GROUP_ROWS] = 0
+    sums = vectors.convert(groups.reshape(-1, GROUP_ROWS).cumsum(axis=1, dtype=groups.dtype), dtype)
+    sums += vectors.convert(registry.decode(node.children["bases"], first, end), dtype)[:, None]
+    return vectors.wrap(sums.reshape(-1)[start % GROUP_ROWS :][: stop - start], dtype)
 
 
 @kernel(Delta, "read", "cuda")
@@ -100,3 +101,10 @@ def _reader(node: Node) -> Reader:
     type_name = f"Delta<{bases.type}, {deltas.type}, {_sum_type(node)}, {node.dtype}>"
     count = node.children["bases"].length
     return compose(HEADER, type_name, count, bases, deltas, access=Access.STAGING)
+
+
+@kernel(Delta, "check", "cpu")
+def _check(node: Node, it: Inspection) -> None:
+    it.require(it.parameter("sum_bits", 32, 128) in SIGNED, "has an unknown sum_bits")
+    it.integers("bases", -(-node.length // GROUP_ROWS))
+    it.integers("deltas", node.length)

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from gpu_encodings import registry
 from gpu_encodings.dtypes import TILE_ROWS, Vector, count_tiles
 from gpu_encodings.encodings.base import Cascade, Encoding
+from gpu_encodings.encodings.inspection import Inspection
 from gpu_encodings.encodings.plain import Plain
 from gpu_encodings.encodings.values import Values
 from gpu_encodings.nodes import Node
@@ -72,3 +73,12 @@ def _reader(node: Node) -> Reader:
 @kernel(Dictionary, "compare", "cuda")
 def _compare(node: Node) -> str:
     return f"TestCodes<{_reader(node).type}, {registry.range_test(node.children['codes'])}>"
+
+
+@kernel(Dictionary, "check", "cpu")
+def _check(node: Node, it: Inspection) -> None:
+    it.require(list(node.children) == ["codes", "values"], "has the wrong children")
+    it.integers("codes", node.length)
+    count = it.values("values", None).length
+    it.require(count or not node.length, "has no values")
+    it.claim("codes", (0, count - 1))

@@ -17,6 +17,7 @@ from gpu_encodings.dtypes import BOOL, I128, DType, NDArray, Vector, register_ty
 from gpu_encodings.encodings import bit_packed, patches, sampling
 from gpu_encodings.encodings.base import Cascade, IntegerEncoding
 from gpu_encodings.encodings.bit_packed import BitPacked
+from gpu_encodings.encodings.inspection import Inspection
 from gpu_encodings.encodings.values import Transform, Values, no_marks
 from gpu_encodings.nodes import Node
 from gpu_encodings.registry import Reader, compose, kernel, stored_words
@@ -162,3 +163,12 @@ def _compare(node: Node) -> str | None:
     if "step" in node.parameters:
         test = f"TestSteps<{test}>"
     return f"TestOffsets<{_reader(node).type}, {test}>"
+
+
+@kernel(FrameOfReference, "check", "cpu")
+def _check(node: Node, it: Inspection) -> None:
+    it.parameter("reference", node.dtype.low, node.dtype.high)
+    if "step" in node.parameters:
+        it.parameter("step", 2, node.dtype.high - node.dtype.low)
+    it.integers("offsets", node.length)
+    patches.check(node, it)

@@ -3,18 +3,8 @@
 The buffer `codes` holds a symbol table, then every row's codes in order, then padding. The child
 `lengths` counts each row's codes, and the buffer `starts` places each group of 32 rows in `codes`.
 
-Kernels stay in bounds only if all of this holds:
-
-- `codes` is bytes: a multiple of 16 of them, and no more than `MAX_BUFFER_BYTES`.
-- In the table no size is above 8, symbols are zero past their sizes, and code 255 is empty.
-- `lengths` is an integer for each row, and none is negative.
-- `starts` is `uint32`, 32 for each tile. Entry g is `TABLE_BYTES` plus the lengths of all rows
-  before row 32 g, also for the groups past the last row.
-- At least 8 bytes of `codes` follow the last row's.
-- `sum_bits` is 16 or 32, and that many bits hold the sum of the lengths in any group.
-
-Answers are right only if, besides, no row uses an empty symbol or ends with an unfinished escape.
-Nothing is assumed of which symbols an encoder chose.
+`sum_bits` is a width that holds the sum of any group's lengths. Nothing is assumed of which symbols
+an encoder chose.
 """
 
 from __future__ import annotations
@@ -24,15 +14,17 @@ import math
 import numpy as np
 
 from gpu_encodings import registry
-from gpu_encodings.dtypes import TEXT, DType, Vector
+from gpu_encodings.dtypes import TEXT, U8, U32, DType, Vector
 from gpu_encodings.encodings import fsst_codes
 from gpu_encodings.encodings.base import Cascade, Encoding
 from gpu_encodings.encodings.bit_packed import BitPacked
 from gpu_encodings.encodings.frame_of_reference import FrameOfReference
 from gpu_encodings.encodings.fsst_codes import GROUP_ROWS, MAX_BUFFER_BYTES
-from gpu_encodings.encodings.fsst_table import SYMBOL_BYTES, TABLE_BYTES, SymbolTable
+from gpu_encodings.encodings.fsst_table import ESCAPE, MASKS, SYMBOL_BYTES, TABLE_BYTES, SymbolTable
 from gpu_encodings.encodings.fsst_training import Training, train
+from gpu_encodings.encodings.inspection import Inspection
 from gpu_encodings.encodings.values import Values
+from gpu_encodings.errors import InvalidValueError
 from gpu_encodings.nodes import Node
 from gpu_encodings.registry import Access, Reader, compose, kernel
 
@@ -95,6 +87,8 @@ def _decode(node: Node, start: int, stop: int) -> Vector:
     lengths = registry.decode(node.children["lengths"], start - skipped, stop).astype(np.int64)
     first = int(node.buffers["starts"][start // GROUP_ROWS]) + int(lengths[:skipped].sum())
     ends = lengths[skipped:].cumsum()
+    if first + ends[-1] >= len(buffer):
+        raise InvalidValueError("an FSST node has rows past its codes")
     return fsst_codes.decode(table, buffer[first : first + ends[-1]], ends)
 
 
@@ -110,3 +104,25 @@ def _reader(node: Node) -> Reader:
         lengths,
         access=Access.STAGING,  # Its symbols are read from shared memory.
     )
+
+
+@kernel(FSST, "check", "cpu")
+def _check(node: Node, it: Inspection) -> None:
+    codes = it.buffer("codes", [U8])
+    it.require(TABLE_BYTES + 8 <= codes.size <= MAX_BUFFER_BYTES, "has too few or too many codes")
+    table = SymbolTable.from_bytes(codes)
+    is_table = table.sizes.max() <= SYMBOL_BYTES and table.sizes[ESCAPE] == 0
+    it.require(
+        is_table and not (table.symbols & ~MASKS[table.sizes]).any(), "has a malformed table"
+    )
+    starts, end = it.buffer("starts", [U32], fsst_codes.start_count(node.length)), codes.size - 8
+    it.rising("starts", starts, TABLE_BYTES, end)
+    sum_bits = it.parameter("sum_bits", 16, 32)
+    it.require(sum_bits in (16, 32), "has an unknown sum_bits")
+    it.integers("lengths", node.length)
+    it.claim("lengths", (0, 2**16 // GROUP_ROWS - 1 if sum_bits == 16 else end))
+    # Only groups near the end could reach past it.
+    first = int(np.searchsorted(starts, max(end - 2**sum_bits, 0)))
+    lengths = it.decoded("lengths", min(first * GROUP_ROWS, node.length))
+    sums = np.add.reduceat(lengths, np.arange(0, len(lengths), GROUP_ROWS))
+    it.require((starts[first:][: len(sums)] + sums <= end).all(), "has rows past its codes")

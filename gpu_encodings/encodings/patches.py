@@ -13,6 +13,7 @@ from gpu_encodings import registry, vectors
 from gpu_encodings.dtypes import TEXT, TILE_ROWS, U16, NDArray, Vector, count_tiles
 from gpu_encodings.encodings import plain
 from gpu_encodings.encodings.base import Cascade
+from gpu_encodings.encodings.inspection import Inspection
 from gpu_encodings.encodings.values import Marks, Values
 from gpu_encodings.nodes import Node
 from gpu_encodings.registry import Access, Reader, compose
@@ -76,3 +77,11 @@ def reader(node: Node, unpatched: Reader) -> Reader:
         patches,
         access=Access.STAGING,
     )
+
+
+def check(node: Node, it: Inspection) -> None:
+    if present(node):
+        starts = it.tile_starts("patch_starts")
+        positions = it.buffer("patch_positions", [U16], int(starts[-1]))
+        it.positions("patch_positions", starts, positions, node.length)
+        it.values("patches", len(positions))

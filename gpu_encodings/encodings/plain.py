@@ -8,8 +8,21 @@ from typing import Any
 import numpy as np
 
 from gpu_encodings import vectors
-from gpu_encodings.dtypes import BOOL, TEXT, DType, NDArray, Vector, narrowest_type, stored_as
+from gpu_encodings.dtypes import (
+    BOOL,
+    I32,
+    I64,
+    TEXT,
+    U8,
+    U32,
+    DType,
+    NDArray,
+    Vector,
+    narrowest_type,
+    stored_as,
+)
 from gpu_encodings.encodings.base import Cascade, Encoding
+from gpu_encodings.encodings.inspection import Inspection
 from gpu_encodings.encodings.values import Values
 from gpu_encodings.nodes import Node
 from gpu_encodings.registry import Access, Reader, compose, kernel
@@ -111,3 +124,17 @@ def _reader(node: Node) -> Reader:
     offsets = buffers["offsets"]
     type_name = f"PlainText<{stored_as(offsets.dtype)}>"
     return compose(HEADER, type_name, offsets.address, data, node.length, access=Access.GATHERING)
+
+
+@kernel(Plain, "check", "cpu")
+def _check(node: Node, it: Inspection) -> None:
+    if node.dtype is BOOL:
+        it.buffer("bitmap", [U32], -(-node.length // 32))
+    elif node.dtype is not TEXT:
+        it.buffer("values", [node.dtype], node.length)
+    elif "offsets" in node.buffers:
+        offsets = it.buffer("offsets", [I32, I64], node.length + 1)
+        it.rising("offsets", offsets, 0, it.buffer("bytes", [U8]).size)
+    else:
+        size = it.buffer("bytes", [U8]).size
+        it.require(node.length and size % node.length == 0, "has bytes that its rows cannot share")

@@ -13,10 +13,11 @@ from collections.abc import Callable
 import numpy as np
 
 from gpu_encodings import registry, vectors
-from gpu_encodings.dtypes import TILE_ROWS, NDArray, Vector, count_tiles
+from gpu_encodings.dtypes import TILE_ROWS, U32, NDArray, Vector, count_tiles
 from gpu_encodings.encodings import tile_frame
 from gpu_encodings.encodings.base import Cascade, Encoding
 from gpu_encodings.encodings.bit_packed import BitPacked
+from gpu_encodings.encodings.inspection import Inspection
 from gpu_encodings.encodings.plain import Plain
 from gpu_encodings.encodings.values import Guess, Values
 from gpu_encodings.nodes import Node
@@ -141,3 +142,19 @@ def _compare(node: Node) -> str:
     values = node.children["values"]
     types = _ends_reader(node).type, registry.reader(values).type, registry.range_test(values)
     return f"TestRuns<{', '.join(types)}>"
+
+
+@kernel(RunEnd, "check", "cpu")
+def _check(node: Node, it: Inspection) -> None:
+    first_runs = it.tile_starts("first_runs")
+    ends = int(first_runs[-1])
+    it.values("values", ends + 1 if node.length else 0)
+    if it.parameter("bitmap", 0, 1):
+        words = it.buffer("last_rows", [U32], it.tiles * 32)
+        counts = (
+            np.bitwise_count(words.view(np.uint64)).reshape(-1, 16).sum(axis=1, dtype=np.uint32)
+        )
+        it.require(np.array_equal(counts, np.diff(first_runs)), "has first_runs that miscount")
+    else:
+        it.integers("ends", ends)
+        it.positions("ends", first_runs, it.decoded("ends"), node.length - 1)

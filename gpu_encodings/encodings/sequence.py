@@ -11,6 +11,7 @@ from gpu_encodings import vectors
 from gpu_encodings.dtypes import BOOL, TILE_ROWS, DType, NDArray, Vector, register_type
 from gpu_encodings.encodings import patches, sampling
 from gpu_encodings.encodings.base import Cascade, IntegerEncoding
+from gpu_encodings.encodings.inspection import Inspection
 from gpu_encodings.encodings.values import Transform, Values
 from gpu_encodings.nodes import Node
 from gpu_encodings.registry import Reader, compose, kernel, stored_words
@@ -84,3 +85,11 @@ def _decode(node: Node, start: int, stop: int) -> Vector:
 def _reader(node: Node) -> Reader:
     members = _members(node.parameters["start"], node.parameters["step"], node.dtype)
     return patches.reader(node, compose(HEADER, f"Sequence<{node.dtype}>", *members))
+
+
+@kernel(Sequence, "check", "cpu")
+def _check(node: Node, it: Inspection) -> None:
+    low, high = node.dtype.low, node.dtype.high
+    it.parameter("start", low, high)
+    it.parameter("step", low - high, high - low)
+    patches.check(node, it)

@@ -10,6 +10,7 @@ from gpu_encodings import registry, vectors
 from gpu_encodings.dtypes import TILE_ROWS, NDArray, Vector, count_tiles, register_type
 from gpu_encodings.encodings import bit_packed, plain
 from gpu_encodings.encodings.base import Cascade, IntegerEncoding
+from gpu_encodings.encodings.inspection import Inspection
 from gpu_encodings.encodings.values import Transform, Values, every
 from gpu_encodings.nodes import Node
 from gpu_encodings.registry import Reader, compose, kernel
@@ -76,3 +77,9 @@ def _reader(node: Node) -> Reader:
     offsets = registry.reader(node.children["offsets"])
     type_name = f"TileFrame<{references.type}, {offsets.type}, {node.dtype}>"
     return compose(HEADER, type_name, references, offsets)
+
+
+@kernel(TileFrame, "check", "cpu")
+def _check(node: Node, it: Inspection) -> None:
+    it.integers("references", it.tiles)
+    it.integers("offsets", node.length)

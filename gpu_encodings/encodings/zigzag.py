@@ -5,9 +5,10 @@ from __future__ import annotations
 import math
 
 from gpu_encodings import registry, vectors
-from gpu_encodings.dtypes import I128, DType, NDArray, Vector, signed_type, unsigned
+from gpu_encodings.dtypes import I128, SIGNED, DType, NDArray, Vector, signed_type, unsigned
 from gpu_encodings.encodings import bit_packed
 from gpu_encodings.encodings.base import Cascade, IntegerEncoding
+from gpu_encodings.encodings.inspection import Inspection
 from gpu_encodings.encodings.values import Transform, Values
 from gpu_encodings.nodes import Node
 from gpu_encodings.registry import Reader, compose, kernel
@@ -58,3 +59,9 @@ def _decode(node: Node, start: int, stop: int) -> Vector:
 def _reader(node: Node) -> Reader:
     magnitudes = registry.reader(node.children["magnitudes"])
     return compose(HEADER, f"ZigZag<{magnitudes.type}, {node.dtype}>", magnitudes)
+
+
+@kernel(ZigZag, "check", "cpu")
+def _check(node: Node, it: Inspection) -> None:
+    it.require(node.dtype in SIGNED.values(), f"cannot hold {node.dtype}")
+    it.integers("magnitudes", node.length)

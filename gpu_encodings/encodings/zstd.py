@@ -28,6 +28,7 @@ from gpu_encodings.dtypes import (
 )
 from gpu_encodings.encodings import plain
 from gpu_encodings.encodings.base import Cascade, Encoding
+from gpu_encodings.encodings.inspection import Inspection
 from gpu_encodings.encodings.values import Values
 from gpu_encodings.errors import InvalidValueError
 from gpu_encodings.nodes import DeviceBuffer, Node
@@ -141,3 +142,29 @@ def _expand(node: Node, start: int, stop: int, work: Workspace) -> Node:
         work.launch("sizes_to_offsets", scan, (sizes.type, offset_type), 32 * count_tiles(rows))
     data = _device_items(node, U8, first, end, work)
     return plain.from_buffers(TEXT, rows, {"offsets": offsets, "bytes": data})
+
+
+@kernel(Zstd, "check", "cpu")
+def _check(node: Node, it: Inspection) -> None:
+    size = it.parameter("plain_bytes", 0, 2**40)
+    frames = it.buffer("frames", [U8])
+    it.rising(
+        "frame_starts",
+        it.buffer("frame_starts", [I64], -(-size // FRAME_BYTES) + 1),
+        0,
+        frames.size,
+    )
+    if node.dtype is TEXT:
+        it.integers("sizes", node.length)
+        offsets = np.append(0, it.decoded("sizes")).cumsum()
+        expected = np.append(offsets[:-1:TILE_ROWS], offsets[-1])
+        is_placed = (
+            np.array_equal(it.buffer("tile_starts", [I64]), expected) and offsets[-1] == size
+        )
+        it.require(is_placed, "has sizes that do not add up")
+    else:
+        _, dtype, _, count = _items(node.dtype, 0, node.length)
+        it.require(size == count * dtype.size, "has the wrong plain_bytes")
+    # nvCOMP does not promise to stay in bounds on a damaged frame.
+    for start in range(0, size, 64 * FRAME_BYTES):
+        _host_items(node, U8, start, min(start + 64 * FRAME_BYTES, size))

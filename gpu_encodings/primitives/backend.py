@@ -7,9 +7,11 @@ from functools import partial
 from typing import Any
 
 from gpu_encodings.cuda.runtime import Runtime
+from gpu_encodings.dtypes import U8, NDArray
 from gpu_encodings.plan.plans import Aggregation
 from gpu_encodings.plan.programs import Frame, Program, Reduction
 from gpu_encodings.primitives import (
+    claims,
     decode,
     encode,
     expand,
@@ -38,12 +40,21 @@ class CudaBackend:
         self.reduce_runs = partial(reduce_by_key.reduce_runs, runtime)
         self.group_by = partial(group_by.group_by, runtime)
         self.argsort = partial(sort.argsort, runtime)
+        self.verify = partial(claims.verify, runtime)
         self.place = partial(encode.place, runtime)
         self.expand = partial(expand.expand, runtime)
 
     def upload(self, buffer: Any) -> Any:
         with self.runtime.activate():
             return self.runtime.upload(buffer)
+
+    def allocate(self, size: int) -> Any:
+        with self.runtime.activate():
+            return self.runtime.empty(size, U8.storage)
+
+    def write(self, target: Any, start: int, data: NDArray) -> None:
+        with self.runtime.activate():
+            self.runtime.write(target.part(start, len(data)), data)
 
     def download(self, buffer: Any) -> Any:
         with self.runtime.activate():

@@ -9,7 +9,7 @@ import numpy as np
 
 from gpu_encodings import registry
 from gpu_encodings.cuda.runtime import Runtime
-from gpu_encodings.cuda.source import Primitive, ReaderType, assemble
+from gpu_encodings.cuda.source import Primitive, assemble
 from gpu_encodings.dtypes import NDArray
 from gpu_encodings.nodes import DeviceBuffer, Node
 from gpu_encodings.registry import Reader
@@ -37,9 +37,8 @@ class _Workspace:
         if self._dry:
             return
         policy = policy_for(DecodePolicy, self._runtime.capability, "")
-        primitive = Primitive(name, "common/reader.cuh", kernel.type, types)
-        included = ReaderType(kernel.type, "", kernel.headers, kernel.access)
-        loaded = self._runtime.kernel(assemble(primitive, policy, None, [included]), f"ge_{name}")
+        primitive = Primitive(name, "common/reader.cuh", kernel.type, types, kernel.headers)
+        loaded = self._runtime.kernel(assemble(primitive, policy, None, ()), f"ge_{name}")
         self._runtime.launch(loaded, -(-threads // policy.threads), policy.threads, kernel.words)
 
     def decompress_zstd(self, frames: NDArray) -> None:

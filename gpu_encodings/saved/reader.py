@@ -1,25 +1,135 @@
-"""Reads a saved table."""
+"""Reads a saved table: maps the file, and checks the wanted columns while they are copied."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import json
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
 
 import pyarrow as pa
 
-from gpu_encodings.columns import AnyColumn
+from gpu_encodings.arrow import stretches
+from gpu_encodings.arrow.validate import validate
+from gpu_encodings.columns import AnyColumn, CarriedColumn, Column
 from gpu_encodings.devices import Backend
+from gpu_encodings.errors import Error, InvalidValueError
+from gpu_encodings.load import load
+from gpu_encodings.loaders import ColumnLoader
+from gpu_encodings.logical import has_kernels, logical
+from gpu_encodings.saved import container, index
+from gpu_encodings.saved.container import ALIGNMENT, BLOCK_BYTES, Segment
+from gpu_encodings.threads import thread_count
+
+is_saved = container.is_saved
+# What reading JSON of the wrong shape can raise.
+_MALFORMED = (LookupError, TypeError, ValueError, AttributeError, RecursionError)
+
+
+@contextmanager
+def _naming(path: str) -> Iterator[None]:
+    try:
+        yield
+    except InvalidValueError as error:
+        raise InvalidValueError(f"cannot read the saved table {path}: {error}") from error
+    except Error:
+        raise
+    except (pa.ArrowException, OSError, *_MALFORMED) as error:
+        raise InvalidValueError(
+            f"cannot read the saved table {path}: it is truncated or malformed "
+            f"({type(error).__name__}: {error})"
+        ) from error
+
+
+class _File:
+    def __init__(self, path: str) -> None:
+        self._container = container.Reader(path)
+        manifest = json.loads(self._container.last().verified())
+        self.rows, self._entries = index.count(manifest["rows"]), manifest["columns"]
+        bare = pa.ipc.read_schema(pa.py_buffer(self._segment(manifest["schema"]).verified()))
+        fields = []
+        for field, entry in zip(bare, self._entries, strict=True):
+            metadata = {
+                bytes.fromhex(key): bytes.fromhex(value) for key, value in entry["metadata"]
+            }
+            fields.append(field.with_metadata(metadata) if metadata else field)
+        self.schema = pa.schema(fields, bare.metadata)
+
+    def _segment(self, entry: Any) -> Segment:
+        return self._container.segment(*map(index.count, entry))
+
+    def start(self, position: int, backend: Backend, pool: Executor) -> Callable[[], AnyColumn]:
+        """Sets a column's copies going. The result checks it, and waits for those."""
+        entry, kind = self._entries[position], self.schema.field(position).type
+        if "arrow" in entry:
+            return partial(_carried, self._segment(entry["arrow"]), kind, backend)
+        if not has_kernels(kind):
+            raise InvalidValueError(f"it is malformed: a column of {kind} cannot be encoded")
+        listing = json.loads(self._segment(entry["index"]).verified())
+        segments = list(map(self._segment, listing["segments"]))
+        if len({s.number for s in segments}) < len(segments) or any(
+            len(s.data) % ALIGNMENT for s in segments
+        ):
+            raise InvalidValueError("it is malformed: a segment is repeated or not aligned")
+        placed = [backend.allocate(len(segment.data)) for segment in segments]
+        copies = [
+            pool.submit(_copy, segment, block, target, backend)
+            for segment, target in zip(segments, placed, strict=True)
+            for block in range(len(segment.checksums))
+        ]
+
+        def finish() -> Column:
+            try:
+                mapped = [segment.data for segment in segments]
+                partitions, claims = index.partitions(listing, logical(kind), mapped, placed)
+            finally:
+                # A wrong checksum explains whatever else is wrong.
+                for copy in copies:
+                    copy.result()
+            backend.verify(claims)
+            rows = sum(part.values.length for part in partitions)
+            return Column(logical(kind), partitions, 0, rows)
+
+        return finish
+
+
+def _copy(segment: Segment, block: int, target: Any, backend: Backend) -> None:
+    backend.write(target, block * BLOCK_BYTES, segment.block(block))
+
+
+def _carried(segment: Segment, kind: pa.DataType, backend: Backend) -> AnyColumn:
+    data = pa.ipc.open_stream(segment.verified()).read_all()[0]
+    if data.type != kind:
+        raise InvalidValueError(f"it is malformed: a column of {kind} holds {data.type}")
+    if has_kernels(kind):
+        # It was of an extension type, which this process does not know.
+        loader = ColumnLoader("a column", kind, None, backend)
+        return load([loader], stretches.of_chunks(data), len(data))[0][0]
+    validate(data, "a column")
+    return CarriedColumn(data)
 
 
 def schema(path: str) -> pa.Schema:
-    """With logical types."""
-    raise NotImplementedError
+    with _naming(path):
+        return _File(path).schema
 
 
 def read(path: str, wanted: Sequence[int], backend: Backend) -> tuple[list[AnyColumn], int]:
     """The columns at those positions of the schema, and their length."""
-    raise NotImplementedError
-
-
-def is_saved(container: pa.Schema) -> bool:
-    """Whether an Arrow IPC file with this schema is a saved table."""
-    return False
+    pool = ThreadPoolExecutor(thread_count())
+    try:
+        with _naming(path):
+            file = _File(path)
+            # Each check is behind all copies in the queue, so none waits for one that cannot start.
+            started = [file.start(position, backend, pool) for position in wanted]
+            columns = [check.result() for check in list(map(pool.submit, started))]
+            for column in columns:
+                if column.length != file.rows:
+                    raise InvalidValueError(
+                        f"it claims {file.rows:,} rows, but a column holds {column.length:,}"
+                    )
+            return columns, file.rows
+    finally:
+        pool.shutdown(cancel_futures=True)

@@ -85,11 +85,8 @@ class HostRuntime(Runtime):
     def fill(self, buffer, byte):
         ctypes.memset(buffer.address, byte, buffer.nbytes)
 
-    def upload(self, *arrays):
-        array = np.concatenate([each.reshape(-1) for each in arrays])
-        buffer = self.empty(array.size, array.dtype)
-        _view(buffer)[:] = array
-        return buffer
+    def write(self, buffer, *arrays):
+        _view(buffer)[:] = np.concatenate([each.reshape(-1) for each in arrays])
 
     def download(self, buffer):
         return _view(buffer).copy() if buffer.size else np.empty(0, buffer.dtype)

@@ -1,0 +1,141 @@
+"""Writes a table's encoded buffers as they are. docs/format.md describes the result."""
+
+from __future__ import annotations
+
+import json
+import os
+import secrets
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any, BinaryIO
+
+import numpy as np
+import pyarrow as pa
+
+from gpu_encodings.columns import AnyColumn, CarriedColumn, Column
+from gpu_encodings.devices import Backend
+from gpu_encodings.dtypes import NDArray, stored_as
+from gpu_encodings.errors import FileError, InvalidTypeError
+from gpu_encodings.load import encode_again
+from gpu_encodings.loaders import ColumnLoader
+from gpu_encodings.nodes import Node
+from gpu_encodings.saved import container
+from gpu_encodings.saved.container import ALIGNMENT
+
+# A segment ends with the partition that takes it past this. It is one allocation when read.
+SEGMENT_BYTES = 1 << 28
+
+
+def save(
+    path: object, schema: pa.Schema, columns: Sequence[AnyColumn], rows: int, backend: Backend
+) -> None:
+    if not isinstance(path, str | os.PathLike):
+        raise InvalidTypeError(f"save takes a path, not {path!r}")
+    try:
+        with _replacing(os.path.realpath(os.path.expanduser(path))) as file:
+            _write(file, schema, columns, rows, backend)
+    except OSError as error:
+        raise FileError(
+            f"cannot save to {path}: {error.strerror or error}. What was there is unchanged"
+        ) from error
+
+
+@contextmanager
+def _replacing(path: str) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` only once it is whole and on the disk."""
+    draft = os.path.join(os.path.dirname(path), f".{secrets.token_hex(8)}.tmp")
+    try:
+        with open(draft, "xb") as file:
+            with suppress(FileNotFoundError):
+                shutil.copymode(path, draft)
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(draft, path)
+    finally:
+        with suppress(FileNotFoundError, NotADirectoryError):
+            os.remove(draft)
+
+
+def _write(
+    file: BinaryIO, schema: pa.Schema, columns: Sequence[AnyColumn], rows: int, backend: Backend
+) -> None:
+    with container.writing(file) as segments:
+        entries = []
+        for field, column in zip(schema, columns, strict=True):
+            if isinstance(column, CarriedColumn):
+                entry = {"arrow": segments.add(_as_stream(column.data))}
+            else:
+                index = _ColumnWriter(segments, backend).write(_compact(column, backend))
+                entry = {"index": segments.add(json.dumps(index).encode())}
+            pairs = (field.metadata or {}).items()
+            entries.append({**entry, "metadata": [[k.hex(), v.hex()] for k, v in pairs]})
+        # Arrow would turn some fields' metadata into other types, depending on what is imported.
+        bare = pa.schema([field.remove_metadata() for field in schema], schema.metadata)
+        manifest = {"rows": rows, "schema": segments.add(bare.serialize()), "columns": entries}
+        segments.add(json.dumps(manifest).encode())
+
+
+def _compact(column: Column, backend: Backend) -> Column:
+    """A slice would bring rows that are not its own, and a result whatever lies under its nulls."""
+    if column.length == column.starts[-1] and all(part.loaded for part in column.partitions):
+        return column
+    return encode_again(ColumnLoader("a column", column.type, None, backend), column, backend)
+
+
+def _as_stream(data: pa.ChunkedArray) -> pa.Buffer:
+    table, sink = pa.table([data], [""]), pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, table.schema) as stream:
+        stream.write_table(table)
+    return sink.getvalue()
+
+
+class _ColumnWriter:
+    def __init__(self, segments: container.Writer, backend: Backend) -> None:
+        self._container, self._backend = segments, backend
+        self._segments: list[list[int]] = []
+        self._pending: list[NDArray] = []
+        self._size = 0
+        self._numbers: dict[Node, int] = {}
+        self._nodes: list[dict[str, Any]] = []
+
+    def write(self, column: Column) -> dict[str, Any]:
+        partitions = []
+        for part in column.partitions:
+            if self._size >= SEGMENT_BYTES:
+                self._flush()
+            nodes = {
+                "values": self._node(part.values),
+                "validity": part.validity and self._node(part.validity),
+            }
+            facts = {"bounds": part.bounds, "rising": part.rising, "text_bytes": part.text_bytes}
+            partitions.append(nodes | facts)
+        self._flush()
+        return {"segments": self._segments, "nodes": self._nodes, "partitions": partitions}
+
+    def _node(self, node: Node) -> int:
+        if node not in self._numbers:
+            entry = {
+                "encoding": node.encoding.__name__,
+                "dtype": node.dtype.name,
+                "length": node.length,
+                "parameters": dict(node.parameters),
+                "children": {name: self._node(child) for name, child in node.children.items()},
+                "buffers": {name: self._buffer(buffer) for name, buffer in node.buffers.items()},
+            }
+            self._numbers[node] = len(self._nodes)
+            self._nodes.append(entry)
+        return self._numbers[node]
+
+    def _buffer(self, buffer: Any) -> list[object]:
+        place = [len(self._segments), self._size, stored_as(buffer.dtype).name, buffer.size]
+        padding = np.zeros(-buffer.nbytes % ALIGNMENT, np.uint8)
+        self._pending += self._backend.download(buffer).view(np.uint8), padding
+        self._size += buffer.nbytes + len(padding)
+        return place
+
+    def _flush(self) -> None:
+        content = np.concatenate([np.zeros(0, np.uint8), *self._pending])
+        self._pending, self._size = [], 0
+        self._segments.append(self._container.add(content))
