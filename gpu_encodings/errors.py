@@ -43,3 +43,7 @@ class DeviceError(Error, RuntimeError, ValueError):
 
 class MissingFileError(Error, FileNotFoundError):
     """A path matches no file."""
+
+
+class FileAccessError(InvalidValueError, PermissionError):
+    """A file or a folder may not be read."""

@@ -47,32 +47,39 @@ def test_the_folder_holds_files():
     assert FILES
 
 
-@pytest.mark.parametrize("path", FILES, ids=lambda path: path.name)
-def test_a_file_keeps_the_values_that_pyarrow_reads(device, path):
-    if device == HOST:
-        pytest.skip("too many types to compile for the host")
-    source = READERS[path.suffix](path)
-    table = (
-        ge.read(path, device=device)
-        if path.suffix == ".parquet"
-        else ge.table(source, device=device)
-    )
+def assert_same(table, source):
     schema = pa.schema(
         [field.with_type(value_type(field.type)) for field in source.schema], source.schema.metadata
     )
     exported = table.to_arrow()
     assert len(table) == len(exported) == len(source)
     assert exported.schema.equals(schema, check_metadata=True)
+    for index in range(source.num_columns):
+        assert rows_of(exported, index) == rows_of(source, index)
 
-    indices = list(range(len(source)))[::-3]
-    taken = table.take(indices).to_arrow()
+
+@pytest.mark.parametrize("path", FILES, ids=lambda path: path.name)
+def test_a_file_keeps_the_values_that_pyarrow_reads(device, path):
+    if device == HOST:
+        pytest.skip("too many types to compile for the host")
+    source, table = READERS[path.suffix](path), ge.read(path, device=device)
+    assert_same(table, source)
+
+    taken = table.take(list(range(len(source)))[::-3]).to_arrow()
     mask = pa.array([row % 3 != 1 for row in range(len(source))], pa.bool_())
-    renamed = source.rename_columns([f"c{i}" for i in range(source.num_columns)])
-    filtered = (
-        ge.table(renamed.append_column("keep", mask), device=device).filter("keep").to_arrow()
-    )
+    # By position, since names may repeat.
+    columns = {
+        f"c{i}": ge.Array(c, table._batch.backend) for i, c in enumerate(table._batch.columns)
+    }
+    filtered = ge.table({**columns, "keep": mask}, device=device).filter("keep").to_arrow()
     for index in range(source.num_columns):
         rows = rows_of(source, index)
-        assert rows_of(exported, index) == rows
         assert rows_of(taken, index) == rows[::-3]
         assert rows_of(filtered, index) == [row for i, row in enumerate(rows) if i % 3 != 1]
+
+
+@pytest.mark.parametrize("path", FILES, ids=lambda path: path.name)
+def test_some_columns_are_read_from_a_list_of_files(path):
+    source = READERS[path.suffix](path)
+    names = [name for name in source.column_names if source.column_names.count(name) == 1][::-4]
+    assert_same(ge.read([path, path], names, "cpu"), pa.concat_tables([source] * 2).select(names))

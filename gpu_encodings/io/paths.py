@@ -4,13 +4,19 @@ from __future__ import annotations
 
 import glob
 import os
-from collections.abc import Sequence
+import re
+import stat
+from collections.abc import Iterator, Sequence
 from pathlib import PurePath
 from typing import TypeAlias
 
 from gpu_encodings.errors import InvalidTypeError, MissingFileError
+from gpu_encodings.io.pieces import naming
 
 Path: TypeAlias = str | os.PathLike[str]
+
+# `pathlib` turns the two slashes into one.
+_URL = re.compile(r"[a-z][a-z0-9+]+:/", re.IGNORECASE)
 
 
 def locate(path: Path | Sequence[Path]) -> tuple[list[str], str]:
@@ -31,15 +37,51 @@ def locate(path: Path | Sequence[Path]) -> tuple[list[str], str]:
 
 
 def _files(pattern: str) -> list[str]:
-    matches = [pattern] if os.path.exists(pattern) else glob.glob(pattern, recursive=True)
-    # Writers mark what is not data, such as _SUCCESS, with an underscore. `glob` skips dots itself.
+    if not os.path.lexists(pattern) and _URL.match(pattern):
+        raise MissingFileError(
+            f"no file matches {pattern}: only local paths are read, so download it, or pass a "
+            "pyarrow dataset's scanner().to_reader() to ge.table"
+        )
+    matches = [pattern] if _exists(pattern) else glob.glob(pattern, recursive=True)
     spelled = set(PurePath(pattern).parts)
-    files = set()
-    for match in matches:
-        inside = glob.glob(os.path.join(glob.escape(match), "**"), recursive=True)
-        for file in filter(os.path.isfile, [match, *inside]):
-            if not any(part[0] == "_" and part not in spelled for part in PurePath(file).parts):
-                files.add(os.path.abspath(file))
+    files = {
+        os.path.abspath(file)
+        for match in matches
+        if not any(_is_marker(part) and part not in spelled for part in PurePath(match).parts)
+        for file in _below(match)
+    }
     if not files:
         raise MissingFileError(f"no file matches {pattern}")
     return sorted(files)
+
+
+def _exists(path: str) -> bool:
+    """`os.path.exists` would take a file in a locked folder to be missing."""
+    with naming(path):
+        try:
+            os.lstat(path)
+        except PermissionError:
+            raise
+        except (OSError, ValueError):
+            return False
+    return True
+
+
+def _below(path: str) -> Iterator[str]:
+    """Unlike `glob`, it never passes over a locked folder or a broken link, and so loses rows."""
+    with naming(path):
+        try:
+            mode = os.stat(path).st_mode
+        except FileNotFoundError:
+            raise MissingFileError(f"no file is where the link {path} points") from None
+        names = os.listdir(path) if stat.S_ISDIR(mode) else []
+    if stat.S_ISREG(mode):
+        yield path
+    for name in names:
+        if not name.startswith(".") and not _is_marker(name):
+            yield from _below(os.path.join(path, name))
+
+
+def _is_marker(name: str) -> bool:
+    """How writers mark what is not data, such as _SUCCESS. A Hive key may start so too."""
+    return (name.startswith("_") and "=" not in name) or name.endswith("_$folder$")

@@ -5,7 +5,9 @@ import pyarrow.parquet as pq
 import pytest
 
 import gpu_encodings as ge
-from gpu_encodings.io import parquet
+from gpu_encodings.io import pieces
+from gpu_encodings.io.datasets import Dataset
+from gpu_encodings.io.parquet import ParquetFile
 from tests.errors import refused
 
 
@@ -165,7 +167,7 @@ def test_string_dictionaries_are_read_as_codes(tmp_path, kind):
     path = tmp_path / "a.parquet"
     # The notes outgrow their dictionary, and the writer goes on without it.
     pq.write_table(source, path, row_group_size=7000, dictionary_pagesize_limit=4096)
-    given = parquet.open_files([str(path)], "", None).schema
+    given = Dataset([str(path)], "", None).schema
     assert list(map(pa.types.is_dictionary, given.types)) == [True, False]
     table = ge.read(path, device="cpu")
     assert table.to_arrow() == source
@@ -173,17 +175,19 @@ def test_string_dictionaries_are_read_as_codes(tmp_path, kind):
 
 
 def test_reading_stays_a_bounded_way_ahead(tmp_path, monkeypatch):
-    monkeypatch.setattr(parquet, "PIECE_ROWS", 100)
-    monkeypatch.setattr(parquet, "AHEAD_ROWS", 400)
-    begun, read_piece = [], parquet._read
-    monkeypatch.setattr(parquet, "_read", lambda *a, **k: begun.append(1) or read_piece(*a, **k))
+    monkeypatch.setattr(pieces, "PIECE_ROWS", 100)
+    monkeypatch.setattr(pieces, "AHEAD_ROWS", 400)
+    begun, read_piece = [], ParquetFile._read
+    monkeypatch.setattr(
+        ParquetFile, "_read", lambda *a, **k: begun.append(1) or read_piece(*a, **k)
+    )
     path = tmp_path / "a.parquet"
     with pq.ParquetWriter(path, pa.schema({"x": pa.int64()})) as writer:
         # One row group is larger than all that may be read ahead.
         for start, stop in pairwise([*range(0, 2000, 100), 3000, 3100]):
             writer.write_table(pa.table({"x": range(start, stop)}))
     found = []
-    for count, stretch in enumerate(parquet.open_files([str(path)], "", None).stretches):
+    for count, stretch in enumerate(pieces.read_ahead(Dataset([str(path)], "", None).pieces())):
         assert len(begun) <= count + 4
         found += stretch.columns[0].to_pylist()
     assert found == list(range(3100))

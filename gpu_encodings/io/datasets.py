@@ -1,0 +1,144 @@
+"""Files of any formats as one table: the columns that they agree on, and their Hive keys."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+import pyarrow as pa
+
+from gpu_encodings.arrow import carried
+from gpu_encodings.arrow.stretches import Stretch
+from gpu_encodings.errors import InvalidValueError
+from gpu_encodings.io import hive
+from gpu_encodings.io.formats import open_file
+from gpu_encodings.io.parquet import ParquetFile
+from gpu_encodings.io.pieces import File, Piece, naming
+from gpu_encodings.logical import is_string, value_type
+from gpu_encodings.plan.scopes import find_column
+
+# A column's name, and how many columns before it have that name too.
+Label = tuple[str, int]
+
+_BINARY = (pa.binary(), pa.large_binary(), pa.binary_view())
+
+
+class Dataset:
+    """Names such as `year=2020` below the folder `root` are columns."""
+
+    def __init__(self, paths: Sequence[str], root: str, columns: Sequence[str] | None) -> None:
+        self.files = list(map(open_file, paths))
+        self._positions = [_positions(file.schema.names) for file in self.files]
+        first = self._positions[0]
+        # A column that the files hold is read from them: its type was only guessed from the path.
+        self.keys = {(k, 0): v for k, v in hive.keys(paths, root).items() if (k, 0) not in first}
+        if columns is None:
+            # The other files' columns come last, and are refused below.
+            others = (label for positions in self._positions for label in positions)
+            self.labels = list(dict.fromkeys([*first, *self.keys, *others]))
+        else:
+            names = [name for name, _ in (*first, *self.keys)]
+            self.labels = [(names[find_column(names, name)], 0) for name in columns]
+        self._fields = {label: self._field(label) for label in self.labels}
+        self._prefer_codes()
+        # Of the stretches, with Arrow's own encodings.
+        self.schema = pa.schema(map(self._fields.get, self.labels), self.files[0].schema.metadata)
+
+    def stored(self, index: int) -> dict[Label, int]:
+        """The columns to read from a file, with their rising positions in it."""
+        return {label: at for label, at in self._positions[index].items() if label in self._fields}
+
+    def pieces(self) -> Iterator[Piece]:
+        for index, file in enumerate(self.files):
+            stored = self.stored(index)
+            types = [self._fields[label].type for label in stored]
+            for piece in file.pieces(list(stored.values()), types):
+                yield piece._replace(read=partial(self._read, index, list(stored), piece))
+
+    def _read(
+        self, index: int, stored: list[Label], piece: Piece, at_once: bool
+    ) -> Iterator[Stretch]:
+        for columns, rows in piece.read(at_once):
+            if rows == 0:
+                continue
+            with naming(self.files[index].path):
+                found = {
+                    label: _converted(data, self._fields[label].type)
+                    for label, data in zip(stored, columns, strict=True)
+                }
+            for label in self._fields.keys() & self.keys:
+                found[label] = hive.run(self.keys[label].slice(index, 1), rows)
+            yield Stretch([found[label] for label in self.labels], rows)
+
+    def _field(self, label: Label) -> pa.Field:
+        files, name = self.files, label[0]
+        fields = [
+            file.schema.field(positions[label]) if label in positions else None
+            for file, positions in zip(files, self._positions, strict=True)
+        ]
+        # pandas gives the null type to a column that has no value in some file.
+        lead = next((i for i, f in enumerate(fields) if f is None or f.type != pa.null()), 0)
+        for file, field in zip(files, fields, strict=True):
+            if not _agree(fields[lead], field):
+                raise _disagreement(name, (files[lead], fields[lead]), (file, field))
+        if label in self.keys:
+            return pa.field(name, hive.run_type(self.keys[label]))
+        present = [field for field in fields if field is not None]
+        kind = present[lead].type
+        if any(field.type != kind for field in present):
+            kind = value_type(kind)
+            if any(value_type(field.type) not in (kind, pa.null()) for field in present):
+                kind = _widest(kind)
+        return present[lead].with_type(kind).with_nullable(any(f.nullable for f in present))
+
+    def _prefer_codes(self) -> None:
+        """Parquet can give any strings as a dictionary and codes, and the first file decides."""
+        files = [file for file in self.files if isinstance(file, ParquetFile)]
+        if len(files) < len(self.files):
+            return
+        for label in self._fields.keys() & {(name, 0) for name in files[0].coded()}:
+            field = self._fields[label]
+            if all(file.schema.field(label[0]).type == field.type for file in files):
+                self._fields[label] = field.with_type(pa.dictionary(pa.int32(), field.type))
+
+
+def _positions(names: Sequence[str]) -> dict[Label, int]:
+    seen, positions = Counter[str](), {}
+    for position, name in enumerate(names):
+        positions[name, seen[name]] = position
+        seen[name] += 1
+    return positions
+
+
+def _widest(kind: pa.DataType) -> pa.DataType:
+    """Writers choose among three layouts of the same strings."""
+    return pa.large_string() if is_string(kind) else pa.large_binary() if kind in _BINARY else kind
+
+
+def _agree(lead: pa.Field | None, other: pa.Field | None) -> bool:
+    if lead is None or other is None:
+        return lead is other
+    if other.type in (lead.type, pa.null()):
+        return True
+    return bool(_widest(value_type(lead.type)) == _widest(value_type(other.type)))
+
+
+def _disagreement(name: str, *sides: tuple[File, pa.Field | None]) -> InvalidValueError:
+    one, other = (f"{'missing' if f is None else f.type} in {file.path}" for file, f in sides)
+    return InvalidValueError(
+        f"column {name!r} is {one} but {other}: read them separately, or leave it out of columns"
+    )
+
+
+def _converted(data: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray:
+    if data.type == kind:
+        return data
+    if data.type == pa.null():
+        return pa.chunked_array([pa.nulls(len(data), kind)])
+    if pa.types.is_dictionary(kind):
+        return data.cast(kind)
+    if pa.types.is_dictionary(data.type):
+        # pyarrow cannot take from views.
+        data = data.cast(pa.dictionary(data.type.index_type, _widest(data.type.value_type)))
+    return carried.decoded(data).cast(kind)

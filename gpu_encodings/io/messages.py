@@ -1,0 +1,143 @@
+"""Checks and counts the messages of Arrow IPC, before pyarrow allocates what they claim."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Iterator
+from mmap import mmap
+from typing import NamedTuple
+
+from gpu_encodings.io.flatbuffers import Record
+from gpu_encodings.io.pieces import DamageError, checked_rows
+
+MAGIC = b"ARROW1"
+_CONTINUATION = b"\xff\xff\xff\xff"
+_NEWEST_VERSION = 4  # Which Arrow calls V5.
+_DICTIONARY, _BATCH = 2, 3
+# The most that a byte of LZ4, or of Zstandard, can become.
+_LZ4_RATIO, _ZSTD_RATIO = 255, 1 << 15
+
+
+class Message(NamedTuple):
+    rows: int | None  # Only a batch has any.
+    nbytes: int  # Once decompressed.
+    stop: int
+
+
+def is_stream(head: bytes) -> bool:
+    if head.startswith(_CONTINUATION):
+        return True
+    # Before Arrow 0.15, a stream began with its schema's size and an offset into that schema.
+    size, root = struct.unpack_from("<II", head.ljust(8, b"\0"))
+    return size % 4 == root % 4 == 0 and 0 < root < size < 1 << 26
+
+
+def footer(data: mmap) -> Record:
+    stop = len(data) - len(MAGIC) - 4
+    if stop < len(MAGIC) or data[-len(MAGIC) :] != MAGIC:
+        raise DamageError("its footer is missing: it is truncated, or still being written")
+    size = _integer(data, stop, 4)
+    return _versioned(Record(_bytes(data, stop - size, size)))
+
+
+def of_file(data: mmap) -> Iterator[Message]:
+    record = footer(data)
+    dictionaries, batches = (record.structs(slot, "<qi4xq") for slot in (2, 3))
+    stop = 0
+    for offset, metadata_bytes, body_bytes in sorted(dictionaries + batches):
+        if offset < stop or min(metadata_bytes, body_bytes) < 0:
+            raise DamageError("its footer lists messages that overlap")
+        stop = offset + metadata_bytes + body_bytes
+    for index, (offset, metadata_bytes, body_bytes) in enumerate(dictionaries + batches):
+        message = _message(data, *_frame(data, offset))
+        is_misplaced = (message.rows is None) != (index < len(dictionaries))
+        if is_misplaced or message.stop != offset + metadata_bytes + body_bytes:
+            raise DamageError(f"its footer disagrees with the message at byte {offset:,}")
+        yield message
+
+
+def of_stream(data: mmap, path: str) -> Iterator[Message]:
+    """Only the end marker tells a whole stream from one that was cut between messages."""
+    position = 0
+    while position < len(data):
+        start, size = _frame(data, position)
+        if size == 0:
+            if len(data) - start >= 64 or any(data[start:]):
+                raise DamageError(f"{len(data) - start:,} bytes follow its end marker")
+            return
+        message = _message(data, start, size)
+        position = message.stop
+        yield message
+    raise DamageError(
+        "its end marker is missing: it is truncated, or its writer was not closed. "
+        f"To load the rows that it has, use ge.table(pyarrow.ipc.open_stream({path!r}))"
+    )
+
+
+def _frame(data: mmap, position: int) -> tuple[int, int]:
+    """The start and the size of a message's metadata."""
+    if _bytes(data, position, 4) == _CONTINUATION:
+        position += 4
+    return position + 4, _integer(data, position, 4)
+
+
+def _message(data: mmap, start: int, size: int) -> Message:
+    metadata = _bytes(data, start, size)
+    message = _versioned(Record(metadata))
+    kind, body, body_bytes = message.number(1, "B"), start + size, message.number(3, "<q")
+    _check_range(data, body, body_bytes)
+    if kind not in (_DICTIONARY, _BATCH):
+        return Message(None, 0, body + body_bytes)
+    batch = message.record(2) if kind == _BATCH else message.record(2).record(1)
+    rows, nodes = checked_rows(batch.number(0, "<q")), batch.structs(1, "<qq")
+    if nodes and nodes[0][0] != rows:
+        raise DamageError(f"a batch claims {rows:,} rows, and its first column {nodes[0][0]:,}")
+    nbytes = body_bytes
+    if batch.has(3):
+        ratio = _ZSTD_RATIO if batch.record(3).number(0, "B") else _LZ4_RATIO
+        nbytes = _decompressed_bytes(data, batch, body, body_bytes, ratio)
+    elif b"ARROW:experimental_compression" in metadata:  # As Arrow 0.17 marked it.
+        nbytes = _decompressed_bytes(data, batch, body, body_bytes, _ZSTD_RATIO)
+    return Message(rows if kind == _BATCH else None, nbytes, body + body_bytes)
+
+
+def _decompressed_bytes(data: mmap, batch: Record, body: int, body_bytes: int, ratio: int) -> int:
+    total, room = 0, body_bytes
+    for offset, size in batch.structs(2, "<qq"):
+        if size == 0:
+            continue
+        room -= size
+        if size < 8 or room < 0 or not 0 <= offset <= body_bytes - size:
+            raise DamageError("a buffer lies outside its batch")
+        # -1 marks a buffer that was left as it is.
+        (claimed,) = struct.unpack_from("<q", data, body + offset)
+        if not -1 <= claimed <= size * ratio:
+            raise DamageError(f"a compressed buffer of {size:,} bytes claims to hold {claimed:,}")
+        total += max(claimed, size)
+    return total
+
+
+def _versioned(record: Record) -> Record:
+    if (version := record.number(0, "<h")) > _NEWEST_VERSION:
+        raise DamageError(
+            f"it has version {version + 1} of the format, and {_NEWEST_VERSION + 1} is the newest "
+            "that can be read"
+        )
+    return record
+
+
+def _integer(data: mmap, start: int, size: int) -> int:
+    return int.from_bytes(_bytes(data, start, size), "little")
+
+
+def _bytes(data: mmap, start: int, size: int) -> bytes:
+    _check_range(data, start, size)
+    return data[start : start + size]
+
+
+def _check_range(data: mmap, start: int, size: int) -> None:
+    if not 0 <= start <= start + size <= len(data):
+        raise DamageError(
+            f"it claims {size:,} bytes from byte {start:,}, but holds {len(data):,}: "
+            "it is truncated or damaged"
+        )
