@@ -47,3 +47,7 @@ class FileError(Error, OSError):
 
 class MissingFileError(Error, FileNotFoundError):
     """A path matches no file."""
+
+
+class FileAccessError(InvalidValueError, PermissionError):
+    """A file or a folder may not be read."""
