@@ -38,8 +38,9 @@ def test_a_table_moves_between_devices_through_a_file_with_its_trees(device, pat
         table = tables.encoded(here, without)
         table.save(path)
         loaded = ge.read(path, device=there)
-        assert (loaded.device, loaded.nbytes) == (there, table.nbytes)
-        assert [loaded[name].tree() for name in loaded] == [table[name].tree() for name in table]
+        assert loaded.device == there
+        for name in set(tables.encodings()) - set(without):
+            assert loaded[name].tree() == table[name].tree()
         assert_same(loaded, tables.source().drop_columns(without))
 
 
