@@ -13,9 +13,12 @@ import pyarrow as pa
 from gpu_encodings import canonical, describe, devices, encoded_arrow, execute, sources
 from gpu_encodings.arrow import stretches
 from gpu_encodings.columns import AnyColumn, CarriedColumn, Column
-from gpu_encodings.devices import Backend
+from gpu_encodings.devices import CPU, Backend
+from gpu_encodings.dtypes import NDArray
 from gpu_encodings.encodings import Encoding, Plain
 from gpu_encodings.errors import InvalidTypeError, InvalidValueError, OutOfRangeError
+from gpu_encodings.exchange import device_export, host, structs, tensors
+from gpu_encodings.exchange.device_import import Resident
 from gpu_encodings.execute import Batch
 from gpu_encodings.load import load, load_from_device
 from gpu_encodings.loaders import ColumnLoader, Forced
@@ -68,14 +71,63 @@ class Array(Operators):
         return Array(devices.move(self._column, self._backend, backend), backend)
 
     def canonicalize(self, device: str | None = None) -> Array:
-        """Moves the encoded buffers if a device is given, then decodes to Arrow's layout there."""
+        """Moves the encoded buffers if a device is given, then decodes to Arrow's layout there.
+
+        Other libraries can share the result's memory, through DLPack and the like.
+        """
         moved = self if device is None else self.to_device(device)
-        return Array(canonical.canonicalize(moved._column, moved._backend), moved._backend)
+        is_copy = moved._backend is not self._backend
+        return Array(canonical.shareable(moved._column, moved._backend, is_copy), moved._backend)
 
     def to_arrow(self, encoded: bool = False) -> pa.ChunkedArray:
         """Values of the logical type, or if `encoded`, dictionary, run-end or extension arrays."""
         export = encoded_arrow.to_arrow if encoded else canonical.to_arrow
         return export(self._column, self._backend)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray:
+        return host.to_numpy(self._column, self._backend, dtype, copy)
+
+    def __arrow_array__(self, type: pa.DataType | None = None) -> pa.Array:
+        """Without this, `pyarrow.array` would ask for device memory, which it cannot read."""
+        return host.whole(host.cast(self.to_arrow(), type))
+
+    def __arrow_c_schema__(self) -> object:
+        return self.type.__arrow_c_schema__()
+
+    def __arrow_c_array__(self, requested_schema: object = None) -> tuple[object, object]:
+        return self.__arrow_array__(host.requested_type(requested_schema)).__arrow_c_array__()
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        wanted = host.requested_type(requested_schema)
+        return host.cast(self.to_arrow(), wanted).__arrow_c_stream__()
+
+    def __arrow_c_device_array__(
+        self, requested_schema: object = None, **kwargs: object
+    ) -> tuple[object, object]:
+        """Decodes on the array's device, unless it is canonical already."""
+        device_export.check_options(kwargs)
+        wanted = host.requested_type(requested_schema)
+        if self._backend is CPU:
+            return self.__arrow_array__(wanted).__arrow_c_device_array__()
+        return device_export.array(self._column, self._backend, wanted)
+
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> object:
+        """For integers and floats without nulls, from `canonicalize`."""
+        return tensors.dlpack(self._column, self._backend, stream, max_version, dl_device, copy)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return structs.device_of(self._backend)
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        return tensors.cuda_array_interface(self._column, self._backend)
 
     def slice(self, offset: int = 0, length: int | None = None) -> Array:
         """Copies nothing. As in Arrow, it stops at the end of the array."""
@@ -175,25 +227,34 @@ def make_array(values: Any, encoding: Forced, device: str | None, label: str) ->
     if vortex.is_vortex(values):
         backend = devices.resolve(device)
         values = Array(vortex.column(values, label, backend), backend)
-    if not isinstance(values, Array) and sources.is_on_gpu(values):
-        values = Array(*sources.share_gpu_memory(values, label))
-        is_kept = encoding is Plain
-    else:
-        is_kept = encoding is None
+    if not isinstance(values, Array | Resident):
+        values = sources.column(values, label)
+    is_kept = encoding is None
+    if isinstance(values, Resident):
+        column, source = values
+        if Plain in column.encodings:  # The producer's own memory, which only Plain keeps.
+            is_kept = encoding is Plain
+        elif encoding is Plain:
+            column, is_kept = canonical.decode(column, source), True
+        else:
+            is_kept = is_kept or encoding in column.encodings
+        values = Array(column, source)
+    elif isinstance(values, Array) and encoding is Plain and values._backend is not CPU:
+        is_kept = isinstance(values._column, Column) and canonical.is_canonical(values._column)
     if isinstance(values, Array):
         device = values.device if device is None else device
         if is_kept:
             return values.to_device(device)
-        column, source = values._column, values._backend
+        given, source = values._column, values._backend
         is_resident = source.tiled and len(values) > 0
-        if is_resident and isinstance(column, Column) and column.logical.dtype.is_number:
+        if is_resident and isinstance(given, Column) and given.logical.dtype.is_number:
             loader = ColumnLoader(label, values.type, encoding, source)
-            return Array(load_from_device(loader, column), source).to_device(device)
+            return Array(load_from_device(loader, given), source).to_device(device)
         values = values.to_arrow()
-    backend, data = devices.resolve(device), sources.arrow_column(values, label)
-    loader = ColumnLoader(label, data.type, encoding, backend)
-    (column,), _ = load([loader], stretches.of_chunks(data), len(data))
-    return Array(column, backend)
+    backend = devices.resolve(device)
+    loader = ColumnLoader(label, values.type, encoding, backend)
+    (loaded,), _ = load([loader], stretches.of_chunks(values), len(values))
+    return Array(loaded, backend)
 
 
 def reduce_by_key(keys: Any, values: Any, op: str = "sum") -> tuple[Array, Array]:
@@ -253,10 +314,9 @@ def _operand(values: Any, backend: Backend, label: str, untyped: pa.DataType = N
                 f"the arrays are on {backend.name} and {values.device}: move one with to_device"
             )
         return values
-    if not sources.is_on_gpu(values):
-        values = sources.arrow_column(values, label)
-        if untyped and pa.types.is_null(values.type):
-            values = values.cast(untyped)
+    values = sources.column(values, label)
+    if untyped and not isinstance(values, Resident) and pa.types.is_null(values.type):
+        values = values.cast(untyped)
     return make_array(values, Plain, backend.name, label)
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import pyarrow as pa
 
 from gpu_encodings import devices, expansion
@@ -11,18 +13,21 @@ from gpu_encodings.columns import AnyColumn, CarriedColumn, Column
 from gpu_encodings.devices import CPU, Backend
 from gpu_encodings.dtypes import BOOL, TILE_ROWS
 from gpu_encodings.encodings import plain
+from gpu_encodings.logical import Kind
 from gpu_encodings.plan.identity import identity
 from gpu_encodings.plan.programs import Frame
 
 # Export decodes this many rows at a time, to bound the device memory that it takes.
 EXPORT_ROWS = 1 << 24
+# What DLPack and the CUDA array interface can describe.
+TENSOR_KINDS = (Kind.INTEGER, Kind.FLOAT)
 
 
 def decode(column: Column, backend: Backend, narrow: bool = False) -> Column:
     """One plain partition. With `narrow`, integers may be stored in less than Arrow's width."""
     if expansion.is_needed(column, backend):
         column = expansion.expanded(column, backend)
-        if _is_canonical(column):
+        if is_canonical(column):
             return column
     result = identity(column.signature)
     phase = column.offset % TILE_ROWS if backend.tiled and column.length else 0
@@ -30,7 +35,7 @@ def decode(column: Column, backend: Backend, narrow: bool = False) -> Column:
     return backend.decode(result, Frame([column], column.length, (), phase), dtype)
 
 
-def _is_canonical(column: Column) -> bool:
+def is_canonical(column: Column) -> bool:
     first, *others = column.partitions
     if others or not plain.is_canonical(first.values, column.logical.dtype):
         return False
@@ -38,9 +43,33 @@ def _is_canonical(column: Column) -> bool:
 
 
 def canonicalize(column: AnyColumn, backend: Backend) -> AnyColumn:
-    if isinstance(column, CarriedColumn) or _is_canonical(column):
+    return column if isinstance(column, CarriedColumn) else plain_column(column, backend)
+
+
+def plain_column(column: Column, backend: Backend) -> Column:
+    return column if is_canonical(column) else decode(column, backend)
+
+
+def is_shareable(column: Column) -> bool:
+    """Whether it is canonical, and plans assume nothing that a write to its values could undo."""
+    first, kind = column.partitions[0], column.logical
+    is_unbounded = first.bounds == kind.bounds and not first.rising
+    return is_canonical(column) and (is_unbounded or kind.kind is not Kind.INTEGER)
+
+
+def shareable(column: AnyColumn, backend: Backend, is_private: bool) -> AnyColumn:
+    """A canonical column that stays right if a library that views it as a tensor writes to it.
+
+    Bounds are dropped here, not on export, so that no slice, table or cache ever holds stale ones.
+    Memory that other columns still bound is copied, unless it `is_private`.
+    """
+    if isinstance(column, CarriedColumn) or column.logical.kind is not Kind.INTEGER:
+        return canonicalize(column, backend)
+    if is_shareable(column):
         return column
-    return decode(column, backend)
+    column = plain_column(column, backend) if is_private else decode(column, backend)
+    partition = replace(column.partitions[0], bounds=column.logical.bounds, rising=False)
+    return Column(column.logical, [partition], column.offset, column.length)
 
 
 def to_arrow(column: AnyColumn, backend: Backend) -> pa.ChunkedArray:
@@ -55,7 +84,7 @@ def to_arrow(column: AnyColumn, backend: Backend) -> pa.ChunkedArray:
             piece = column.slice(start, min(EXPORT_ROWS, column.length - start))
         # Decoding a slice also cuts it out, so that only its own rows cross the bus.
         is_cut = backend is not CPU and piece.starts[-1] - piece.length >= TILE_ROWS
-        if is_cut or not _is_canonical(piece):
+        if is_cut or not is_canonical(piece):
             piece = decode(piece, backend)
         chunks += export.to_arrow(devices.move(piece, backend, CPU))
     return pa.chunked_array(chunks, column.type)

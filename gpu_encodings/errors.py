@@ -43,3 +43,15 @@ class DeviceError(Error, RuntimeError, ValueError):
 
 class MissingFileError(Error, FileNotFoundError):
     """A path matches no file."""
+
+
+class SharingError(Error, BufferError, TypeError, ValueError):
+    """An array's type, nulls, encoding or device keeps it from being shared as a tensor."""
+
+
+class MissingInterfaceError(SharingError, AttributeError):
+    """The same for `__cuda_array_interface__`, for which libraries test with `hasattr`."""
+
+
+class UnsupportedError(Error, NotImplementedError):
+    """A protocol was called with an option that is not known here."""

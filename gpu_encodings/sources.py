@@ -8,55 +8,38 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from gpu_encodings import devices
-from gpu_encodings.columns import Column, Partition
-from gpu_encodings.devices import Backend
-from gpu_encodings.encodings import plain
 from gpu_encodings.errors import ArithmeticOverflowError, Error, InvalidTypeError, InvalidValueError
-from gpu_encodings.logical import logical
-from gpu_encodings.nodes import DeviceBuffer
+from gpu_encodings.exchange import device_import, tensors
+from gpu_encodings.exchange.device_import import Resident, ResidentTable
 
-_DLPACK_CUDA = 2
+_ARROW = ("__arrow_c_array__", "__arrow_c_device_array__", "__arrow_c_stream__")
 _CONVERSION_ERRORS = (pa.ArrowException, TypeError, ValueError, OverflowError)
 
 
-def is_on_gpu(values: Any) -> bool:
-    if hasattr(values, "__dlpack_device__") and not hasattr(values, "__arrow_c_array__"):
-        return bool(values.__dlpack_device__()[0] == _DLPACK_CUDA)
-    return hasattr(values, "__cuda_array_interface__")
+def column(values: Any, label: str) -> Resident | pa.ChunkedArray:
+    """Another library's column, left on its GPU if it is on one."""
+    # Frames offer Arrow's interfaces too, and would become one column of structs.
+    is_frame = any(hasattr(type(values), name) for name in ("columns", "group_by"))
+    if is_frame or isinstance(values, pa.RecordBatchReader):
+        raise InvalidTypeError(f"{label} must be one column: pick one, or use ge.table")
+    if device_import.is_offered(values):
+        values = device_import.array(values, label)
+    elif tensors.is_on_gpu(values):
+        values = tensors.shared(values, label)
+    return values if isinstance(values, Resident) else arrow_column(values, label)
 
 
-def share_gpu_memory(values: Any, label: str) -> tuple[Column, Backend]:
-    """A plain column over another library's memory, if that is contiguous numbers."""
-    import cupy
-
-    array = cupy.from_dlpack(values) if hasattr(values, "__dlpack__") else cupy.asarray(values)
-    if array.ndim != 1 or array.dtype.kind not in "biuf":
-        raise InvalidTypeError(
-            f"{label} must be one dimension of numbers or booleans, not {array.dtype}{array.shape}"
-        )
-    with array.device:
-        array = cupy.ascontiguousarray(array)
-        cupy.cuda.get_current_stream().synchronize()
-    kind = logical(pa.from_numpy_dtype(array.dtype))
-    buffer = DeviceBuffer(array.data.ptr, array.size, array.dtype, array)
-    node = plain.from_buffers(kind.dtype, array.size, {"values": buffer})
-    # Its owner may change it, so only its type bounds it.
-    partition = Partition(node, None, kind.bounds if kind.dtype.kind == "int" else None)
-    return Column(kind, [partition], 0, array.size), devices.resolve(f"cuda:{array.device.id}")
+def table(data: Any) -> ResidentTable | pa.RecordBatchReader | pa.Table:
+    data = device_import.table(data) if device_import.is_offered(data) else data
+    return data if isinstance(data, ResidentTable) else arrow_stream(data)
 
 
 def arrow_column(values: Any, label: str) -> pa.ChunkedArray:
     if isinstance(values, pa.ChunkedArray):
         return values
-    # Frames offer Arrow's interfaces too, and would become one column of structs.
-    if hasattr(type(values), "columns") or isinstance(values, pa.RecordBatchReader):
-        raise InvalidTypeError(f"{label} must be one column: pick one, or use ge.table")
     if isinstance(values, str | bytes | Mapping | Set) or not (
         isinstance(values, Iterable)
-        or any(
-            hasattr(values, f"__{name}__") for name in ("arrow_c_array", "arrow_c_stream", "dlpack")
-        )
+        or any(hasattr(values, name) for name in (*_ARROW, "__dlpack__"))
     ):
         raise InvalidTypeError(
             f"{label} must be a sequence of values, such as an Arrow or NumPy array or a list, "
@@ -92,7 +75,7 @@ def _convert(values: Any) -> pa.Array | pa.ChunkedArray:
 def arrow_stream(data: Any) -> pa.RecordBatchReader | pa.Table:
     if isinstance(data, pa.Table | pa.RecordBatchReader):
         return data
-    if not (hasattr(data, "__arrow_c_stream__") or hasattr(data, "__arrow_c_array__")):
+    if not any(hasattr(data, name) for name in _ARROW):
         raise InvalidTypeError(
             "a table is made from an Arrow table or stream, a pandas or Polars frame, or a dict of "
             f"columns, not a {type(data).__name__}"

@@ -14,6 +14,8 @@ from gpu_encodings.arrays import Array, index_column, make_array, slice_range
 from gpu_encodings.arrow.stretches import Stretch, of_batches
 from gpu_encodings.encodings import Encoding
 from gpu_encodings.errors import InvalidTypeError, InvalidValueError
+from gpu_encodings.exchange import device_export, host
+from gpu_encodings.exchange.device_import import Resident, ResidentTable
 from gpu_encodings.execute import Batch
 from gpu_encodings.load import load
 from gpu_encodings.loaders import ColumnLoader
@@ -132,6 +134,24 @@ class Table(_Verbs):
             schema = pa.schema(fields, schema.metadata)
         return pa.Table.from_arrays(columns, schema=schema)
 
+    def __arrow_c_schema__(self) -> object:
+        return self._schema.__arrow_c_schema__()
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        """Decodes a few million rows at a time, as they are asked for."""
+        schema = host.requested_schema(requested_schema, self._schema)
+        return host.stream(lambda *rows: self.slice(*rows).to_arrow(), len(self), schema)
+
+    def __arrow_c_device_array__(
+        self, requested_schema: object = None, **kwargs: object
+    ) -> tuple[object, object]:
+        """A struct array of all the rows, decoded on the table's device."""
+        device_export.check_options(kwargs)
+        schema = host.requested_schema(requested_schema, self._schema)
+        if self._batch.backend is devices.CPU:
+            return host.record_batch(self.to_arrow(), schema).__arrow_c_device_array__()
+        return device_export.table(self._batch, schema)
+
     def __repr__(self) -> str:
         facts = f"{len(self):,} rows, {describe.size(self.nbytes)} on {self.device}"
         return "\n".join([f"<gpu_encodings.Table: {facts}>", *describe.first_columns(self._batch)])
@@ -219,10 +239,16 @@ def table(
         schema, columns, length = vortex.table(data, backend)
         data = Table(Batch(backend, tuple(schema.names), columns, length), schema)
     if isinstance(data, Table):
-        return _encoded_again(data, encodings, data.device if device is None else device)
+        batch = data._batch
+        arrays = [Array(column, batch.backend) for column in batch.columns]
+        device = data.device if device is None else device
+        return _encoded_again(data.schema, arrays, len(data), encodings, device)
     if isinstance(data, Mapping):
         return _from_columns(data, encodings, device)
-    stream = sources.arrow_stream(data)
+    stream = sources.table(data)
+    if isinstance(stream, ResidentTable):
+        device = stream.backend.name if device is None else device
+        return _encoded_again(stream.schema, stream.columns, stream.length, encodings, device)
     batches, rows = (
         (stream.to_batches(), len(stream)) if isinstance(stream, pa.Table) else (stream, None)
     )
@@ -231,15 +257,21 @@ def table(
     )
 
 
-def _encoded_again(data: Table, encodings: Mapping[str, type[Encoding]], device: str) -> Table:
-    batch, backend = data._batch, devices.resolve(device)
+def _encoded_again(
+    schema: pa.Schema,
+    given: Sequence[Array | Resident],
+    length: int,
+    encodings: Mapping[str, type[Encoding]],
+    device: str,
+) -> Table:
+    names, backend = tuple(schema.names), devices.resolve(device)
     for name in encodings:
-        find_column(batch.names, name)
+        find_column(names, name)
     columns = [
-        make_array(Array(column, batch.backend), encodings.get(name), device, f"column {name!r}")
-        for name, column in zip(batch.names, batch.columns, strict=True)
+        make_array(values, encodings.get(name), device, f"column {name!r}")._column
+        for name, values in zip(names, given, strict=True)
     ]
-    return Table(Batch(backend, batch.names, [c._column for c in columns], len(data)), data.schema)
+    return Table(Batch(backend, names, columns, length), schema)
 
 
 def from_stretches(

@@ -79,6 +79,13 @@ class CupyRuntime(Runtime):
             runtime.streamSynchronize(stream)
         return array
 
+    def copy(self, source: DeviceBuffer, target: DeviceBuffer) -> None:
+        kind = runtime.memcpyDeviceToDevice
+        runtime.memcpyAsync(target.address, source.address, source.nbytes, kind, _stream())
+
+    def wait(self, event: int) -> None:
+        runtime.eventSynchronize(event)
+
     def launch(self, kernel: Kernel, blocks: int, threads: int, words: Sequence[int]) -> None:
         # CuPy passes a NumPy array of one element by value.
         arguments = np.array(words, np.uint64).view(f"V{kernel.argument_bytes}")

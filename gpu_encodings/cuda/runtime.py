@@ -70,6 +70,14 @@ class Runtime(ABC):
     def download(self, buffer: DeviceBuffer) -> NDArray: ...
 
     @abstractmethod
+    def copy(self, source: DeviceBuffer, target: DeviceBuffer) -> None:
+        """Copies all of `source`, at any alignment, to the start of `target`."""
+
+    @abstractmethod
+    def wait(self, event: int) -> None:
+        """Returns once another library's `cudaEvent_t` has completed."""
+
+    @abstractmethod
     def launch(self, kernel: Kernel, blocks: int, threads: int, words: Sequence[int]) -> None: ...
 
     @abstractmethod

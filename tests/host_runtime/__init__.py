@@ -94,6 +94,13 @@ class HostRuntime(Runtime):
     def download(self, buffer):
         return _view(buffer).copy() if buffer.size else np.empty(0, buffer.dtype)
 
+    def copy(self, source, target):
+        ctypes.memmove(target.address, source.address, source.nbytes)
+
+    def wait(self, event):
+        """An event here is a C function, which does the work that it stands for."""
+        ctypes.CFUNCTYPE(None)(event)()
+
     def launch(self, kernel, blocks, threads, words):
         arguments = np.array(words, np.uint64)
         assert arguments.nbytes == kernel.argument_bytes, kernel.name

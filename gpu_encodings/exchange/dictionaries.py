@@ -1,0 +1,61 @@
+"""Turns an Arrow dictionary array on a GPU into ours, without moving or decoding its rows.
+
+Arrow's values may repeat, be null and come in any order, and its codes under nulls may be anything.
+The values are ranked on the host, and the codes become ranks on the GPU.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+import pyarrow as pa
+
+from gpu_encodings import canonical, devices, vectors
+from gpu_encodings.arrow.decoded import DecodedColumn
+from gpu_encodings.arrow.ingest import ingest
+from gpu_encodings.columns import Column, Partition
+from gpu_encodings.compress.coded import over_codes
+from gpu_encodings.devices import CPU, Backend
+from gpu_encodings.dtypes import TEXT, NDArray
+from gpu_encodings.encodings import plain
+from gpu_encodings.errors import InvalidValueError, OutOfRangeError
+from gpu_encodings.exchange import queries
+from gpu_encodings.load import load_from_device
+from gpu_encodings.loaders import ColumnLoader
+from gpu_encodings.logical import INT64, logical
+from gpu_encodings.plan.expressions import col
+
+_INT32 = logical(pa.int32())
+
+
+def coded(codes: Column, values: Column, backend: Backend, label: str) -> Column:
+    dtype = values.logical.dtype
+    given, validity = ingest(canonical.to_arrow(values, backend), dtype)
+    distinct, ranks = vectors.distinct(given.dense if values.length else vectors.zeros(dtype, 1))
+    table = _table(ranks[: values.length], validity.dense if validity else None, backend)
+    try:
+        ranked = queries.take(backend, table, codes)
+    except OutOfRangeError:
+        raise InvalidValueError(
+            f"{label} has a code that is outside its dictionary of {values.length:,} values"
+        ) from None
+    # The loader gives each null row a neighbour's code.
+    packed = load_from_device(ColumnLoader(label, ranked.type, None, backend), ranked)
+    shared = plain.from_vector(distinct, dtype).map_buffers(backend.upload)
+    bounds = (int(distinct[0]), int(distinct[-1])) if dtype.kind == "int" else None
+    sizes = _table(vectors.text_sizes(distinct), None, backend) if dtype is TEXT else None
+    partitions = []
+    for part, start in zip(packed.partitions, packed.starts, strict=False):
+        text_bytes = None
+        if sizes:
+            each = queries.take(backend, sizes, ranked.slice(start, part.values.length))
+            text_bytes = queries.aggregate(backend, col("a").sum(), a=each) or 0
+        node = over_codes(part.values, shared)
+        partitions.append(Partition(node, part.validity, bounds, text_bytes=text_bytes))
+    return Column(values.logical, partitions, 0, codes.length)
+
+
+def _table(numbers: NDArray, valid: NDArray | None, backend: Backend) -> Column:
+    bounds = 0, int(np.max(numbers, initial=0))
+    kind = _INT32 if _INT32.dtype.holds(bounds) else INT64
+    column: Column = DecodedColumn(kind, numbers, valid, bounds)
+    return devices.move(column, CPU, backend)

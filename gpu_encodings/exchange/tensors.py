@@ -1,0 +1,161 @@
+"""DLPack and `__cuda_array_interface__`, both ways.
+
+An export is ready on every stream, since each pass ends with its own stream idle. An import waits
+on the host for the producer's stream, for the same reason.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from gpu_encodings import canonical, devices
+from gpu_encodings.columns import AnyColumn, Column
+from gpu_encodings.devices import CPU, Backend
+from gpu_encodings.encodings import plain
+from gpu_encodings.errors import (
+    InvalidTypeError,
+    InvalidValueError,
+    MissingInterfaceError,
+    SharingError,
+)
+from gpu_encodings.exchange import queries, structs
+from gpu_encodings.exchange.device_import import Resident, viewed
+from gpu_encodings.exchange.structs import DLManagedTensorVersioned, DLTensor
+from gpu_encodings.logical import Kind, logical
+from gpu_encodings.nodes import DeviceBuffer
+from gpu_encodings.primitives.backend import CudaBackend
+
+_READ_ONLY, _IS_COPIED = 1, 2  # DLPack's flags.
+_UNDECODED = "call canonicalize() first, and share its result"
+
+
+class _StandIn(np.ndarray[Any, Any]):
+    """What NumPy's capsule owns. It keeps the real memory alive."""
+
+    kept: object
+
+
+def _checked(column: AnyColumn, backend: Backend, error: type[SharingError]) -> Column:
+    if not (isinstance(column, Column) and column.logical.kind in canonical.TENSOR_KINDS):
+        kind = column.logical.kind if isinstance(column, Column) else None
+        casts = {Kind.BOOLEAN: "uint8", Kind.DECIMAL: "float64"}
+        advice = f"cast it to {casts[kind]} in a query, or use" if kind in casts else "use"
+        raise error(
+            f"only integers and floats can be shared as tensors, not {column.type}: {advice} "
+            "to_arrow() or __arrow_c_device_array__"
+        )
+    if not canonical.is_canonical(column):
+        raise error(f"the array is encoded, and a tensor cannot be: {_UNDECODED}")
+    if nulls := queries.null_count(column, backend):
+        raise error(
+            f"a tensor cannot hold nulls, and the array has {nulls:,}: filter them out, replace "
+            "them with fill_null in a query, or use __arrow_c_device_array__"
+        )
+    return column
+
+
+def _address(column: Column) -> int:
+    values = column.partitions[0].values.buffers["values"]
+    start = values.address if isinstance(values, DeviceBuffer) else values.ctypes.data
+    return start + column.offset * values.dtype.itemsize if column.length else 0
+
+
+def dlpack(
+    given: AnyColumn,
+    backend: Backend,
+    stream: int | None,
+    max_version: tuple[int, int] | None,
+    device: tuple[int, int] | None,
+    copy: bool | None,
+) -> object:
+    if stream is not None and not (isinstance(stream, int) and stream >= -1):
+        raise InvalidValueError(
+            f"stream must be None, -1 or a CUDA stream's number, not {stream!r}"
+        )
+    column = source = _checked(given, backend, SharingError)
+    own = structs.device_of(backend)
+    target = own if device is None else tuple(device)
+    if target not in (own, structs.device_of(CPU)):
+        raise SharingError(f"the array is on {backend.name}: move it with canonicalize(device)")
+    if copy is False and (target != own or not canonical.is_shareable(column)):
+        raise SharingError("this export needs a copy: share the result of canonicalize(device)")
+    if copy or target != own or not canonical.is_shareable(column):
+        column = canonical.decode(column, backend)
+        column = column if target == own else devices.move(column, backend, CPU)
+
+    stand_in = np.empty(1, column.logical.dtype.storage).view(_StandIn)
+    stand_in.kept = column.partitions
+    capsule = stand_in.__dlpack__(max_version=max_version)
+    if max_version and max_version[0] >= 1:
+        managed = structs.inside(capsule, "dltensor_versioned", DLManagedTensorVersioned)
+        managed.flags, tensor = _READ_ONLY if column is source else _IS_COPIED, managed.dl_tensor
+    else:
+        tensor = structs.inside(capsule, "dltensor", DLTensor)
+    tensor.data, tensor.shape[0] = _address(column), column.length
+    tensor.device_type, tensor.device_id = target
+    return capsule
+
+
+def cuda_array_interface(given: AnyColumn, backend: Backend) -> dict[str, Any]:
+    if backend is CPU:
+        raise MissingInterfaceError('the array is on the CPU: call canonicalize("cuda") first')
+    column = _checked(given, backend, MissingInterfaceError)
+    if not canonical.is_shareable(column):
+        raise MissingInterfaceError(f"queries rely on this array never changing: {_UNDECODED}")
+    return {
+        "version": 3,
+        "shape": (column.length,),
+        "typestr": column.logical.dtype.storage.str,
+        # PyTorch refuses memory that is marked read-only here.
+        "data": (_address(column), False),
+        "strides": None,
+        "stream": None,
+    }
+
+
+def is_on_gpu(values: Any) -> bool:
+    if hasattr(values, "__dlpack_device__") and not hasattr(values, "__arrow_c_array__"):
+        return values.__dlpack_device__()[0] in (structs.ON_CUDA, structs.ON_MANAGED)
+    return hasattr(values, "__cuda_array_interface__")
+
+
+def shared(values: Any, label: str) -> Resident:
+    """A plain column over another library's memory, if that is contiguous."""
+    try:
+        array = _cupy_view(values)
+    except (BufferError, TypeError, ValueError, NotImplementedError) as error:
+        raise InvalidTypeError(f"{label} cannot be read from the GPU: {error}") from error
+    if array.ndim != 1 or array.dtype.kind not in "biuf":
+        raise InvalidTypeError(
+            f"{label} must be one dimension of numbers or booleans, not {array.dtype}{array.shape}"
+        )
+    import cupy
+
+    backend = devices.resolve(f"cuda:{array.device.id}")
+    assert isinstance(backend, CudaBackend)
+    with backend.runtime.activate():
+        array = cupy.ascontiguousarray(array)
+        backend.runtime.synchronize()
+    kind = logical(pa.from_numpy_dtype(array.dtype))
+    buffer = viewed(
+        DeviceBuffer(array.data.ptr, array.size, array.dtype, array), array.dtype, backend
+    )
+    node = plain.from_buffers(kind.dtype, array.size, {"values": buffer})
+    return Resident(queries.unbounded(kind, node), backend)
+
+
+def _cupy_view(values: Any) -> Any:
+    """Work on CuPy's current stream comes after the producer's."""
+    import cupy
+
+    if hasattr(values, "__dlpack__"):
+        return cupy.from_dlpack(values)
+    address, _ = values.__cuda_array_interface__["data"]
+    # CuPy waits for the interface's stream, and would copy memory that is on another device.
+    with cupy.cuda.Device(
+        cupy.cuda.runtime.pointerGetAttributes(address).device if address else None
+    ):
+        return cupy.asarray(values)
