@@ -108,7 +108,7 @@ class Array(Operators):
         device_export.check_options(kwargs)
         wanted = host.requested_type(requested_schema)
         if self._backend is CPU:
-            return self.__arrow_array__(wanted).__arrow_c_device_array__()
+            return device_export.from_host(self.__arrow_array__(wanted))
         return device_export.array(self._column, self._backend, wanted)
 
     def __dlpack__(

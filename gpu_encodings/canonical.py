@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+import numpy as np
 import pyarrow as pa
 
 from gpu_encodings import devices, expansion
@@ -50,6 +51,16 @@ def plain_column(column: Column, backend: Backend) -> Column:
     return column if is_canonical(column) else decode(column, backend)
 
 
+def copied(column: Column, backend: Backend) -> Column:
+    """`decode`, into memory of its own: on the CPU, decoding plain values only views them."""
+    decoded = decode(column, backend)
+    if backend is not CPU:
+        return decoded
+    (partition,) = decoded.partitions
+    values = partition.values.map_buffers(lambda buffer: np.require(buffer, requirements="O"))
+    return Column(column.logical, [replace(partition, values=values)], 0, column.length)
+
+
 def is_shareable(column: Column) -> bool:
     """Whether it is canonical, and plans assume nothing that a write to its values could undo."""
     first, kind = column.partitions[0], column.logical
@@ -67,7 +78,7 @@ def shareable(column: AnyColumn, backend: Backend, is_private: bool) -> AnyColum
         return canonicalize(column, backend)
     if is_shareable(column):
         return column
-    column = plain_column(column, backend) if is_private else decode(column, backend)
+    column = plain_column(column, backend) if is_private else copied(column, backend)
     partition = replace(column.partitions[0], bounds=column.logical.bounds, rising=False)
     return Column(column.logical, [partition], column.offset, column.length)
 

@@ -149,7 +149,7 @@ class Table(_Verbs):
         device_export.check_options(kwargs)
         schema = host.requested_schema(requested_schema, self._schema)
         if self._batch.backend is devices.CPU:
-            return host.record_batch(self.to_arrow(), schema).__arrow_c_device_array__()
+            return device_export.from_host(host.record_batch(self.to_arrow(), schema))
         return device_export.table(self._batch, schema)
 
     def __repr__(self) -> str:

@@ -62,9 +62,16 @@ def check_options(options: Mapping[str, object]) -> None:
         raise UnsupportedError(f"__arrow_c_device_array__ does not take {', '.join(given)}")
 
 
+def from_host(data: pa.Array | pa.RecordBatch) -> tuple[object, object]:
+    schema, capsule = data.__arrow_c_device_array__()
+    # The specification wants zeros here, and pyarrow leaves what it allocated.
+    structs.inside(capsule, "arrow_device_array", ArrowDeviceArray).reserved[:] = 0, 0, 0
+    return schema, capsule
+
+
 def array(column: AnyColumn, backend: Backend, wanted: pa.DataType | None) -> tuple[object, object]:
     layout = _layout(column, backend, column.type if wanted is None else wanted, "the array")
-    schema, capsule = layout.stand_in().__arrow_c_device_array__()
+    schema, capsule = from_host(layout.stand_in())
     layout.fill(_placed(capsule, backend))
     return schema, capsule
 
@@ -77,7 +84,7 @@ def table(batch: Batch, wanted: pa.Schema) -> tuple[object, object]:
     ]
     children = [layout.stand_in() for layout in layouts]
     stand_in = pa.RecordBatch.from_arrays(children, schema=host.retyped(wanted, layouts))
-    schema, capsule = stand_in.__arrow_c_device_array__()
+    schema, capsule = from_host(stand_in)
     struct = _placed(capsule, batch.backend)
     struct.length = batch.length
     for index, layout in enumerate(layouts):

@@ -41,7 +41,7 @@ class _StandIn(np.ndarray[Any, Any]):
 def _checked(column: AnyColumn, backend: Backend, error: type[SharingError]) -> Column:
     if not (isinstance(column, Column) and column.logical.kind in canonical.TENSOR_KINDS):
         kind = column.logical.kind if isinstance(column, Column) else None
-        casts = {Kind.BOOLEAN: "uint8", Kind.DECIMAL: "float64"}
+        casts = {Kind.BOOLEAN: "pa.uint8()", Kind.DECIMAL: "pa.float64()"}
         advice = f"cast it to {casts[kind]} in a query, or use" if kind in casts else "use"
         raise error(
             f"only integers and floats can be shared as tensors, not {column.type}: {advice} "
@@ -83,7 +83,7 @@ def dlpack(
     if copy is False and (target != own or not canonical.is_shareable(column)):
         raise SharingError("this export needs a copy: share the result of canonicalize(device)")
     if copy or target != own or not canonical.is_shareable(column):
-        column = canonical.decode(column, backend)
+        column = canonical.copied(column, backend)
         column = column if target == own else devices.move(column, backend, CPU)
 
     stand_in = np.empty(1, column.logical.dtype.storage).view(_StandIn)

@@ -4,6 +4,7 @@ import ctypes
 from decimal import Decimal
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
 import gpu_encodings as ge
@@ -60,20 +61,23 @@ def test_a_write_through_shared_memory_leaves_no_stale_answer(origin, encoding):
 
 
 def test_plain_integers_with_known_bounds_are_never_shared(device):
-    array = ge.array([1, 2], ge.Plain, device)
+    rows = [-(2**62), 2**62]
+    array = ge.array(rows, ge.Plain, device)
     assert not hasattr(array, "__cuda_array_interface__")
     with refused(BufferError, "canonicalize"):
         array.__dlpack__(copy=False)
     np.from_dlpack(array, device="cpu")[:] = 0
-    assert_rows(array, [1, 2])
+    assert_rows(array, rows)
+    shared = np.from_dlpack(array.canonicalize(), device="cpu")
+    assert not np.shares_memory(shared, np.asarray(array))
 
 
 @pytest.mark.parametrize(
     ("rows", "advice"),
     [
         ([1, None], "has 1: filter them out"),
-        ([True], "cast it to uint8"),
-        ([Decimal("1.5")], "cast it to float64"),
+        ([True], "cast it to pa.uint8"),
+        ([Decimal("1.5")], "cast it to pa.float64"),
         (["a"], "not string: use to_arrow"),
         ([[1]], "not list"),
         (None, r"call canonicalize\(\)"),
@@ -92,7 +96,9 @@ def test_what_a_tensor_cannot_hold_is_refused_with_advice(kernel_device, rows, a
 
 def test_the_advice_works():
     table = ge.table({"b": [True], "d": [Decimal("1.5")]}, device="cpu")
-    cast = table.select(col("b").cast("uint8").alias("b"), col("d").cast("float64").alias("d"))
+    cast = table.select(
+        col("b").cast(pa.uint8()).alias("b"), col("d").cast(pa.float64()).alias("d")
+    )
     assert [np.from_dlpack(cast.collect()[name].canonicalize())[0] for name in "bd"] == [1, 1.5]
 
 
