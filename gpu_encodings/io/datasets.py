@@ -97,10 +97,11 @@ class Dataset:
         files = [file for file in self.files if isinstance(file, ParquetFile)]
         if len(files) < len(self.files):
             return
-        for label in self._fields.keys() & {(name, 0) for name in files[0].coded()}:
-            field = self._fields[label]
-            if all(file.schema.field(label[0]).type == field.type for file in files):
-                self._fields[label] = field.with_type(pa.dictionary(pa.int32(), field.type))
+        for name in files[0].coded({name for name, _ in self._fields}):
+            field = self._fields[name, 0]
+            places = zip(files, self._positions, strict=True)
+            if all(file.schema.field(at[name, 0]).type == field.type for file, at in places):
+                self._fields[name, 0] = field.with_type(pa.dictionary(pa.int32(), field.type))
 
 
 def _positions(names: Sequence[str]) -> dict[Label, int]:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import partial
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from gpu_encodings.arrow.stretches import Stretch
+from gpu_encodings.arrow.validate import validate
 from gpu_encodings.io import pieces
 from gpu_encodings.io.pieces import DamageError, Piece, checked_rows, gathered, naming
 from gpu_encodings.logical import Kind, has_kernels, logical
@@ -32,25 +33,24 @@ class ParquetFile:
             self._rows = [checked_rows(group.num_rows) for group in groups]
             self._sizes = [group.total_byte_size for group in groups]
 
-    def coded(self) -> set[str]:
-        """The string columns that the first row group holds as a dictionary and codes."""
-        if not self._rows:
-            return set()
-        with naming(self.path, "Parquet"):
-            group, coded = self._metadata.row_group(0), set()
-            for chunk in map(group.column, range(group.num_columns)):
-                if chunk.has_dictionary_page and chunk.physical_type == "BYTE_ARRAY":
-                    dictionary_bytes = chunk.data_page_offset - chunk.dictionary_page_offset
-                    # A writer whose dictionary grew too large went on without it: only sizes tell.
-                    data_bytes = chunk.total_compressed_size - dictionary_bytes
-                    if data_bytes <= _MOST_CODE_BYTES * chunk.num_values:
-                        coded.add(chunk.path_in_schema)
-        return {
+    def coded(self, names: Collection[str]) -> list[str]:
+        """Those of these string columns that the first row group has as a dictionary and codes."""
+        texts = [
             field.name
             for field in self.schema
-            if field.name in coded and self._names.count(field.name) == 1
+            if field.name in names and len(self.schema.get_all_field_indices(field.name)) == 1
             if has_kernels(field.type) and logical(field.type).kind is Kind.TEXT
-        }
+        ]
+        first = next((index for index, rows in enumerate(self._rows) if rows), None)
+        if not texts or first is None:
+            return []
+        options = {"metadata": self._metadata, "pre_buffer": False, "buffer_size": 1 << 16}
+        with naming(self.path, "Parquet"), pq.ParquetFile(self.path, **options) as file:
+            # Asked about a damaged or encrypted chunk, pyarrow aborts. Asked to read it, it raises.
+            next(file.iter_batches(1, [first], texts), None)
+            leaves = {tuple(path): index for index, path in enumerate(file.reader.column_paths)}
+            group = self._metadata.row_group(first)
+            return [name for name in texts if _is_coded(group.column(leaves[name,]))]
 
     def pieces(self, wanted: Sequence[int], types: Sequence[pa.DataType]) -> Iterator[Piece]:
         names = [self._names[index] for index in wanted]
@@ -80,7 +80,19 @@ class ParquetFile:
             for table in tables:
                 find, rows = table.schema.get_all_field_indices, rows + len(table)
                 columns = [table[find(name)[rank]] for name, rank in zip(names, ranks, strict=True)]
+                for name, data in zip(names, columns, strict=True):
+                    if pa.types.is_dictionary(data.type):  # The reader does not check codes.
+                        validate(data, f"column {name!r} of {self.path}")
                 yield Stretch(columns, len(table))
             claimed = sum(self._rows[groups.start : groups.stop])
             if rows != claimed:
                 raise DamageError(f"row groups that claim {claimed:,} rows hold {rows:,}")
+
+
+def _is_coded(chunk: pq.ColumnChunkMetaData) -> bool:
+    if not (chunk.has_dictionary_page and chunk.physical_type == "BYTE_ARRAY"):
+        return False
+    dictionary_bytes = chunk.data_page_offset - chunk.dictionary_page_offset
+    # A writer whose dictionary grew too large went on without it, and only sizes tell.
+    data_bytes = chunk.total_compressed_size - dictionary_bytes
+    return bool(data_bytes <= _MOST_CODE_BYTES * chunk.num_values)
