@@ -50,7 +50,7 @@ class ParquetFile:
             next(file.iter_batches(1, [first], texts), None)
             leaves = {tuple(path): index for index, path in enumerate(file.reader.column_paths)}
             group = self._metadata.row_group(first)
-            return [name for name in texts if _is_coded(group.column(leaves[name,]))]
+            return [name for name in texts if _is_coded(group.column(leaves[(name,)]))]
 
     def pieces(self, wanted: Sequence[int], types: Sequence[pa.DataType]) -> Iterator[Piece]:
         names = [self._names[index] for index in wanted]
@@ -79,6 +79,8 @@ class ParquetFile:
                 tables = (pa.Table.from_batches([batch]) for batch in batches)
             for table in tables:
                 find, rows = table.schema.get_all_field_indices, rows + len(table)
+                if table.num_columns < len(names):
+                    raise DamageError("its schema names a column that it does not hold")
                 columns = [table[find(name)[rank]] for name, rank in zip(names, ranks, strict=True)]
                 for name, data in zip(names, columns, strict=True):
                     if pa.types.is_dictionary(data.type):  # The reader does not check codes.
