@@ -19,7 +19,7 @@ from gpu_encodings.dtypes import TEXT, NDArray
 from gpu_encodings.encodings import plain
 from gpu_encodings.errors import InvalidValueError, OutOfRangeError
 from gpu_encodings.exchange import queries
-from gpu_encodings.load import load_from_device
+from gpu_encodings.load import encode_again
 from gpu_encodings.loaders import ColumnLoader
 from gpu_encodings.logical import INT64, logical
 from gpu_encodings.plan.expressions import col
@@ -39,7 +39,7 @@ def coded(codes: Column, values: Column, backend: Backend, label: str) -> Column
             f"{label} has a code that is outside its dictionary of {values.length:,} values"
         ) from None
     # The loader gives each null row a neighbour's code.
-    packed = load_from_device(ColumnLoader(label, ranked.type, None, backend), ranked)
+    packed = encode_again(ColumnLoader(label, ranked.type, None, backend), ranked, backend)
     shared = plain.from_vector(distinct, dtype).map_buffers(backend.upload)
     bounds = (int(distinct[0]), int(distinct[-1])) if dtype.kind == "int" else None
     sizes = _table(vectors.text_sizes(distinct), None, backend) if dtype is TEXT else None
