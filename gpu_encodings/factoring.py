@@ -14,9 +14,10 @@ import numpy as np
 from gpu_encodings import registry, vectors
 from gpu_encodings.columns import AnyColumn, Column, Partition
 from gpu_encodings.devices import Backend
-from gpu_encodings.dtypes import Vector, narrowest_type
+from gpu_encodings.dtypes import NDArray, Vector, narrowest_type
 from gpu_encodings.encodings import plain
 from gpu_encodings.logical import INT64
+from gpu_encodings.nodes import Node
 
 MAX_VALUES = 1 << 16
 # Over all partitions, before duplicates are removed.
@@ -38,16 +39,11 @@ def factored(column: AnyColumn, backend: Backend) -> Factored | None:
 
 
 def _factor(column: Column, backend: Backend) -> Factored | None:
-    factors = [found for part in column.partitions if (found := registry.factor(part.values))]
-    stored = list(dict.fromkeys(node for node, _ in factors))
-    lengths = [node.length for node in stored]
-    if len(factors) < len(column.partitions) or not 0 < sum(lengths) <= MAX_STORED:
+    if not all(registry.factor(part.values) for part in column.partitions):
         return None
-    dtype = column.logical.dtype
-    pieces = [
-        registry.decode(node.map_buffers(backend.download), 0, node.length) for node in stored
-    ]
-    joined = vectors.concatenate(pieces, dtype)
+    if not 0 < sum(node.length for node in stored_nodes(column)) <= MAX_STORED:
+        return None
+    dtype, joined = column.logical.dtype, stored_values(column, backend)
     if dtype.kind == "float":
         # Queries take -0.0 for 0.0, and every NaN for one.
         with np.errstate(invalid="ignore"):
@@ -55,9 +51,37 @@ def _factor(column: Column, backend: Backend) -> Factored | None:
     values, codes = vectors.distinct(joined)
     if len(values) > MAX_VALUES:
         return None
-    bounds, tables = (0, len(values) - 1), {}
-    for node, own in zip(stored, np.split(codes, np.cumsum(lengths)[:-1]), strict=True):
+    partitions = recoded(column, backend, codes, len(values))
+    return Factored(Column(INT64, partitions, column.offset, column.length), values)
+
+
+def _factors(part: Partition) -> registry.Factors:
+    """A partition that repeats nothing stores each of its rows."""
+    return registry.factor(part.values) or (part.values, lambda new, _: new)
+
+
+def stored_nodes(column: Column) -> list[Node]:
+    """Those whose values the rows repeat. One that partitions share is listed once."""
+    return list(dict.fromkeys(_factors(part)[0] for part in column.partitions))
+
+
+def stored_values(column: Column, backend: Backend) -> Vector:
+    nodes = (node.map_buffers(backend.download) for node in stored_nodes(column))
+    pieces = [registry.decode(node, 0, node.length) for node in nodes]
+    return vectors.concatenate(pieces, column.logical.dtype)
+
+
+def recoded(
+    column: Column, backend: Backend, codes: NDArray, count: int, keep_nulls: bool = False
+) -> list[Partition]:
+    """The partitions with one of `codes`, which are below `count`, for each of `stored_values`."""
+    stored, bounds, tables = stored_nodes(column), (0, max(count - 1, 0)), {}
+    ends = np.cumsum([node.length for node in stored])
+    for node, own in zip(stored, np.split(codes, ends[:-1]), strict=True):
         table = plain.from_vector(own, narrowest_type(bounds)).map_buffers(backend.upload)
         tables[node] = table, np.array_equal(own, np.arange(len(own)))
-    partitions = [Partition(rebuild(*tables[node]), None, bounds) for node, rebuild in factors]
-    return Factored(Column(INT64, partitions, column.offset, column.length), values)
+    return [
+        Partition(rebuild(*tables[node]), part.validity if keep_nulls else None, bounds)
+        for part in column.partitions
+        for node, rebuild in [_factors(part)]
+    ]

@@ -52,7 +52,7 @@ class ColumnLoader:
 
     def from_arrow(self, data: pa.ChunkedArray) -> Partition:
         validate(data, self.label)
-        return self._encode(ingest(data, logical(self.type).dtype))
+        return self._encode(ingest(data, logical(self.type).dtype, self.label))
 
     def from_device(self, numbers: Column) -> Partition:
         """Takes a column that is on this loader's GPU."""

@@ -33,6 +33,7 @@ SECONDS = {
 }
 DAY = Fraction(86400)
 MAX_PRECISION = 38
+PACKED = "gpu_encodings.packed"  # The name of the extension type in arrow/extension.py.
 
 _TEXT_TYPES = (
     pa.string(),
@@ -68,9 +69,13 @@ class Logical:
         return str(self.arrow)
 
 
+def is_packed(arrow: pa.DataType) -> bool:
+    return isinstance(arrow, pa.BaseExtensionType) and arrow.extension_name == PACKED
+
+
 def value_type(arrow: pa.DataType) -> pa.DataType:
-    """The type of a row, once Arrow's own dictionary and run-end encodings are taken off."""
-    while pa.types.is_dictionary(arrow) or pa.types.is_run_end_encoded(arrow):
+    """The type of a row, once dictionary, run-end and packed encodings are taken off."""
+    while pa.types.is_dictionary(arrow) or pa.types.is_run_end_encoded(arrow) or is_packed(arrow):
         arrow = arrow.value_type
     return arrow
 

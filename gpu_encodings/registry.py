@@ -18,6 +18,7 @@ The rest are shortcuts, which may decline by returning None:
 | `map` | `cpu` | `(node, function, start, stop) -> Vector`: a function of each value |
 | `weigh` | `cpu` | `(node, start, stop) -> (Vector, counts)`: values, and how often each occurs |
 | `factor` | `cpu` | `(node) -> Factors`: the child that rows repeat, and how to replace it |
+| `grid` | `cpu` | `(node) -> (origin, step)`: every integer is a whole number of steps from it |
 | `compare` | `cuda` | `(node) -> str`: the C++ type that tests rows against a range |
 """
 
@@ -34,7 +35,7 @@ from gpu_encodings.dtypes import DType, NDArray, Vector
 from gpu_encodings.errors import InvalidTypeError, InvalidValueError
 from gpu_encodings.nodes import DeviceBuffer, Node
 
-Operation: TypeAlias = Literal["decode", "read", "expand", "map", "weigh", "factor", "compare"]
+Operation: TypeAlias = Literal["decode", "read", "expand", "map", "weigh", "factor", "grid", "compare"]
 BackEnd: TypeAlias = Literal["cpu", "cuda"]
 # A node's stored values, and a function that builds the node again over other values, one for
 # each. Its flag says that those are 0, 1, 2 and so on. Neither touches a buffer.
@@ -147,6 +148,10 @@ def weigh(node: Node, start: int, stop: int) -> tuple[Vector, NDArray] | None:
 
 def factor(node: Node) -> Factors | None:
     return _shortcut(node, "factor", "cpu")
+
+
+def grid(node: Node) -> tuple[int, int] | None:
+    return _shortcut(node, "grid", "cpu")
 
 
 def reader(node: Node) -> Reader:

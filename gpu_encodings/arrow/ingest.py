@@ -13,11 +13,12 @@ import numpy as np
 import pyarrow as pa
 
 from gpu_encodings import vectors
+from gpu_encodings.arrow import extension
 from gpu_encodings.dtypes import BOOL, TEXT, DType, NDArray, Vector, narrowest_type
 from gpu_encodings.encodings import sampling
 from gpu_encodings.encodings.given import ChunkedValues, CodedValues, RunValues, fill_nulls
 from gpu_encodings.encodings.values import Values
-from gpu_encodings.logical import is_string
+from gpu_encodings.logical import is_packed, is_string
 
 
 class Ingested(NamedTuple):
@@ -30,7 +31,7 @@ class _Rows(NamedTuple):
     valid: NDArray
 
 
-def ingest(data: pa.ChunkedArray, dtype: DType) -> Ingested:
+def ingest(data: pa.ChunkedArray, dtype: DType, label: str = "the array") -> Ingested:
     """Chunks are joined by pyarrow where it can: many short calls would starve other threads."""
     if len(data) == 0:
         return Ingested(Values(vectors.zeros(dtype, 0), dtype), None)
@@ -39,6 +40,12 @@ def ingest(data: pa.ChunkedArray, dtype: DType) -> Ingested:
         return _ingest_runs(chunks, dtype)
     if pa.types.is_dictionary(data.type):
         return _ingest_codes(_unified(chunks), dtype)
+    if is_packed(data.type):
+        packed = extension.unwrap(pa.concat_arrays(chunks) if chunks[1:] else chunks[0], label)
+        if packed.valid is None:
+            return Ingested(packed, None)
+        is_live = packed.valid.any()
+        return Ingested(packed, _validity(packed.valid)) if is_live else _all_null(len(data), dtype)
     if dtype.is_number:
         mask = _valid(data) if data.null_count else None
         return from_chunks([_stored(chunk, dtype) for chunk in chunks], mask, dtype)
@@ -139,6 +146,9 @@ def _rows(array: pa.Array | pa.ChunkedArray, dtype: DType) -> _Rows:
     if pa.types.is_run_end_encoded(array.type):
         run_values, counts = _runs(array)
         return _Rows(*(vectors.repeat(each, counts) for each in _rows(run_values, dtype)))
+    if is_packed(array.type):
+        packed = extension.unwrap(array)
+        return _Rows(packed.dense, _valid(array) if packed.valid is None else packed.valid)
     if dtype is TEXT:
         vector = array.cast(pa.large_binary())
         # Values of one size need no offsets, so their nulls keep that size.

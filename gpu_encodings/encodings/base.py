@@ -4,11 +4,15 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import ClassVar, Protocol
+from typing import ClassVar, Literal, Protocol, TypeAlias
 
 from gpu_encodings.dtypes import DType
 from gpu_encodings.encodings.values import Values
 from gpu_encodings.nodes import Node
+
+# What `to_arrow(encoded=True)` makes of an encoding. "runs" and "constant" have a child `values`
+# with one for each run, and `weigh` lists them in order. "packed" applies only to integers.
+ArrowForm: TypeAlias = Literal["dictionary", "runs", "constant", "packed"]
 
 
 class Cascade(Protocol):
@@ -53,6 +57,7 @@ class Encoding(ABC):
     decode_cost: ClassVar[float] = 1.0
     # Whether reading one row costs about as much as its share of a tile does.
     random_access: ClassVar[bool] = True
+    arrow_form: ClassVar[ArrowForm | None] = None
 
     @classmethod
     def accepts(cls, dtype: DType) -> bool:
@@ -70,6 +75,8 @@ class Encoding(ABC):
 
 
 class IntegerEncoding(Encoding):
+    arrow_form = "packed"
+
     @classmethod
     def accepts(cls, dtype: DType) -> bool:
         return dtype.kind == "int"

@@ -20,6 +20,8 @@ HEADER = "encodings/constant.cuh"
 class Constant(Encoding):
     """The same value in every row, of any type. If some rows differ, it is the fill of `Sparse`."""
 
+    arrow_form = "constant"
+
     @classmethod
     def estimate(cls, values: Values, cascade: Cascade) -> float:
         is_ruled_out = values.dtype.kind == "int" and values.bounds[0] < values.bounds[1]
@@ -35,6 +37,7 @@ class Sparse(Encoding):
     """Mostly one value, of any type: the child `fill`, and patches."""
 
     decode_cost = patches.COST
+    arrow_form = "packed"
 
     @classmethod
     def estimate(cls, values: Values, cascade: Cascade) -> float:

@@ -18,6 +18,7 @@ class Dictionary(Encoding):
     """Few distinct values, of any type."""
 
     decode_cost = 1.1
+    arrow_form = "dictionary"
 
     @classmethod
     def estimate(cls, values: Values, cascade: Cascade) -> float:

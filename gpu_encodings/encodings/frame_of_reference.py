@@ -97,6 +97,11 @@ def _decode(node: Node, start: int, stop: int) -> Vector:
     return offsets + node.parameters["reference"]
 
 
+@kernel(FrameOfReference, "grid", "cpu")
+def _grid(node: Node) -> tuple[int, int]:
+    return node.parameters["reference"], node.parameters.get("step", 1)
+
+
 @kernel(FrameOfReference, "read", "cuda")
 def _reader(node: Node) -> Reader:
     offsets = registry.reader(node.children["offsets"])

@@ -1,4 +1,4 @@
-"""Values as Arrow gives them: in chunks, as codes or as runs. Each is expanded only on demand."""
+"""Values as Arrow gives them: in chunks, or as bits, codes or runs, expanded only on demand."""
 
 from __future__ import annotations
 
@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from gpu_encodings import vectors
-from gpu_encodings.dtypes import TEXT, DType, NDArray, Vector, stored_as
-from gpu_encodings.encodings import sampling
+from gpu_encodings.dtypes import TEXT, U64, DType, NDArray, Vector, stored_as
+from gpu_encodings.encodings import row_bits, sampling
+from gpu_encodings.encodings.row_bits import Bits, Layout
 from gpu_encodings.encodings.values import Marks, Values, once
 
 
@@ -38,6 +39,25 @@ class ChunkedValues(Values):
     def dense(self) -> Vector:
         vector = vectors.concatenate(list(map(vectors.from_storage, self.chunks)), self.dtype)
         return vector if self.valid is None else fill_nulls(vector, self.valid, self.dtype)
+
+
+class PackedValues(Values):
+    """Integers in the exchange layout, with anything under their nulls. A GPU takes the bits."""
+
+    def __init__(
+        self, bits: Bits, layout: Layout, valid: NDArray | None, dtype: DType, label: str
+    ) -> None:
+        super().__init__(None, dtype, bits.rows)
+        self.bits, self.layout, self.valid, self.label = bits, layout, valid, label
+
+    @once
+    def dense(self) -> Vector:
+        offsets = row_bits.offsets(self.bits)
+        if self.valid is not None:
+            offsets = fill_nulls(offsets, self.valid, U64)
+        most = int(offsets.max())
+        row_bits.check(self.layout.value(most), self.dtype, self.label)
+        return row_bits.values(offsets, most, self.layout, self.dtype)
 
 
 class _Repeated(Values):

@@ -29,6 +29,7 @@ class RunEnd(Encoding):
     """Values that repeat from row to row, of any type."""
 
     decode_cost = 1.3
+    arrow_form = "runs"
 
     @classmethod
     def estimate(cls, values: Values, cascade: Cascade) -> float:

@@ -20,10 +20,12 @@ from gpu_encodings.cuda.source import Primitive
 from gpu_encodings.dtypes import (
     BOOL,
     I32,
+    I128,
     TEXT,
     TILE_ROWS,
     U16,
     U32,
+    U64,
     Bounds,
     DType,
     NDArray,
@@ -32,15 +34,16 @@ from gpu_encodings.dtypes import (
     register_type,
     unsigned,
 )
-from gpu_encodings.encodings import plain, sampling
+from gpu_encodings.encodings import plain, row_bits, sampling
 from gpu_encodings.encodings.fsst_table import SymbolTable
-from gpu_encodings.encodings.given import ChunkedValues
+from gpu_encodings.encodings.given import ChunkedValues, PackedValues
 from gpu_encodings.encodings.values import Marks, Transform, Values, once
 from gpu_encodings.logical import Kind, Logical
 from gpu_encodings.nodes import DeviceBuffer, Node
 from gpu_encodings.plan import ops
 from gpu_encodings.plan.ops import TRUE, Op, Source
 from gpu_encodings.plan.programs import Accumulator, Frame, Output, Program, Reduction
+from gpu_encodings.primitives import row_bits as row_kernels
 from gpu_encodings.primitives import select, symbols
 from gpu_encodings.primitives.decode import decode
 from gpu_encodings.primitives.hash_tables import with_tables
@@ -60,6 +63,8 @@ def place(runtime: Runtime, values: Values, scale: float = 1) -> Values:
     """The same values, on the GPU if `scale` times as many would be many."""
     if isinstance(values, ChunkedValues) and isinstance(values.chunks[0], DeviceBuffer):
         values = _stored(runtime, values.chunks[0], values.dtype).filled(values.valid)
+    if isinstance(values, PackedValues) and values.length > sampling.SAMPLE_ROWS:
+        return _unpacked(runtime, values)
     if isinstance(values, DeviceValues):
         # With so few rows the sample is all of them, and that is fetched in any case.
         is_few = values.length <= sampling.SAMPLE_ROWS
@@ -106,6 +111,26 @@ def _stored(
     values = DeviceValues(runtime, plain.from_buffers(dtype, buffer.size, {"values": buffer}))
     values.own_buffer = buffer if is_own else None
     return values
+
+
+def _unpacked(runtime: Runtime, packed: PackedValues) -> Values:
+    """Decoded once, so that encoders use the kernels that they have for plain numbers."""
+    bits, layout, dtype = packed.bits, packed.layout, packed.dtype
+    uploaded = row_kernels.upload(runtime, bits)
+
+    def read(layout: row_bits.Layout, dtype: DType) -> DeviceValues:
+        reader = row_kernels.reader(uploaded, bits, layout, dtype)
+        return DeviceValues(runtime, _computed(reader, dtype, bits.rows, uploaded))
+
+    if layout.value(2**bits.width - 1) > dtype.high:
+        # Counted from the least value of a type that holds them, offsets keep their order.
+        wide = U64 if bits.width <= 64 else I128
+        offsets = read(row_bits.Layout(bits.width, wide.low, 1), wide).filled(packed.valid)
+        row_bits.check(layout.value(offsets.bounds[1] - wide.low), dtype, packed.label)
+    values = read(layout, dtype)
+    if packed.valid is None:
+        return _stored(runtime, values.plain(dtype), dtype, is_own=True)
+    return values.filled(packed.valid)
 
 
 @cache

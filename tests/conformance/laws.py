@@ -54,6 +54,13 @@ def round_trips(sample):
     assert (len(sample.array), sample.array.type) == (len(sample), sample.kind)
 
 
+def encoded_export_keeps_the_rows_and_comes_back(sample):
+    for part in (sample, sample[1030:]):
+        exported = part.array.to_arrow(encoded=True)
+        exported.validate(full=True)
+        assert_rows(ge.array(exported, device=sample.array.device), part.rows, sample.kind)
+
+
 def slices_hold_their_own_rows(sample):
     for start, stop in ((1, 1025), (37, 70), (1023, 1025), (2047, None), (2048, 2049), (5, 5)):
         assert_rows(sample.array[start:stop], sample.rows[start:stop], sample.kind)
@@ -199,6 +206,7 @@ def runs_of_keys_aggregate_their_values(sample, names=None):
 
 LAWS = (
     round_trips,
+    encoded_export_keeps_the_rows_and_comes_back,
     slices_hold_their_own_rows,
     indexing_gives_a_scalar,
     canonicalize_keeps_the_rows,
