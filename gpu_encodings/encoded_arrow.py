@@ -1,7 +1,7 @@
 """Exports columns as Arrow's dictionary and run-end arrays, and as the packed extension type.
 
-A chunked array has one type, so a column has one form: that of its partitions if they agree, and
-otherwise the smallest of theirs and the plain one. No form decodes its own partitions' rows.
+A chunked array has one type, so a column has one form. It is that of its partitions, if they agree
+and it was forced or is smaller than the plain one. Otherwise it is the smallest that they allow.
 """
 
 from __future__ import annotations
@@ -18,10 +18,11 @@ from gpu_encodings.arrow import export, extension
 from gpu_encodings.arrow.decoded import DecodedColumn
 from gpu_encodings.columns import AnyColumn, CarriedColumn, Column, Partition
 from gpu_encodings.devices import Backend
-from gpu_encodings.dtypes import BOOL, I32, TEXT, TILE_ROWS, NDArray, Vector
-from gpu_encodings.encodings import row_bits
+from gpu_encodings.dtypes import BOOL, I32, TEXT, TILE_ROWS, DType, NDArray, Vector
+from gpu_encodings.encodings import Plain, row_bits
 from gpu_encodings.encodings.base import ArrowForm
 from gpu_encodings.encodings.row_bits import Layout
+from gpu_encodings.loaders import ChosenPartition
 from gpu_encodings.logical import INT64, Logical, is_string, logical
 from gpu_encodings.nodes import Node
 from gpu_encodings.plan.expressions import col, row_count
@@ -46,44 +47,54 @@ def to_arrow(column: AnyColumn, backend: Backend) -> pa.ChunkedArray:
     return pa.chunked_array(list(write(column, backend)))
 
 
-def _form(node: Node) -> ArrowForm | None:
+def _form(node: Node, dtype: DType) -> ArrowForm | None:
+    if node.encoding is Plain:
+        # Integers that are stored narrower than their type are packed in all but name.
+        return "packed" if dtype.kind == "int" and node.dtype.size < dtype.size else None
     form: ArrowForm | None = getattr(node.encoding, "arrow_form", None)
-    return None if form == "packed" and node.dtype.kind != "int" else form
+    return None if form == "packed" and dtype.kind != "int" else form
 
 
 def _choose(column: Column, backend: Backend) -> ArrowForm | None:
-    forms = {_form(part.values) for part in column.partitions}
-    if forms == {"constant"} and not column.signature.nullable:
-        return "runs"
-    if len(forms) == 1 and "constant" not in forms:
-        return forms.pop()
+    forms = {_form(part.values, column.logical.dtype) for part in column.partitions}
+    own = next(iter(forms)) if len(forms) == 1 else None
+    if forms == {None} or (own and not isinstance(column.partitions[0], ChosenPartition)):
+        return own
+    sizes = _sizes(column, forms, backend)
+    return own if sizes[own] < sizes[None] else min(sizes, key=sizes.__getitem__)
+
+
+def _sizes(
+    column: Column, forms: set[ArrowForm | None], backend: Backend
+) -> dict[ArrowForm | None, float]:
+    """About how many bytes the partitions would take in each form that they could have."""
     rows, dtype = column.starts[-1], column.logical.dtype
     value_bytes = 1 / 8 if dtype is BOOL else dtype.size
     if dtype is TEXT:
         text = sum(part.text_bytes or part.values.nbytes for part in column.partitions)
         value_bytes = 4 + text / max(rows, 1)
     sizes: dict[ArrowForm | None, float] = {None: rows * value_bytes}
-    if forms & {"runs", "constant"}:
-        runs = sum(map(_most_runs, column.partitions))
+    if "runs" in forms:
+        runs = sum(_most_runs(part, backend) for part in column.partitions)
         sizes["runs"] = runs * (value_bytes + _end_type(column.length).byte_width)
     if "dictionary" in forms:
         count = sum(node.length for node in factoring.stored_nodes(column))
         sizes["dictionary"] = count * value_bytes + rows * _code_type(count).byte_width
     if dtype.kind == "int":
         sizes["packed"] = rows * _layout(column, backend).width / 8
-    return min(sizes, key=sizes.__getitem__)
+    return sizes
 
 
 def _has_runs(node: Node) -> bool:
-    return _form(node) in ("runs", "constant")
+    return _form(node, node.dtype) == "runs"
 
 
-def _most_runs(part: Partition) -> int:
-    runs = part.values.children["values"].length if _has_runs(part.values) else part.values.length
-    if validity := part.validity:
-        # No encoding of scattered nulls takes less than a bit for each change.
-        runs += validity.children["values"].length if _has_runs(validity) else 8 * validity.nbytes
-    return min(runs, part.values.length)
+def _most_runs(part: Partition, backend: Backend) -> int:
+    rows = part.values.length
+    if not _has_runs(part.values):
+        return rows
+    splits = len(_node_runs(part.validity, 0, rows, backend)[1]) - 1 if part.validity else 0
+    return min(part.values.children["values"].length + splits, rows)
 
 
 def _arrays(kind: Logical, values: Vector, valid: NDArray | None) -> list[pa.Array]:
@@ -186,7 +197,8 @@ def _merged(runs: _Runs) -> _Runs:
 
 def _layout(column: Column, backend: Backend) -> Layout:
     """The narrowest that the partitions' bounds and steps allow."""
-    bounds, grids = [], []
+    bounds: list[int] = []
+    grids = []
     for part in column.partitions:
         if part.values.length and not _is_all_null(part, backend):
             low, high = part.bounds or (part.values.dtype.low, part.values.dtype.high)
@@ -194,7 +206,8 @@ def _layout(column: Column, backend: Backend) -> Layout:
             grids.append((low, 0) if low == high else registry.grid(part.values) or (low, 1))
     if not grids:
         return Layout(1, 0, 1)
-    low, high, origin = min(bounds), max(bounds), grids[0][0]
+    dtype, origin = column.logical.dtype, grids[0][0]
+    low, high = max(min(bounds), dtype.low), min(max(bounds), dtype.high)
     step = math.gcd(*(each for point, step in grids for each in (point - origin, step))) or 1
     low += (origin - low) % step
     width = max(((high - low) // step).bit_length(), 1)

@@ -22,6 +22,10 @@ from gpu_encodings.logical import has_kernels, logical, value_type
 Forced = type[Encoding] | Recipe | None
 
 
+class ChosenPartition(Partition):
+    """One whose encoding nobody forced, so that an export need not keep to it."""
+
+
 class ColumnLoader:
     """The first partition must be finished before another is begun."""
 
@@ -85,7 +89,7 @@ class ColumnLoader:
             self._first_outline = values.outline if self._recipe is None else None
         elif self._recipe is None:
             resembles = math.isclose(sampling.disorder(values.outline), self._disorder, rel_tol=0.1)
-        partition = Partition(
+        partition = (Partition if self._recipe else ChosenPartition)(
             compress(values, self._recipe, like.values if like else None, place, resembles),
             compress(validity, plain, like.validity if like else None) if validity else None,
             values.bounds if is_integer and values.length else None,

@@ -35,7 +35,9 @@ from gpu_encodings.dtypes import DType, NDArray, Vector
 from gpu_encodings.errors import InvalidTypeError, InvalidValueError
 from gpu_encodings.nodes import DeviceBuffer, Node
 
-Operation: TypeAlias = Literal["decode", "read", "expand", "map", "weigh", "factor", "grid", "compare"]
+Operation: TypeAlias = Literal[
+    "decode", "read", "expand", "map", "weigh", "factor", "grid", "compare"
+]
 BackEnd: TypeAlias = Literal["cpu", "cuda"]
 # A node's stored values, and a function that builds the node again over other values, one for
 # each. Its flag says that those are 0, 1, 2 and so on. Neither touches a buffer.

@@ -10,9 +10,9 @@ from gpu_encodings.dtypes import DType
 from gpu_encodings.encodings.values import Values
 from gpu_encodings.nodes import Node
 
-# What `to_arrow(encoded=True)` makes of an encoding. "runs" and "constant" have a child `values`
-# with one for each run, and `weigh` lists them in order. "packed" applies only to integers.
-ArrowForm: TypeAlias = Literal["dictionary", "runs", "constant", "packed"]
+# What `to_arrow(encoded=True)` makes of an encoding. One of "runs" has a child `values` with a
+# value for each run, and `weigh` lists them in order. "packed" applies only to integers.
+ArrowForm: TypeAlias = Literal["dictionary", "runs", "packed"]
 
 
 class Cascade(Protocol):

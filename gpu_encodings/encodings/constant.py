@@ -20,7 +20,7 @@ HEADER = "encodings/constant.cuh"
 class Constant(Encoding):
     """The same value in every row, of any type. If some rows differ, it is the fill of `Sparse`."""
 
-    arrow_form = "constant"
+    arrow_form = "runs"
 
     @classmethod
     def estimate(cls, values: Values, cascade: Cascade) -> float:

@@ -79,7 +79,8 @@ template <int Threads, class Program, class T> struct PackRows {
 #pragma unroll
         for (int slot = 0; slot < tile_slots; ++slot) {
           const U distance = U(values(slot).first) - reference.value();
-          turned[slot * pitch + lane] = Mask{keep}[slot] ? (distance >> shift) * inverse.value() : 0;
+          turned[slot * pitch + lane] =
+              Mask{keep}[slot] ? (distance >> shift) * inverse.value() : 0;
         }
         __syncwarp();
         write(turned + lane * pitch, words + (rows.number * 32 + lane) * width);

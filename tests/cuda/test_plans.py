@@ -18,6 +18,7 @@ from tests.targets import HOST
 
 pytest.importorskip("cuda.core")
 ROWS = np.arange(3000)
+WIDE = pa.array([Decimal(row**9) for row in ROWS.tolist()], pa.decimal128(38, 0))
 
 
 @cache
@@ -48,6 +49,10 @@ def wide_query():
 
 def encoded(values, encoding):
     return lambda: ge.array(ge.array(values, ge.Plain, HOST), encoding)
+
+
+def imported(values):
+    return lambda: ge.array(ge.array(values, ge.BitPacked, "cpu").to_arrow(True), ge.Plain, HOST)
 
 
 def grouped(key, *aggregates):
@@ -88,6 +93,10 @@ PLANS = {
     "sparse": (lambda: ge.array(ROWS % 99 == 0, ge.Sparse, HOST).max(), "Patched<Constant<"),
     "pack": (encoded(np.tile(ROWS, 7) % 256 + 1000, ge.FrameOfReference), "Pack<"),
     "find codes": (encoded(np.tile(ROWS, 7) / 7, ge.Dictionary), "ToCode<"),
+    "export bits": (lambda: mixed()["number"].to_arrow(encoded=True), "PackRows<"),
+    "export wide bits": (lambda: ge.array(WIDE, ge.BitPacked, HOST).to_arrow(True), "PackRows<"),
+    "import bits": (imported(np.tile(ROWS, 7)), "RowBits<"),
+    "import wide bits": (imported(pa.concat_arrays([WIDE] * 7)), "RowBits<"),
     "wide query": (wide_query, "Reduce<"),
 }
 
