@@ -34,6 +34,8 @@ from gpu_encodings.primitives.backend import CudaBackend
 
 # At any width, a chunk of this many rows has fewer bits than 32-bit list offsets can count.
 PACKED_ROWS = 1 << 23
+# A dictionary cannot be cut into chunks, so with more text than this it takes the large type.
+SMALL_TEXT_BYTES = I32.high
 _GROUPS = stage([Step("agg", (col("code"), row_count()), ("code", "rows"), 1)])
 
 
@@ -125,7 +127,7 @@ def _dictionary(column: Column, backend: Backend) -> Iterator[pa.Array]:
         values = vectors.compress(values, is_used)
         codes = np.maximum(is_used.cumsum() - 1, 0).take(codes)
     kind = column.logical
-    is_large = kind.dtype is TEXT and values.total_values_length > I32.high
+    is_large = kind.dtype is TEXT and values.total_values_length > SMALL_TEXT_BYTES
     if is_large and not pa.types.is_fixed_size_binary(kind.arrow):
         kind = logical(pa.large_string() if is_string(kind.arrow) else pa.large_binary())
     dictionary, *more = _arrays(kind, values, None)

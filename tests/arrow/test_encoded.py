@@ -5,7 +5,7 @@ import pyarrow as pa
 import pytest
 
 import gpu_encodings as ge
-from gpu_encodings import canonical, devices
+from gpu_encodings import canonical, devices, encoded_arrow
 from gpu_encodings.arrow import carried, export
 from gpu_encodings.encodings import sampling
 from gpu_encodings.logical import is_packed
@@ -73,8 +73,8 @@ def test_slices_and_nulls_export_from_every_device(device, encoding, expected):
         (RANDOM.repeat(9)[:8192] / 7, "runs"),
         ([1.5] * 8192, "runs"),
         ((RANDOM % 2 == 0).repeat(12)[:8192], "plain"),
-        (pa.array(np.full(8192, 7), mask=RANDOM % 2 == 0), "packed"),
-        (pa.array(np.full(8192, 1.5), mask=RANDOM % 2 == 0), "plain"),
+        (pa.array(np.full(8192, 7, "i2"), mask=RANDOM % 2 == 0), "packed"),
+        (pa.array(np.full(8192, 1.5, "f2"), mask=RANDOM % 2 == 0), "plain"),
         ([f"word {row % 5}" for row in RANDOM], "dictionary"),
         ([f"word {row}" for row in RANDOM], "plain"),
         (RANDOM % 9999 / 100, "plain"),
@@ -152,6 +152,13 @@ def test_a_few_runs_may_hold_billions_of_rows(device):
     (chunk,) = array.to_arrow(encoded=True).chunks
     assert (chunk.run_ends.to_pylist(), chunk.values.to_pylist()) == (ends, [1, 2, None, 1])
     assert array[2**31 + 8 :][:3].to_arrow(encoded=True).to_pylist() == [2, None, 1]
+
+
+def test_a_dictionary_past_its_offsets_takes_the_large_type(monkeypatch):
+    monkeypatch.setattr(encoded_arrow, "SMALL_TEXT_BYTES", 7)
+    column = ge.array(["abcd", "efgh", "abcd"], ge.Dictionary, "cpu").to_arrow(encoded=True)
+    assert column.type.value_type == pa.large_string()
+    assert column.to_pylist() == ["abcd", "efgh", "abcd"]
 
 
 def test_run_values_past_their_offsets_are_several_chunks(monkeypatch):
