@@ -29,6 +29,7 @@ class Partition:
     text_bytes: int | None = None  # Of its strings once decoded. None if they are plain already.
     # Made by an encoder, so that even null rows are within bounds and hold nothing but its values.
     loaded: bool = False
+    forced: bool = False  # Its encoding was asked for, so an export keeps it whatever its size.
 
     def map_nodes(self, move: Callable[[Node], Node]) -> Partition:
         validity = move(self.validity) if self.validity else None

@@ -22,6 +22,7 @@ The rest are shortcuts, which may decline by returning None:
 | `map` | `cpu` | `(node, function, start, stop) -> Vector`: a function of each value |
 | `weigh` | `cpu` | `(node, start, stop) -> (Vector, counts)`: values, and how often each occurs |
 | `factor` | `cpu` | `(node) -> Factors`: the child that rows repeat, and how to replace it |
+| `grid` | `cpu` | `(node) -> (origin, step)`: every integer is a whole number of steps from it |
 | `compare` | `cuda` | `(node) -> str`: the C++ type that tests rows against a range |
 """
 
@@ -39,7 +40,7 @@ from gpu_encodings.errors import InvalidTypeError, InvalidValueError
 from gpu_encodings.nodes import DeviceBuffer, Node
 
 Operation: TypeAlias = Literal[
-    "decode", "read", "expand", "check", "map", "weigh", "factor", "compare"
+    "decode", "read", "expand", "check", "map", "weigh", "factor", "grid", "compare"
 ]
 BackEnd: TypeAlias = Literal["cpu", "cuda"]
 # A node's stored values, and a function that builds the node again over other values, one for
@@ -167,6 +168,10 @@ def weigh(node: Node, start: int, stop: int) -> tuple[Vector, NDArray] | None:
 
 def factor(node: Node) -> Factors | None:
     return _shortcut(node, "factor", "cpu")
+
+
+def grid(node: Node) -> tuple[int, int] | None:
+    return _shortcut(node, "grid", "cpu")
 
 
 def reader(node: Node) -> Reader:

@@ -59,11 +59,13 @@ def assert_same(table, source):
 
 
 @pytest.mark.parametrize("path", FILES, ids=lambda path: path.name)
-def test_a_file_keeps_the_values_that_pyarrow_reads(device, path):
+def test_a_file_keeps_the_values_that_pyarrow_reads(device, path, tmp_path):
     if device == HOST:
         pytest.skip("too many types to compile for the host")
     source, table = READERS[path.suffix](path), ge.read(path, device=device)
     assert_same(table, source)
+    table.save(tmp_path / "saved")
+    assert_same(ge.read(tmp_path / "saved", device=device), source)
 
     taken = table.take(list(range(len(source)))[::-3]).to_arrow()
     mask = pa.array([row % 3 != 1 for row in range(len(source))], pa.bool_())

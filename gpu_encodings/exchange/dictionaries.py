@@ -50,7 +50,9 @@ def coded(codes: Column, values: Column, backend: Backend, label: str) -> Column
             each = queries.take(backend, sizes, ranked.slice(start, part.values.length))
             text_bytes = queries.aggregate(backend, col("a").sum(), a=each) or 0
         node = over_codes(part.values, shared)
-        partitions.append(Partition(node, part.validity, bounds, text_bytes=text_bytes))
+        partitions.append(
+            Partition(node, part.validity, bounds, text_bytes=text_bytes, loaded=True, forced=True)
+        )
     return Column(values.logical, partitions, 0, codes.length)
 
 

@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 
 from gpu_encodings.arrow.stretches import Stretch
 from gpu_encodings.arrow.validate import validate
+from gpu_encodings.errors import InvalidValueError
 from gpu_encodings.io import pieces
 from gpu_encodings.io.pieces import DamageError, Piece, checked_rows, gathered, naming
 from gpu_encodings.logical import Kind, has_kernels, logical
@@ -61,6 +62,22 @@ class ParquetFile:
             yield Piece(partial(self._read, groups, names, ranks, coded), rows, nbytes)
 
     def _read(
+        self, groups: range, names: list[str], ranks: list[int], coded: list[str], at_once: bool
+    ) -> Iterator[Stretch]:
+        rows = 0
+        try:
+            for stretch in self._decode(groups, names, ranks, coded, at_once):
+                yield stretch
+                rows += stretch.length
+        except InvalidValueError as error:
+            # A writer may go on in a delta encoding, which pyarrow cannot read as codes.
+            if not (coded and "not yet implemented" in str(error).lower()):
+                raise
+            for columns, length in self._decode(groups, names, ranks, [], at_once):
+                skipped, rows = min(rows, length), max(rows - length, 0)
+                yield Stretch([column.slice(skipped) for column in columns], length - skipped)
+
+    def _decode(
         self, groups: range, names: list[str], ranks: list[int], coded: list[str], at_once: bool
     ) -> Iterator[Stretch]:
         """Unlike a dataset's scanner, a file's reader gives numbers as one chunk."""

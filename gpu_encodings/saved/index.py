@@ -70,6 +70,7 @@ def _partition(entry: Any, nodes: Sequence[Node]) -> Partition:
         entry["rising"] is True,
         None if text_bytes is None else count(text_bytes),
         loaded=True,
+        forced=entry["forced"] is True,
     )
 
 

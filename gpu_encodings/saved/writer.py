@@ -110,7 +110,7 @@ class _ColumnWriter:
                 "validity": part.validity and self._node(part.validity),
             }
             facts = {"bounds": part.bounds, "rising": part.rising, "text_bytes": part.text_bytes}
-            partitions.append(nodes | facts)
+            partitions.append({**nodes, **facts, "forced": part.forced})
         self._flush()
         return {"segments": self._segments, "nodes": self._nodes, "partitions": partitions}
 

@@ -191,3 +191,12 @@ def test_reading_stays_a_bounded_way_ahead(tmp_path, monkeypatch):
         assert len(begun) <= count + 4
         found += stretch.columns[0].to_pylist()
     assert found == list(range(3100))
+
+
+@pytest.mark.parametrize("encoding", ["DELTA_BYTE_ARRAY", "DELTA_LENGTH_BYTE_ARRAY", "PLAIN"])
+@pytest.mark.parametrize("kind", [pa.string(), pa.string_view()])
+def test_strings_may_be_codes_in_one_file_and_not_in_the_next(tmp_path, encoding, kind):
+    source = pa.table({"s": pa.array(["a", "bb", None, ""] * 500, kind)})
+    pq.write_table(source, tmp_path / "0")
+    pq.write_table(source, tmp_path / "1", use_dictionary=False, column_encoding={"s": encoding})
+    assert read(tmp_path) == pa.concat_tables([source] * 2)
