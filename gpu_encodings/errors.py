@@ -43,3 +43,7 @@ class DeviceError(Error, RuntimeError, ValueError):
 
 class MissingFileError(Error, FileNotFoundError):
     """A path matches no file."""
+
+
+class MissingPackageError(Error, ImportError):
+    """An optional package is not installed."""

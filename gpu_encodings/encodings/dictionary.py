@@ -1,4 +1,8 @@
-"""`codes` into `values`, which are sorted as queries sort and distinct to the bit."""
+"""`codes` into `values`, which are sorted as queries sort and distinct to the bit.
+
+A dictionary that another writer made keeps its codes, so its values may be in any order, and may
+repeat. It then has the parameter `sorted`, which is 0.
+"""
 
 from __future__ import annotations
 
@@ -12,6 +16,9 @@ from gpu_encodings.encodings.plain import Plain
 from gpu_encodings.encodings.values import Values
 from gpu_encodings.nodes import Node
 from gpu_encodings.registry import Access, Factors, Reader, compose, kernel
+
+# A comparison keeps a bit for each value of an unsorted dictionary of up to this many.
+_MOST_MARKED = 64
 
 
 class Dictionary(Encoding):
@@ -70,5 +77,8 @@ def _reader(node: Node) -> Reader:
 
 
 @kernel(Dictionary, "compare", "cuda")
-def _compare(node: Node) -> str:
+def _compare(node: Node) -> str | None:
+    if not node.parameters.get("sorted", 1):
+        is_small = node.children["values"].length <= _MOST_MARKED
+        return f"TestMarked<{_reader(node).type}>" if is_small else None
     return f"TestCodes<{_reader(node).type}, {registry.range_test(node.children['codes'])}>"

@@ -86,7 +86,7 @@ def _blocks(offsets: NDArray) -> Iterator[NDArray]:
 
 def encode(table: SymbolTable, strings: Vector) -> Coded:
     offsets, data = vectors.text_buffers(strings)
-    parts, count, row = [table.to_bytes()], 0, 0
+    parts, count, row = [], 0, 0
     code_offsets = np.zeros(len(offsets), np.int64)
     for cuts in _blocks(offsets):
         start, stop = cuts[0], cuts[-1]
@@ -98,11 +98,17 @@ def encode(table: SymbolTable, strings: Vector) -> Coded:
         code_offsets[row:end_row] = count + before + np.searchsorted(literals, before)
         count, row = count + len(parts[-1]), end_row
         buffer_size(count)
-    parts.append(np.zeros(buffer_size(count) - TABLE_BYTES - count, np.uint8))
-    first_rows = np.arange(start_count(len(strings))) * GROUP_ROWS
-    starts = TABLE_BYTES + code_offsets.take(first_rows, mode="clip")
-    lengths = np.diff(code_offsets).astype(np.int32)
-    return Coded(np.concatenate(parts), starts.astype(np.uint32), lengths)
+    return assemble(table, parts, code_offsets)
+
+
+def assemble(table: SymbolTable, parts: list[NDArray], offsets: NDArray) -> Coded:
+    """Lays out codes that come in parts. `offsets` places each row in them, then their end."""
+    count = int(offsets[-1])
+    padding = np.zeros(buffer_size(count) - TABLE_BYTES - count, np.uint8)
+    first_rows = np.arange(start_count(len(offsets) - 1)) * GROUP_ROWS
+    starts = TABLE_BYTES + offsets.take(first_rows, mode="clip")
+    codes = np.concatenate([table.to_bytes(), *parts, padding])
+    return Coded(codes, starts.astype(np.uint32), np.diff(offsets).astype(np.int32))
 
 
 def _escapes(codes: NDArray) -> NDArray:
@@ -110,6 +116,19 @@ def _escapes(codes: NDArray) -> NDArray:
     places = np.flatnonzero(codes == ESCAPE)
     run_starts = np.maximum.accumulate(np.where(np.diff(places, prepend=-2) > 1, places, 0))
     return places[(places - run_starts) & 1 == 0]
+
+
+def decoded_sizes(table: SymbolTable, codes: NDArray, offsets: NDArray) -> NDArray | None:
+    """Each row's size. None if one uses an empty symbol, or ends with an unfinished escape."""
+    escapes, sizes = _escapes(codes), table.sizes[codes]
+    if np.isin(escapes + 1, offsets).any():
+        return None
+    sizes[escapes + 1] = 1
+    if np.count_nonzero(sizes) + len(escapes) != len(codes):
+        return None
+    totals, is_filled = np.zeros(len(offsets) - 1, np.int64), np.diff(offsets) > 0
+    totals[is_filled] = np.add.reduceat(sizes, offsets[:-1][is_filled], dtype=np.int64)
+    return totals
 
 
 def decode(table: SymbolTable, codes: NDArray, ends: NDArray) -> Vector:

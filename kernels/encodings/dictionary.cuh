@@ -1,4 +1,4 @@
-// Row i holds values[codes[i]]. The values are sorted.
+// Row i holds values[codes[i]]. Only TestCodes needs the values to be sorted.
 #pragma once
 
 #include "common/compare.cuh"
@@ -33,6 +33,29 @@ template <class Reader, class CodeTest> struct TestCodes : CodeTest {
 
   template <class AnyRange> GE_INLINE TestCodes(const Reader& reader, AnyRange range, u32 lane)
       : CodeTest(reader.codes, code_range(reader, range, lane), lane) {}
+};
+
+// For up to 64 values in any order: marks those in the range, and tests each code's mark.
+template <class Reader> struct TestMarked {
+  using Value = bool;
+  static constexpr u32 scratch = Reader::scratch;
+  const Reader& reader;
+  u64 marks = 0;
+
+  template <class AnyRange> GE_INLINE TestMarked(const Reader& reader, AnyRange range, u32 lane)
+      : reader(reader) {
+#pragma unroll 1
+    for (u32 first = 0; first < reader.count; first += 32) {
+      const auto value = reader.values.at(smaller(first + lane, u32(reader.count - 1)));
+      marks |= u64(__ballot_sync(all_lanes, !range.below(value) && !range.above(value))) << first;
+    }
+  }
+  GE_INLINE bool possible() const { return marks != 0; }
+  GE_INLINE auto tile(u32 index, const Warp& warp) const {
+    return map(reader.codes.tile(index, warp),
+               [marks = marks](auto code) { return bool(marks >> u32(code) % 64 & 1); });
+  }
+  GE_INLINE bool at(u64 row) const { return marks >> u32(reader.codes.at(row)) & 1; }
 };
 
 }  // namespace ge
