@@ -11,7 +11,15 @@ import pyarrow as pa
 
 from gpu_encodings.errors import Error, InvalidValueError, MissingPackageError
 
-_FAILURES = (RuntimeError, ValueError, OSError, LookupError, OverflowError, struct.error)
+_FAILURES = (
+    RuntimeError,
+    ValueError,
+    OSError,
+    LookupError,
+    OverflowError,
+    struct.error,
+    pa.ArrowException,
+)
 
 
 def vortex(label: str = "Vortex data") -> Any:

@@ -65,7 +65,8 @@ def column(
     if logical(kind).dtype is TEXT:
         given = pa.large_string() if is_string(kind) else pa.large_binary()
 
-    def parts() -> Iterator[Partition | Stretch]:
+    def parts() -> Iterator[Any]:
+        """Partitions that are kept, and stretches of rows that are not."""
         nonlocal offset
         done = 0
         with naming(label):
@@ -88,9 +89,11 @@ def column(
         return loaded.partitions
 
     partitions: list[Partition] = []
-    group: Iterable[Any]
     for is_kept, group in groupby(parts(), lambda part: isinstance(part, Partition)):
-        partitions += map(move, group) if is_kept else compressed(group)
+        if is_kept:
+            partitions += map(move, group)
+        else:
+            partitions += compressed(group)
     return Column(logical(kind), partitions or compressed([]), offset, length)
 
 
