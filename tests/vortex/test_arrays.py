@@ -8,10 +8,13 @@ import pytest
 
 import gpu_encodings as ge
 from gpu_encodings import col
+from gpu_encodings.cuda.compiler import compile_source
 from gpu_encodings.encodings.fsst_table import TABLE_BYTES
 from gpu_encodings.vortex import mapping, wire
 from tests import oracle
 from tests.errors import refused
+from tests.spy import watching
+from tests.targets import HOST
 from tests.vortex.cases import CASES, ROWS, compressed, nodes, source, vortex_buffers, vx
 
 # Trees that our own compressor never builds, so that no other test runs their kernels.
@@ -172,3 +175,15 @@ def test_a_table_needs_structs():
 def test_other_data_never_imports_vortex():
     code = "import sys, gpu_encodings as ge; ge.array([1], device='cpu'); print(*sys.modules)"
     assert "vortex" not in subprocess.check_output([sys.executable, "-c", code], text=True).split()
+
+
+@pytest.mark.parametrize("name", ["few strings", "few floats"])
+def test_a_small_unsorted_dictionary_compares_by_its_codes(name):
+    pytest.importorskip("cuda.core")
+    array, rows = ge.array(compressed(name), device=HOST), oracle.rows_of(source(name))
+    for literal in [b"w3x", b"none"] if name == "few strings" else [0.0, np.nan, 1.0]:
+        with watching(HOST) as seen:
+            equal = array == oracle.scalar(literal, array.type)
+        oracle.assert_rows(equal, [oracle.compare(operator.eq, row, literal) for row in rows])
+    (marked,) = [each for each in seen.sources if "TestMarked<" in each]
+    assert compile_source(marked, "sm_90").startswith(b"\x7fELF")
