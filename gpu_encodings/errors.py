@@ -63,3 +63,7 @@ class MissingInterfaceError(SharingError, AttributeError):
 
 class UnsupportedError(Error, NotImplementedError):
     """A protocol was called with an option that is not known here."""
+
+
+class MissingPackageError(Error, ImportError):
+    """An optional package is not installed."""

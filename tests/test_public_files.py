@@ -47,9 +47,10 @@ def test_the_folder_holds_files():
     assert FILES
 
 
-def assert_same(table, source):
+def assert_same(table, source, schema=None):
+    schema = schema or source.schema
     schema = pa.schema(
-        [field.with_type(value_type(field.type)) for field in source.schema], source.schema.metadata
+        [field.with_type(value_type(field.type)) for field in schema], schema.metadata
     )
     exported = table.to_arrow()
     assert len(table) == len(exported) == len(source)
@@ -65,7 +66,13 @@ def test_a_file_keeps_the_values_that_pyarrow_reads(device, path, tmp_path):
     source, table = READERS[path.suffix](path), ge.read(path, device=device)
     assert_same(table, source)
     table.save(tmp_path / "saved")
-    assert_same(ge.read(tmp_path / "saved", device=device), source)
+    # Arrow IPC gives the entries of a map its own names.
+    renamed = (
+        source.schema
+        if "map<" not in str(source.schema)
+        else pa.ipc.read_schema(source.schema.serialize())
+    )
+    assert_same(ge.read(tmp_path / "saved", device=device), source, renamed)
 
     taken = table.take(list(range(len(source)))[::-3]).to_arrow()
     mask = pa.array([row % 3 != 1 for row in range(len(source))], pa.bool_())

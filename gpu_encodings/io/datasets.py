@@ -8,8 +8,9 @@ from functools import partial
 
 import pyarrow as pa
 
-from gpu_encodings.arrow import carried
+from gpu_encodings.arrays import array
 from gpu_encodings.arrow.stretches import Stretch
+from gpu_encodings.encodings import Plain
 from gpu_encodings.errors import InvalidValueError
 from gpu_encodings.io import hive
 from gpu_encodings.io.formats import open_file
@@ -138,8 +139,9 @@ def _converted(data: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray:
     if data.type == pa.null():
         return pa.chunked_array([pa.nulls(len(data), kind)])
     if pa.types.is_dictionary(kind):
-        return data.cast(kind)
-    if pa.types.is_dictionary(data.type):
-        # pyarrow cannot take from views.
-        data = data.cast(pa.dictionary(data.type.index_type, _widest(data.type.value_type)))
-    return carried.decoded(data).cast(kind)
+        # pyarrow cannot make a dictionary of views.
+        is_coded = pa.types.is_dictionary(data.type)
+        return (data if is_coded else data.cast(_widest(data.type)).dictionary_encode()).cast(kind)
+    if value_type(data.type) != data.type:
+        data = array(data, Plain, "cpu").to_arrow()
+    return data.cast(kind)

@@ -29,7 +29,7 @@ _FIELDS = [
 
 def is_saved(schema: pa.Schema) -> bool:
     """Either sign is enough, so that a damaged file is never taken for a table of blocks."""
-    return _VERSION_KEY in (schema.metadata or {}) or schema.names[:1] == [_FIELDS[0].name]
+    return _VERSION_KEY in (schema.metadata or {}) or schema.get_field_index(_FIELDS[0].name) == 0
 
 
 def _checksum(data: NDArray, segment: int, block: int) -> int:

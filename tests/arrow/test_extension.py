@@ -322,8 +322,8 @@ def test_parquet_files_with_other_references_are_not_mixed(tmp_path):
         )
     with pytest.raises(pa.ArrowException):
         pq.read_table(tmp_path)
-    with refused(ValueError, "ref=1000.*ref=5000"):
-        ge.read(tmp_path, device="cpu")
+    expected = [*draw(9, 1000, 1099, 0), *draw(9, 5000, 5099, 0)]
+    assert ge.read(tmp_path, device="cpu")["x"].to_arrow().to_pylist() == expected
 
 
 def test_polars_moves_and_sorts_it_but_does_not_mix_it():

@@ -8,10 +8,14 @@ from gpu_encodings.io import pieces
 from gpu_encodings.saved import reader as saved
 from gpu_encodings.vortex import files as vortex
 from tests.errors import refused
-from tests.io.writers import read, write, write_ipc
+from tests.io.writers import read, write
 
 SOURCE = pa.table(
-    {"id": range(3000), "mode": ["AIR", None, "RAIL"] * 1000, "tags": [[1], None, []] * 1000},
+    {
+        "id": range(3000),
+        "mode": pa.array(["AIR", None, "RAIL"] * 1000, pa.string_view()),
+        "tags": [[1], None, []] * 1000,
+    },
     metadata={"origin": "test"},
 )
 
@@ -22,26 +26,17 @@ def module(request):
 
 
 @pytest.fixture
-def save(module, monkeypatch):
-    """Writes a `ge.Table` to a path, as far as `ge.read` can tell."""
-    tables = {}
-
-    def read_columns(path, wanted, backend):
-        batch = tables[path]._batch.to(backend)
-        return [batch.columns[index] for index in wanted], batch.length
+def save(module):
+    """Writes a `ge.Table` to a path."""
 
     def save(table, path):
         path.parent.mkdir(parents=True, exist_ok=True)
-        tables[str(path)] = table
         if module is saved:
-            write_ipc(pa.table({"saved": [0]}), path)
+            table.save(path)
         else:
-            path.write_bytes(b"VTXF")
+            pytest.importorskip("vortex").io.write(table.to_arrow(), str(path))
         return path
 
-    monkeypatch.setattr(saved, "is_saved", lambda container: container.names == ["saved"])
-    monkeypatch.setattr(module, "schema", lambda path: tables[path].schema)
-    monkeypatch.setattr(module, "read", read_columns)
     return save
 
 

@@ -199,4 +199,4 @@ def test_strings_may_be_codes_in_one_file_and_not_in_the_next(tmp_path, encoding
     source = pa.table({"s": pa.array(["a", "bb", None, ""] * 500, kind)})
     pq.write_table(source, tmp_path / "0")
     pq.write_table(source, tmp_path / "1", use_dictionary=False, column_encoding={"s": encoding})
-    assert read(tmp_path) == pa.concat_tables([source] * 2)
+    assert ge.read(tmp_path, device="cpu").to_arrow() == pa.concat_tables([source] * 2)
