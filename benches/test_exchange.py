@@ -1,40 +1,29 @@
 """A bit-packed column to the packed extension type and back, beside the same in plain Arrow."""
 
+import timeit
+
 import pytest
 
 import gpu_encodings as ge
 from benches.conftest import assert_equal
 
 
-@pytest.fixture(params=[3, 12, 24], ids="{}_bits".format)
-def values(request, integers, rows):
-    return integers(1 << request.param, rows)
-
-
-def test_export(measure, values):
+@pytest.mark.parametrize("bits", [3, 24])
+def test_packed_arrow(benchmark, report_load, integers, rows, bits):
+    values = integers(1 << bits, min(rows, 1 << 26))
     array = ge.array(values, ge.BitPacked)
-    result = measure(
-        lambda: array.to_arrow(encoded=True),
-        inputs=[array],
-        moved=lambda result: array.nbytes + result.nbytes,
-        ceiling="copy",
-        policy=ge.DecodePolicy,
-        on_cpu={"plain Arrow": array.to_arrow},
-    )
-    assert result.nbytes <= array.nbytes
-    assert_equal(ge.array(result), values)
-
-
-def test_import(measure, values):
-    array = ge.array(values, ge.BitPacked)
-    packed, plain = array.to_arrow(encoded=True), array.to_arrow()
-    result = measure(
-        lambda: ge.array(packed, ge.BitPacked),
-        inputs=[array],
-        # Bounds must be known before the first row is written.
-        moved=lambda result: 2 * packed.nbytes + result.nbytes,
-        ceiling="copy",
-        policy=None,
-        on_cpu={"plain Arrow": lambda: ge.array(plain, ge.BitPacked)},
-    )
-    assert_equal(result, values)
+    packed = benchmark.pedantic(lambda: array.to_arrow(encoded=True), rounds=3, warmup_rounds=1)
+    plain = array.to_arrow()
+    assert packed.nbytes <= array.nbytes
+    assert_equal(ge.array(packed), values)
+    if not benchmark.disabled:
+        calls = {
+            "plain export ms": array.to_arrow,
+            "import ms": lambda: ge.array(packed, ge.BitPacked),
+            "plain import ms": lambda: ge.array(plain, ge.BitPacked),
+        }
+        times = {
+            name: sorted(timeit.repeat(call, number=1, repeat=3))[1] * 1e3
+            for name, call in calls.items()
+        }
+        report_load({"export ms": benchmark.stats.stats.median * 1e3, **times})

@@ -8,6 +8,7 @@ import sys
 import threading
 import warnings
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from functools import cache
 from typing import Any, Protocol, TypeVar
 from weakref import WeakKeyDictionary
@@ -54,7 +55,9 @@ class Backend(Protocol):
     @property
     def verify(self) -> Callable[[Sequence[Claim]], None]: ...
     def allocate(self, size: int) -> Any: ...
-    def write(self, target: Any, start: int, data: NDArray) -> None: ...
+    def staged(self, target: Any, start: int, size: int) -> AbstractContextManager[NDArray]:
+        """Host memory to fill, whose bytes are in that part of `target` once the block ends."""
+
     def upload(self, buffer: Any) -> Any: ...
     def download(self, buffer: Any) -> Any: ...
     def explain(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from contextlib import ExitStack
 from typing import NamedTuple
 
@@ -20,7 +20,7 @@ from gpu_encodings.devices import Backend
 from gpu_encodings.dtypes import TEXT, TILE_ROWS
 from gpu_encodings.loaders import ColumnLoader
 from gpu_encodings.logical import has_kernels, logical
-from gpu_encodings.threads import thread_count
+from gpu_encodings.threads import thread_count, worker_pool
 
 PARTITION_ROWS = 1 << 22
 # A partition of wide rows is cut short at about this many bytes of Arrow data. Numbers that are on
@@ -48,8 +48,9 @@ def load(
     length, pending = 0, deque[_Pending]()
     pieces: list[list[Future[Partition] | pa.ChunkedArray]] = [[] for _ in loaders]
     with ExitStack() as stack:
-        pool = ThreadPoolExecutor(thread_count())
-        stack.callback(pool.shutdown, cancel_futures=True)
+        # For a GPU the workers mostly copy, and more of them would only take cores from reading.
+        is_for_gpu = any(loader.backend.tiled for loader in loaders)
+        pool = stack.enter_context(worker_pool(-(-thread_count() // (1 + is_for_gpu))))
         is_short = total is not None and total <= PARTITION_ROWS
         bar = None if is_short else stack.enter_context(_progress(total))
 
@@ -137,8 +138,9 @@ def _partitions(
 
     for columns, length in stretches:
         for loader, data in zip(loaders, columns, strict=True):
-            # Contents are checked where they are compressed, on another thread.
-            validate(data, loader.label, contents=not has_kernels(loader.type))
+            if not loader.trusts:
+                # Contents are checked where they are compressed, on another thread.
+                validate(data, loader.label, contents=not has_kernels(loader.type))
         row_bytes = sum(map(_row_bytes, columns))
         start = 0
         while start < length:
@@ -158,6 +160,8 @@ def _partitions(
 def _row_bytes(data: pa.ChunkedArray) -> float:
     kind = data.type
     if pa.types.is_dictionary(kind):
+        if (whole := data.get_total_buffer_size()) <= 8 * len(data):
+            return float(whole / max(len(data), 1))
         # Chunks may share a dictionary far larger than they are, or each bring new values.
         shares = (_share(chunk.dictionary, len(chunk)) for chunk in data.chunks)
         return float(kind.index_type.byte_width + sum(shares) / max(len(data), 1))

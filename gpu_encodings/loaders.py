@@ -25,12 +25,20 @@ Forced = type[Encoding] | Recipe | None
 class ColumnLoader:
     """The first partition must be finished before another is begun."""
 
-    def __init__(self, label: str, given: pa.DataType, encoding: Forced, backend: Backend) -> None:
+    def __init__(
+        self,
+        label: str,
+        given: pa.DataType,
+        encoding: Forced,
+        backend: Backend,
+        trusts: bool = False,
+    ) -> None:
         self.label = label  # How errors name the column.
         self.given = given  # With Arrow's own encodings, if it has any.
         self.type = value_type(given)
+        self.trusts = trusts  # Whether the arrays that it is given have been validated.
         self._recipe = None if encoding is None else self._checked(encoding)
-        self._backend, self._move = backend, mover(backend, backend)
+        self.backend, self._move = backend, mover(backend, backend)
         self._first: Partition | None = None  # With what was encoded on the host still there.
         self._first_outline: Vector = None
 
@@ -51,19 +59,20 @@ class ColumnLoader:
         return recipe
 
     def from_arrow(self, data: pa.ChunkedArray) -> Partition:
-        validate(data, self.label)
+        if not self.trusts:
+            validate(data, self.label)
         return self._encode(ingest(data, logical(self.type).dtype, self.label))
 
     def from_device(self, numbers: Column) -> Partition:
         """Takes a column that is on this loader's GPU."""
-        decoded = canonical.canonicalize(numbers, self._backend)
+        decoded = canonical.canonicalize(numbers, self.backend)
         assert isinstance(decoded, Column)
         (partition,), start, stop = (
             decoded.partitions,
             decoded.offset,
             decoded.offset + decoded.length,
         )
-        bitmap = partition.validity and partition.validity.map_buffers(self._backend.download)
+        bitmap = partition.validity and partition.validity.map_buffers(self.backend.download)
         valid = registry.decode(bitmap, start, stop) if bitmap else None
         buffer = partition.values.buffers["values"].part(start, decoded.length)
         return self._encode(from_chunks([buffer], valid, decoded.logical.dtype))
@@ -76,7 +85,7 @@ class ColumnLoader:
         like, validity = self._first, rows.validity
         # A short last partition is encoded where the first was, whose kernels are ready.
         scale = max(like.values.length / rows.values.length, 1) if like else 1
-        place = partial(self._backend.place, scale=scale)
+        place = partial(self.backend.place, scale=scale)
         values = place(rows.values)
         plain = self._recipe if self._recipe and self._recipe.encoding is Plain else None
         is_integer = values.dtype.kind == "int"

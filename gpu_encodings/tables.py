@@ -286,12 +286,14 @@ def from_stretches(
     rows: int | None,
     encodings: Mapping[str, type[Encoding]],
     device: str | None,
+    validated: bool = False,
 ) -> Table:
     backend = devices.resolve(device)
     for name in encodings:
         find_column(schema.names, name)
     loaders = [
-        ColumnLoader(f"column {f.name!r}", f.type, encodings.get(f.name), backend) for f in schema
+        ColumnLoader(f"column {f.name!r}", f.type, encodings.get(f.name), backend, validated)
+        for f in schema
     ]
     columns, length = load(loaders, stretches, rows)
     fields = [field.with_type(column.type) for field, column in zip(schema, columns, strict=True)]

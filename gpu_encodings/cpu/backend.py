@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -105,8 +106,8 @@ class CpuBackend:
     def allocate(self, size: int) -> Any:
         return np.empty(size, np.uint8)
 
-    def write(self, target: Any, start: int, data: NDArray) -> None:
-        target[start : start + len(data)] = data
+    def staged(self, target: Any, start: int, size: int) -> AbstractContextManager[NDArray]:
+        return nullcontext(target[start : start + size])
 
     def verify(self, claims: Sequence[Claim]) -> None:
         for _, level in groupby(sorted(claims, key=lambda c: c.depth), key=lambda c: c.depth):

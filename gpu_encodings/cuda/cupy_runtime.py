@@ -78,7 +78,7 @@ class CupyRuntime(Runtime):
         return array
 
     def copy(self, source: DeviceBuffer, target: DeviceBuffer) -> None:
-        kind = runtime.memcpyDeviceToDevice
+        kind = runtime.memcpyDefault
         runtime.memcpyAsync(target.address, source.address, source.nbytes, kind, _stream())
 
     def wait(self, event: int) -> None:

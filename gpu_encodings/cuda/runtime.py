@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -109,6 +109,16 @@ class Runtime(ABC):
         buffer = self.empty(sum(array.size for array in arrays), arrays[0].dtype)
         self.write(buffer, *arrays)
         return buffer
+
+    @contextmanager
+    def staged(self, buffer: DeviceBuffer) -> Iterator[NDArray]:
+        """Host bytes to fill, which are in the buffer once the block ends."""
+        stage = self._shared_with_host(buffer.nbytes)
+        yield stage
+        try:
+            self.copy(DeviceBuffer(stage.ctypes.data, stage.size, stage.dtype, stage), buffer)
+        finally:
+            self.synchronize()
 
     def zeros(self, size: int, dtype: np.dtype[Any]) -> DeviceBuffer:
         buffer = self.empty(size, dtype)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from contextlib import contextmanager
 from typing import NamedTuple, Protocol
 
@@ -13,7 +13,7 @@ import pyarrow as pa
 from gpu_encodings.arrow.stretches import Stretch
 from gpu_encodings.arrow.validate import validate
 from gpu_encodings.errors import Error, FileAccessError, InvalidValueError
-from gpu_encodings.threads import thread_count
+from gpu_encodings.threads import thread_count, worker_pool
 
 # Files are read in pieces of about this many rows, and at most this much is read ahead.
 PIECE_ROWS = 1 << 20
@@ -39,7 +39,8 @@ class File(Protocol):
     schema: pa.Schema
 
     def pieces(self, wanted: Sequence[int], types: Sequence[pa.DataType]) -> Iterator[Piece]:
-        """The columns at these rising positions. They will be converted to `types` if need be."""
+        """The columns at these rising positions. They must be valid, and will be converted to
+        `types` if need be."""
 
 
 class DamageError(Exception):
@@ -88,8 +89,7 @@ def gathered(
 
 def read_ahead(pieces: Iterable[Piece]) -> Iterator[Stretch]:
     ahead: deque[tuple[Future[list[Stretch]], float]] = deque()
-    pool = ThreadPoolExecutor(thread_count())
-    try:
+    with worker_pool(thread_count()) as pool:
         for read, rows, nbytes in pieces:
             share = 2 if rows is None else max(rows / AHEAD_ROWS, nbytes / AHEAD_BYTES, 1 / 64)
             while ahead and share + sum(each for _, each in ahead) > 1:
@@ -100,5 +100,3 @@ def read_ahead(pieces: Iterable[Piece]) -> Iterator[Stretch]:
                 ahead.append((pool.submit(list, read(True)), share))
         while ahead:
             yield from ahead.popleft()[0].result()
-    finally:
-        pool.shutdown(cancel_futures=True)

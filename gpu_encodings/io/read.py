@@ -38,7 +38,7 @@ def read(
     pieces = list(dataset.pieces())
     counts = [piece.rows for piece in pieces if piece.rows is not None]
     rows = sum(counts) if len(counts) == len(pieces) else None
-    return from_stretches(dataset.schema, read_ahead(pieces), rows, {}, device)
+    return from_stretches(dataset.schema, read_ahead(pieces), rows, {}, device, validated=True)
 
 
 def _as_encoded(dataset: Dataset, file: EncodedFile, backend: Backend) -> Table:

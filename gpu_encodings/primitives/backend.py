@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -52,9 +53,10 @@ class CudaBackend:
         with self.runtime.activate():
             return self.runtime.empty(size, U8.storage)
 
-    def write(self, target: Any, start: int, data: NDArray) -> None:
-        with self.runtime.activate():
-            self.runtime.write(target.part(start, len(data)), data)
+    @contextmanager
+    def staged(self, target: Any, start: int, size: int) -> Iterator[NDArray]:
+        with self.runtime.activate(), self.runtime.staged(target.part(start, size)) as stage:
+            yield stage
 
     def download(self, buffer: Any) -> Any:
         with self.runtime.activate():

@@ -6,6 +6,8 @@ mapped segment is used where it is.
 
 from __future__ import annotations
 
+import mmap
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, BinaryIO, NamedTuple
@@ -69,20 +71,27 @@ class Segment(NamedTuple):
     number: int
     data: NDArray  # Mapped, and not yet verified.
     checksums: list[int]
+    descriptor: int
+    position: int  # In the file.
 
-    def block(self, index: int) -> NDArray:
-        data = self.data[index * BLOCK_BYTES :][:BLOCK_BYTES]
-        if _checksum(data, self.number, index) != self.checksums[index]:
+    def read_block(self, index: int, target: NDArray) -> None:
+        """Copies by a system call: mapping every page, and unmapping it, takes longer."""
+        size = os.preadv(self.descriptor, [target.data], self.position + index * BLOCK_BYTES)
+        if _checksum(target[:size], self.number, index) != self.checksums[index]:
             raise InvalidValueError(f"it is damaged: a checksum in segment {self.number} is wrong")
-        return data
 
     def verified(self) -> bytes:
-        return b"".join(self.block(index).data for index in range(len(self.checksums)))
+        content = np.empty_like(self.data)
+        for index in range(len(self.checksums)):
+            self.read_block(index, content[index * BLOCK_BYTES :][:BLOCK_BYTES])
+        return content.tobytes()
 
 
 class Reader:
-    def __init__(self, path: str) -> None:
-        self._file = pa.ipc.open_file(pa.memory_map(path))
+    def __init__(self, file: BinaryIO) -> None:
+        self._descriptor = file.fileno()
+        self._mapped = pa.py_buffer(mmap.mmap(self._descriptor, 0, access=mmap.ACCESS_READ))
+        self._file = pa.ipc.open_file(self._mapped)
         version = (self._file.schema.metadata or {}).get(_VERSION_KEY, b"")
         if version.isdigit() and int(version) > VERSION:
             raise InvalidValueError(
@@ -107,4 +116,7 @@ class Reader:
                 f"it is damaged: segment {number} holds {held:,} bytes, where {size} are claimed"
             )
         data = np.frombuffer(blocks.buffers()[2] or b"", np.uint8, held)
-        return Segment(number, data, sums.to_pylist())
+        position = data.ctypes.data - self._mapped.address if held else 0
+        if not 0 <= position <= self._mapped.size - held:
+            raise InvalidValueError(f"it is malformed: segment {number} is compressed or swapped")
+        return Segment(number, data, sums.to_pylist(), self._descriptor, position)

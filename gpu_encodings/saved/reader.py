@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Executor, ThreadPoolExecutor
+from concurrent.futures import Executor
 from contextlib import contextmanager
 from functools import partial
-from typing import Any
+from typing import Any, BinaryIO
 
 import pyarrow as pa
 
@@ -21,7 +21,7 @@ from gpu_encodings.loaders import ColumnLoader
 from gpu_encodings.logical import has_kernels, logical
 from gpu_encodings.saved import container, index
 from gpu_encodings.saved.container import ALIGNMENT, BLOCK_BYTES, Segment
-from gpu_encodings.threads import thread_count
+from gpu_encodings.threads import thread_count, worker_pool
 
 is_saved = container.is_saved
 # What reading JSON of the wrong shape can raise.
@@ -44,8 +44,8 @@ def _naming(path: str) -> Iterator[None]:
 
 
 class _File:
-    def __init__(self, path: str) -> None:
-        self._container = container.Reader(path)
+    def __init__(self, file: BinaryIO) -> None:
+        self._container = container.Reader(file)
         manifest = json.loads(self._container.last().verified())
         self.rows, self._entries = index.count(manifest["rows"]), manifest["columns"]
         bare = pa.ipc.read_schema(pa.py_buffer(self._segment(manifest["schema"]).verified()))
@@ -96,7 +96,9 @@ class _File:
 
 
 def _copy(segment: Segment, block: int, target: Any, backend: Backend) -> None:
-    backend.write(target, block * BLOCK_BYTES, segment.block(block))
+    start = block * BLOCK_BYTES
+    with backend.staged(target, start, min(BLOCK_BYTES, len(segment.data) - start)) as stage:
+        segment.read_block(block, stage)
 
 
 def _carried(segment: Segment, kind: pa.DataType, backend: Backend) -> AnyColumn:
@@ -112,24 +114,20 @@ def _carried(segment: Segment, kind: pa.DataType, backend: Backend) -> AnyColumn
 
 
 def schema(path: str) -> pa.Schema:
-    with _naming(path):
-        return _File(path).schema
+    with _naming(path), open(path, "rb") as file:
+        return _File(file).schema
 
 
 def read(path: str, wanted: Sequence[int], backend: Backend) -> tuple[list[AnyColumn], int]:
     """The columns at those positions of the schema, and their length."""
-    pool = ThreadPoolExecutor(thread_count())
-    try:
-        with _naming(path):
-            file = _File(path)
-            # Each check is behind all copies in the queue, so none waits for one that cannot start.
-            started = [file.start(position, backend, pool) for position in wanted]
-            columns = [check.result() for check in list(map(pool.submit, started))]
-            for column in columns:
-                if column.length != file.rows:
-                    raise InvalidValueError(
-                        f"it claims {file.rows:,} rows, but a column holds {column.length:,}"
-                    )
-            return columns, file.rows
-    finally:
-        pool.shutdown(cancel_futures=True)
+    with _naming(path), open(path, "rb") as opened, worker_pool(thread_count()) as pool:
+        file = _File(opened)
+        # Each check is behind its copies in the queue, so none waits for one that cannot start.
+        checks = [pool.submit(file.start(position, backend, pool)) for position in wanted]
+        columns = [check.result() for check in checks]
+        for column in columns:
+            if column.length != file.rows:
+                raise InvalidValueError(
+                    f"it claims {file.rows:,} rows, but a column holds {column.length:,}"
+                )
+        return columns, file.rows
