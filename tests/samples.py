@@ -56,6 +56,7 @@ TYPES = {
     "timestamp": (pa.timestamp("s"), _spread(-(10**9), 2 * 10**9)),
     "zoned": (pa.timestamp("ns", "Asia/Tokyo"), _spread(17 * 10**17, 17 * 10**17 + 10**12)),
     "whole_seconds": (pa.timestamp("ns"), [s * 10**9 for s in _spread(-(10**6), 10**8)]),
+    "stray_seconds": (pa.timestamp("ns"), [7, *(s * 10**9 for s in range(-9, 40))]),
     "one_float": (pa.float64(), [-0.0]),
     "one_string": (pa.string(), [b"same"]),
     "duration": (pa.duration("us"), _spread(-(10**7), 10**7)),

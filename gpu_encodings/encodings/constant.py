@@ -136,7 +136,5 @@ def _check(node: Node, it: Inspection) -> None:
 
 @kernel(Sparse, "check", "cpu")
 def _check_sparse(node: Node, it: Inspection) -> None:
-    fill = it.values("fill", node.length)
-    is_constant = fill.encoding is Constant and fill.children["values"].dtype is node.dtype
-    it.require(is_constant, "has a fill that is no constant of its type")
+    it.require(it.values("fill", node.length).encoding is Constant, "has a fill that varies")
     patches.check(node, it)

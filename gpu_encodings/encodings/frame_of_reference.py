@@ -144,7 +144,9 @@ def _decode(node: Node, start: int, stop: int) -> Vector:
 
 
 @kernel(FrameOfReference, "grid", "cpu")
-def _grid(node: Node) -> tuple[int, int]:
+def _grid(node: Node) -> tuple[int, int] | None:
+    if patches.present(node):
+        return None  # They lie off it.
     return node.parameters["reference"], node.parameters.get("step", 1)
 
 

@@ -49,7 +49,7 @@ class Claim(NamedTuple):
                 raise self.error()
 
 
-def is_alike(first: DType, second: DType) -> bool:
+def _is_alike(first: DType, second: DType) -> bool:
     return first is second or first.kind == second.kind == "int"
 
 
@@ -63,7 +63,7 @@ class Inspector:
     """Checks host nodes, each once, and gathers their claims."""
 
     def __init__(self) -> None:
-        self.claims: list[Claim] = []
+        self.claims: dict[Claim, None] = {}  # Partitions may share a node.
         self._shapes: dict[Node, _Shape] = {}
 
     def check(self, node: Node) -> None:
@@ -101,7 +101,7 @@ class Inspector:
             values, validity, bounds = part.values, part.validity, part.bounds
             self.check(values)
             faults = {
-                "values of the wrong type": not is_alike(values.dtype, dtype),
+                "values of the wrong type": not _is_alike(values.dtype, dtype),
                 "no rows": values.length == 0 and len(partitions) > 1,
                 "no size for its text": dtype is TEXT and part.text_bytes is None,
                 "wrong bounds": (bounds is None) == (dtype.kind == "int" and values.length > 0)
@@ -118,7 +118,7 @@ class Inspector:
 
     def claim(self, node: Node, bounds: Bounds, subject: str) -> None:
         if node.length:
-            self.claims.append(Claim(node, bounds, subject, self._shapes[node].depth))
+            self.claims[Claim(node, bounds, subject, self._shapes[node].depth)] = None
 
 
 class Inspection:
@@ -153,10 +153,11 @@ class Inspection:
         self.require(child.dtype.kind == "int", f"has {name} that are not integers")
         return child
 
-    def values(self, name: str, length: int | None) -> Node:
-        """A child of the node's own type. Integers may be of any width."""
+    def values(self, name: str, length: int | None, converted: bool = False) -> Node:
+        """A child of the node's own type. Integers that are `converted` may differ in width."""
         child, dtype = self._child(name, length), self._node.dtype
-        self.require(is_alike(child.dtype, dtype), f"of {dtype} has {name} of {child.dtype}")
+        is_typed = _is_alike(child.dtype, dtype) if converted else child.dtype is dtype
+        self.require(is_typed, f"of {dtype} has {name} of {child.dtype}")
         return child
 
     def _child(self, name: str, length: int | None) -> Node:

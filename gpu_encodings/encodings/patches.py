@@ -84,4 +84,4 @@ def check(node: Node, it: Inspection) -> None:
         starts = it.tile_starts("patch_starts")
         positions = it.buffer("patch_positions", [U16], int(starts[-1]))
         it.positions("patch_positions", starts, positions, node.length)
-        it.values("patches", len(positions))
+        it.values("patches", len(positions), converted=True)

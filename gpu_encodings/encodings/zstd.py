@@ -156,12 +156,10 @@ def _check(node: Node, it: Inspection) -> None:
     )
     if node.dtype is TEXT:
         it.integers("sizes", node.length)
-        offsets = np.append(0, it.decoded("sizes")).cumsum()
-        expected = np.append(offsets[:-1:TILE_ROWS], offsets[-1])
-        is_placed = (
-            np.array_equal(it.buffer("tile_starts", [I64]), expected) and offsets[-1] == size
-        )
-        it.require(is_placed, "has sizes that do not add up")
+        tile_starts = it.buffer("tile_starts", [I64], it.tiles + 1)
+        sums = np.add.reduceat(it.decoded("sizes"), np.arange(0, node.length, TILE_ROWS))
+        is_placed = np.array_equal(tile_starts, np.append(0, sums.cumsum()))
+        it.require(is_placed and tile_starts[-1] == size, "has sizes that do not add up")
     else:
         _, dtype, _, count = _items(node.dtype, 0, node.length)
         it.require(size == count * dtype.size, "has the wrong plain_bytes")

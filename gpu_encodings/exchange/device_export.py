@@ -16,7 +16,7 @@ from gpu_encodings.columns import AnyColumn, Column
 from gpu_encodings.devices import Backend
 from gpu_encodings.dtypes import I32, I64, TEXT, DType
 from gpu_encodings.encodings import Plain, plain
-from gpu_encodings.errors import InvalidTypeError, UnsupportedError
+from gpu_encodings.errors import InvalidTypeError, InvalidValueError, UnsupportedError
 from gpu_encodings.exchange import host, queries, structs
 from gpu_encodings.exchange.structs import ArrowArray, ArrowDeviceArray
 from gpu_encodings.execute import Batch
@@ -145,6 +145,10 @@ def _fixed_binary(column: Column, backend: Backend) -> _Layout:
         filled = queries.compute(backend, col("a").fill_null(bytes(kind.byte_width)), a=text)
         decoded = canonical.decode(text, backend) if filled is text else filled
         data = decoded.partitions[0].values.buffers["bytes"]
+        if data.size != length * kind.byte_width:
+            raise InvalidValueError(
+                f"a column of {kind} has values of another size: its file was altered"
+            )
     return _Layout(kind, length, 0, nulls, [validity, data])
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
@@ -57,6 +58,24 @@ def naming(path: str, kind: str = "") -> Iterator[None]:
         raise FileAccessError(f"cannot read {path}: permission denied") from error
     except (DamageError, pa.ArrowException, OSError, UnicodeError) as error:
         raise InvalidValueError(f"cannot read {path}{kind and ' as '}{kind}: {error}") from error
+
+
+@contextmanager
+def unchanged(paths: Sequence[str]) -> Iterator[None]:
+    """A file is opened more than once, so one that is replaced meanwhile could mix two tables."""
+
+    def version(path: str) -> tuple[int, ...]:
+        with naming(path):
+            status = os.stat(path)
+        return status.st_ino, status.st_size, status.st_mtime_ns
+
+    before = list(map(version, paths))
+    try:
+        yield
+    finally:
+        for path, old in zip(paths, before, strict=True):
+            if version(path) != old:
+                raise InvalidValueError(f"{path} changed while it was being read: read it again")
 
 
 def checked_rows(rows: int) -> int:

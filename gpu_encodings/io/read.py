@@ -15,7 +15,7 @@ from gpu_encodings.io import hive
 from gpu_encodings.io.datasets import Dataset
 from gpu_encodings.io.encoded import EncodedFile
 from gpu_encodings.io.paths import Path, locate
-from gpu_encodings.io.pieces import read_ahead
+from gpu_encodings.io.pieces import read_ahead, unchanged
 from gpu_encodings.load import load
 from gpu_encodings.loaders import ColumnLoader
 from gpu_encodings.logical import value_type
@@ -31,7 +31,12 @@ def read(
     """
     if columns is not None and (isinstance(columns, str) or not isinstance(columns, Iterable)):
         raise InvalidTypeError(f"columns takes a list of names: pass [{columns!r}]")
-    dataset = Dataset(*locate(path), columns)
+    files, root = locate(path)
+    with unchanged(files):
+        return _load(Dataset(files, root, columns), device)
+
+
+def _load(dataset: Dataset, device: str | None) -> Table:
     first, *others = dataset.files
     if isinstance(first, EncodedFile) and not others:
         return _as_encoded(dataset, first, devices.resolve(device))

@@ -32,8 +32,12 @@ def count(value: object) -> int:
     return integer(value)
 
 
+def miscounted(rows: int, held: int) -> InvalidValueError:
+    return InvalidValueError(f"it claims {rows:,} rows, but a column holds {held:,}")
+
+
 def partitions(
-    index: Any, kind: Logical, mapped: Sequence[NDArray], placed: Sequence[Any]
+    index: Any, kind: Logical, rows: int, mapped: Sequence[NDArray], placed: Sequence[Any]
 ) -> Checked:
     """Checks the segments where they are `mapped`, and gives nodes over their `placed` copies."""
     inspector = Inspector()
@@ -51,6 +55,8 @@ def partitions(
         buffers = {name: place.within(placed) for name, place in places.items()}
         copies[node] = Node(*head, buffers, {n: copies[c] for n, c in children.items()}, parameters)
     parts = [_partition(entry, nodes) for entry in index["partitions"]]
+    if (held := sum(part.values.length for part in parts)) != rows:
+        raise miscounted(rows, held)
     inspector.check_column(parts, kind.dtype)
     claims = []
     for claim in inspector.claims:

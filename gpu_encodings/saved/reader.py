@@ -64,7 +64,7 @@ class _File:
         """Sets a column's copies going. The result checks it, and waits for those."""
         entry, kind = self._entries[position], self.schema.field(position).type
         if "arrow" in entry:
-            return partial(_carried, self._segment(entry["arrow"]), kind, backend)
+            return partial(_carried, self._segment(entry["arrow"]), kind, self.rows, backend)
         if not has_kernels(kind):
             raise InvalidValueError(f"it is malformed: a column of {kind} cannot be encoded")
         listing = json.loads(self._segment(entry["index"]).verified())
@@ -83,14 +83,15 @@ class _File:
         def finish() -> Column:
             try:
                 mapped = [segment.data for segment in segments]
-                partitions, claims = index.partitions(listing, logical(kind), mapped, placed)
+                partitions, claims = index.partitions(
+                    listing, logical(kind), self.rows, mapped, placed
+                )
             finally:
                 # A wrong checksum explains whatever else is wrong.
                 for copy in copies:
                     copy.result()
             backend.verify(claims)
-            rows = sum(part.values.length for part in partitions)
-            return Column(logical(kind), partitions, 0, rows)
+            return Column(logical(kind), partitions, 0, self.rows)
 
         return finish
 
@@ -101,10 +102,12 @@ def _copy(segment: Segment, block: int, target: Any, backend: Backend) -> None:
         segment.read_block(block, stage)
 
 
-def _carried(segment: Segment, kind: pa.DataType, backend: Backend) -> AnyColumn:
+def _carried(segment: Segment, kind: pa.DataType, rows: int, backend: Backend) -> AnyColumn:
     data = pa.ipc.open_stream(segment.verified()).read_all()[0]
     if data.type != kind:
         raise InvalidValueError(f"it is malformed: a column of {kind} holds {data.type}")
+    if len(data) != rows:
+        raise index.miscounted(rows, len(data))
     if has_kernels(kind):
         # It was of an extension type, which this process does not know.
         loader = ColumnLoader("a column", kind, None, backend)
@@ -124,10 +127,4 @@ def read(path: str, wanted: Sequence[int], backend: Backend) -> tuple[list[AnyCo
         file = _File(opened)
         # Each check is behind its copies in the queue, so none waits for one that cannot start.
         checks = [pool.submit(file.start(position, backend, pool)) for position in wanted]
-        columns = [check.result() for check in checks]
-        for column in columns:
-            if column.length != file.rows:
-                raise InvalidValueError(
-                    f"it claims {file.rows:,} rows, but a column holds {column.length:,}"
-                )
-        return columns, file.rows
+        return [check.result() for check in checks], file.rows

@@ -39,6 +39,10 @@ def save(
         raise FileError(
             f"cannot save to {path}: {error.strerror or error}. What was there is unchanged"
         ) from error
+    except pa.ArrowException as error:
+        raise InvalidTypeError(
+            f"cannot save to {path}: Arrow cannot write a column: {error}"
+        ) from error
 
 
 @contextmanager
@@ -109,7 +113,11 @@ class _ColumnWriter:
                 "values": self._node(part.values),
                 "validity": part.validity and self._node(part.validity),
             }
-            facts = {"bounds": part.bounds, "rising": part.rising, "text_bytes": part.text_bytes}
+            facts = {
+                "bounds": part.bounds if part.values.length else None,
+                "rising": part.rising,
+                "text_bytes": part.text_bytes,
+            }
             partitions.append({**nodes, **facts, "forced": part.forced})
         self._flush()
         return {"segments": self._segments, "nodes": self._nodes, "partitions": partitions}

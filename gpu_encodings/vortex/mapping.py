@@ -48,6 +48,7 @@ from gpu_encodings.encodings import (
 )
 from gpu_encodings.encodings.fsst_table import ESCAPE, SYMBOL_BYTES, SymbolTable
 from gpu_encodings.encodings.given import RunValues, fill_nulls
+from gpu_encodings.encodings.inspection import MAX_ROWS
 from gpu_encodings.encodings.values import Marks, Values
 from gpu_encodings.nodes import Node
 from gpu_encodings.vortex.imported import Imported, bounds, compressed
@@ -56,12 +57,11 @@ from gpu_encodings.vortex.stored import Stored, integer_type, vortex_type
 from gpu_encodings.vortex.wire import Unmapped, integer, message
 
 # Our layouts number runs and patches in 32 bits.
-_MAX_ROWS = 1 << 31
 
 
 def keep(stored: Stored) -> Imported:
     """Raises `Unmapped` unless at least the root can be kept."""
-    if stored.id not in _MAPPINGS or not 0 < stored.length < _MAX_ROWS:
+    if stored.id not in _MAPPINGS or not 0 < stored.length <= MAX_ROWS:
         raise Unmapped
     return _MAPPINGS[stored.id](stored)
 
@@ -299,7 +299,7 @@ def _run_end(stored: Stored) -> Imported:
     fields = message(stored.metadata, [1, 2, 3])
     stored.expect(0, 2)
     count, offset = fields.get(2, 0), fields.get(3, 0)
-    require(0 < count < _MAX_ROWS, "the number of runs is impossible")
+    require(0 < count <= MAX_ROWS, "the number of runs is impossible")
     ends = _indexes(stored, 0, fields.get(1, 0), count) - offset
     is_rising = np.all(ends[1:] >= ends[:-1]) and ends[0] >= 0
     require(is_rising and ends[-1] >= stored.length, "run ends are out of order, or too few")

@@ -198,3 +198,11 @@ def test_a_table_keeps_its_metadata_and_goes_through_a_file(device):
     assert list(map(form, exported.columns)) == ["dictionary", "runs", "packed", "plain"]
     assert exported.to_pydict() == source.to_pydict()
     assert ge.table(exported, device=device).to_arrow().equals(source, check_metadata=True)
+
+
+def test_a_row_off_the_grid_keeps_its_value(device):
+    values = np.random.default_rng(0).integers(0, 1000, 10_000) * 1000
+    values[7] = 123_456
+    array = ge.array(values, device=device)
+    assert "patches" in array.tree()
+    assert array.to_arrow(encoded=True).to_pylist() == values.tolist()

@@ -63,6 +63,7 @@ MAIN_LAWS = [
     ("binary", "dictionary_of_runs", True),
     ("binary_view", "canonical", False),
     ("one_float", "constant", False),
+    ("stray_seconds", "frame", False),
     ("string", "sparse_dictionary", True),
     ("int16", "sparse_codes", False),
     ("full_decimal", "patched_zigzag", False),

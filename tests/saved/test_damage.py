@@ -97,6 +97,7 @@ FORGED = {
     "bounds": ("delta", lambda f: put(f.partition, "bounds", [0, 99]), "not all from 0 to 99"),
     "no_bounds": ("delta", lambda f: put(f.partition, "bounds", None), "wrong bounds"),
     "type": ("alp", lambda f: put(f.root, "dtype", "f32"), "ALP node"),
+    "narrowed": ("short_runs", lambda f: put(f.root, "dtype", "u8"), "of u8 has values of i32"),
     "position": ("packed", lambda f: put(f.buffer("patch_positions"), 0, 5000), "patch_positions"),
     "starts": ("packed", lambda f: put(f.buffer("patch_starts"), 1, 2**31), "patch_starts"),
     "offsets": ("text", lambda f: put(f.buffer("offsets"), 7, -(2**31)), "offsets out of order"),

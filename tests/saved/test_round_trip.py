@@ -171,3 +171,22 @@ def test_a_path_that_cannot_be_written_is_named(tmp_path):
             table.save(target)
     with refused(TypeError, "save takes a path"):
         table.save(7)
+
+
+def test_a_file_that_is_replaced_during_a_read_is_refused(path, monkeypatch):
+    ge.table({"a": [1], "b": [2]}, device="cpu").save(path)
+    read = reader.read
+
+    def replaced_first(*arguments):
+        ge.table({"b": [2], "a": [1]}, device="cpu").save(path)
+        return read(*arguments)
+
+    monkeypatch.setattr(reader, "read", replaced_first)
+    with refused(ValueError, "changed while it was being read"):
+        ge.read(path, ["a"], "cpu")
+
+
+def test_an_empty_column_that_was_shared_is_saved(kernel_device, path):
+    empty = ge.array(pa.array([], pa.int64()), ge.Plain, "cpu").canonicalize(kernel_device)
+    ge.table({"x": empty}).save(path)
+    assert len(ge.read(path, device="cpu")) == 0
