@@ -1,0 +1,1 @@
+"""Query engines. Each is an optional extra, imported when it is first used."""
