@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
@@ -25,6 +25,9 @@ from gpu_encodings.plan.scopes import find_column
 from gpu_encodings.plan.stages import Step
 from gpu_encodings.saved import writer
 from gpu_encodings.vortex import arrays as vortex
+
+if TYPE_CHECKING:
+    from gpu_encodings.dataset.datasets import Dataset
 
 MAX_EXPRESSIONS = 2048
 MAX_KEYS = 64
@@ -139,6 +142,17 @@ class Table(_Verbs):
             fields = (old.with_type(new.type) for old, new in zip(schema, columns, strict=True))
             schema = pa.schema(fields, schema.metadata)
         return pa.Table.from_arrays(columns, schema=schema)
+
+    def to_dataset(self, strict: bool = False) -> Dataset:
+        """A `pyarrow.dataset.Dataset`, which applies filters and projections on the device.
+
+        pyarrow computes what the device cannot match exactly, or with `strict` that is an error.
+        The dataset's `explain` says which parts those are.
+        """
+        # pyarrow.dataset is slow to import.
+        from gpu_encodings.dataset.datasets import dataset
+
+        return dataset(pipeline.Relation(self._batch, self._schema), strict)
 
     def __arrow_c_schema__(self) -> object:
         return self._schema.__arrow_c_schema__()
