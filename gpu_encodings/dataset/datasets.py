@@ -68,7 +68,10 @@ class Dataset(ds.FileSystemDataset):  # type: ignore[misc]
         return iter([Fragment(self)])
 
     def replace_schema(self, schema: pa.Schema) -> Dataset:
-        raise UnsupportedError("select or cast a table's columns before calling to_dataset")
+        raise UnsupportedError(
+            "this dataset cannot take another schema or be part of a union: "
+            "select or cast the columns before calling to_dataset"
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
         raise UnsupportedError("a dataset cannot be pickled: pickle its table instead")
@@ -106,7 +109,9 @@ def dataset(source: Relation, strict: bool) -> Dataset:
     names = source.batch.names
     if len(set(names)) < len(names):
         repeated = next(name for name in names if names.count(name) > 1)
-        raise InvalidValueError(f"a dataset's columns need distinct names, but {repeated!r} repeats")
+        raise InvalidValueError(
+            f"a dataset's columns need distinct names, but {repeated!r} repeats"
+        )
     columns = list(map(_without_views, source.batch.columns))
     schema = host.retyped(source.schema, columns)
     return Dataset(Relation(replace(source.batch, columns=columns), schema), strict)

@@ -51,7 +51,7 @@ def conjuncts(term: Term) -> Iterator[Term]:
     pending = [term]
     while pending:
         term = pending.pop()
-        if term.kind == "call" and term.name in ("and", "and_kleene"):
+        if term.kind == "call" and term.name == "and_kleene":
             pending += reversed(term.args)
         else:
             yield term

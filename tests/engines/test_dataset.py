@@ -155,7 +155,6 @@ def test_what_bypasses_the_scanner_raises(data, dataset):
     for bypass in (
         lambda: ds.Scanner.from_dataset(dataset).to_table(),
         lambda: ds.Scanner.from_dataset(dataset).count_rows(),
-        lambda: ds.dataset([dataset, dataset]).to_table(),
         lambda: dataset.sort_by("n"),
     ):
         with pytest.raises(OSError, match="has no files"):
@@ -175,6 +174,8 @@ def test_bad_requests_are_refused(data, dataset):
         pickle.dumps(dataset)
     with refused(NotImplementedError, "before calling to_dataset"):
         dataset.replace_schema(data.schema)
+    with refused(NotImplementedError, "before calling to_dataset"):
+        ds.dataset([dataset, dataset])
     with refused(ValueError, "'a' repeats"):
         ge.table(pa.table([[1], [2]], ["a", "a"]), device="cpu").to_dataset()
 

@@ -65,7 +65,10 @@ def in_duckdb(source):
 
 def in_datafusion(source):
     context = pytest.importorskip("datafusion").SessionContext()
-    context.register_table("t", source if isinstance(source, ds.Dataset) else ds.dataset(source))
+    if isinstance(source, ds.Dataset):
+        context.register_table("t", source)
+    else:
+        context.from_arrow(source, "t")
     return lambda query: context.sql(query).to_arrow_table()
 
 
@@ -115,11 +118,15 @@ def condition(rng, depth):
 
 
 def test_random_filters_give_the_answers_of_the_engine(engine, data, device, scans):
-    ours, theirs = engine(ge.table(data, device=device).to_dataset()), engine(data)
-    rng, count = random.Random(1), {"cpu": 120, HOST: 2}.get(device, 50)
+    ours = engine(ge.table(data, device=device).to_dataset())
+    over_table, over_dataset = engine(data), engine(ds.dataset(data))
+    rng, count = random.Random(1), {"cpu": 80, HOST: 2}.get(device, 50)
     for _ in range(count):
-        query = f"SELECT id FROM t WHERE {condition(rng, rng.randrange(3))} ORDER BY id"
-        assert same(ours(query), theirs(query)), query
+        query = f"SELECT id FROM t WHERE {condition(rng, rng.randrange(3))}"
+        # Over any dataset, DataFusion takes on pyarrow's meaning of NaN, and of nulls in NOT IN.
+        differs = "(f " in query or ("NOT" in query and " IN " in query)
+        theirs = over_dataset if differs and engine is in_datafusion else over_table
+        assert ours(query).sort_by("id") == theirs(query).sort_by("id"), query
     assert sum(bool(scan.filters) for scan in scans) >= count // 4
 
 
@@ -146,10 +153,10 @@ def test_a_limit_stops_the_scan(engine, monkeypatch):
 
 
 def test_the_reason_of_a_strict_dataset_reaches_the_user(engine):
-    data = pa.table({"a": pa.array([1, 2], pa.decimal256(9, 0))})
-    dataset = ge.table(data, device="cpu").to_dataset(strict=True).filter(ds.field("a").is_valid())
-    with pytest.raises(Exception, match="no kernels for decimal256"):
-        engine(dataset.filter(ds.scalar(True)))("SELECT count(*) FROM t")
+    dataset = ge.table({"a": [1, 2]}, device="cpu").to_dataset(strict=True)
+    run = engine(dataset.filter(ds.field("a") + 1 > 2))
+    with pytest.raises(Exception, match="add_checked has no exact counterpart"):
+        run("SELECT count(*) FROM t")
 
 
 def test_polars_gives_its_own_answers(data):

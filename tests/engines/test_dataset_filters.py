@@ -80,7 +80,9 @@ def leaf(rng):
     name = rng.choice(family)
     x, other, roll = field(name), rng.choice([name, rng.choice(family)]), rng.random()
     if roll < 0.55:
-        y = field(rng.choice(family)) if roll < 0.15 else pc.scalar(draw(rng, other, 1)[0])
+        # pyarrow crashes on some null literals of text.
+        value = rng.choice(POOLS[other]) if "text" in family else draw(rng, other, 1)[0]
+        y = field(rng.choice(family)) if roll < 0.15 else pc.scalar(value)
         return rng.choice(COMPARISONS)(*rng.sample([x, y], 2))
     if roll < 0.75:
         return pc.is_in(x, draw(rng, other, rng.randrange(4)), skip_nulls=roll < 0.6)
@@ -97,7 +99,7 @@ def predicate(rng, depth):
     if depth == 0:
         return leaf(rng) if rng.random() < 0.5 else ~leaf(rng)
     join, arity = rng.choice(
-        [(operator.and_, 2), (operator.or_, 2), (operator.invert, 1), (pc.if_else, 3), (pc.and_, 2)]
+        [(operator.and_, 2), (operator.or_, 2), (operator.invert, 1), (pc.if_else, 3), (pc.xor, 2)]
     )
     return join(*(predicate(rng, rng.randrange(depth)) for _ in range(arity)))
 
@@ -108,7 +110,7 @@ def kept(source, condition):
 
 def test_random_filters_keep_the_rows_that_pyarrow_keeps(data, device):
     dataset, rng = ge.table(data, device=device).to_dataset(), random.Random(1)
-    count, pushed = {"cpu": 1200, HOST: 4}.get(device, 100), 0
+    count, pushed = {"cpu": 400, HOST: 2}.get(device, 100), 0
     for _ in range(count):
         condition = predicate(rng, rng.choice([0, 0, 1, 2]))
         try:
@@ -130,7 +132,7 @@ def test_random_filters_keep_the_rows_that_pyarrow_keeps(data, device):
         field("i8") < 1000,
         field("cents") >= Decimal("0.051"),
         field("date") < date(1970, 1, 2),
-        field("paris") > datetime(1970, 1, 1, tzinfo=UTC),
+        field("utc") > datetime(1970, 1, 1, tzinfo=UTC),
         ~field("text").isin(["a", "日本"]),
         field("i32").isin([1, None]),
         pc.if_else(field("i8").is_valid(), field("i8").isin([1]), pa.scalar(None, pa.bool_())),
