@@ -10,7 +10,7 @@ import math
 import operator
 from collections.abc import Callable
 from functools import reduce
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
@@ -141,7 +141,7 @@ def _is_in(x: Expr, kind: Logical, options: pa.StructScalar) -> Expr:
     values, behaviour = options["value_set"].values, options["null_matching_behavior"].as_py()
     if behaviour not in (_MATCH_NULLS, _SKIP_NULLS):
         raise Declined("is_in has an unknown rule for nulls")
-    members = []
+    members: list[Any] = []
     if values.null_count < len(values):
         given = _logical(values.type)
         is_exact = given.kind is kind.kind and kind.kind in (Kind.INTEGER, Kind.DECIMAL, Kind.TEXT)
