@@ -1,5 +1,6 @@
-"""Checks an installed copy: it has every header of the folder given, and it answers Q6."""
+"""Checks an installed copy: it has every header in the folder given, answers Q6, and has its command."""
 
+import subprocess
 import sys
 from decimal import Decimal
 from pathlib import Path
@@ -20,7 +21,12 @@ assert found, "no headers were installed"
 assert found == wanted, f"the headers differ: {found ^ wanted}"
 policy_for(ge.ReducePolicy, (9, 0))  # Reads the tuning table, which the CPU never needs.
 
-lineitem = ge.read(tpch.generate(0.01, Path.cwd()), tpch.Q6_COLUMNS, "cpu")
+path = tpch.generate(0.01, Path.cwd())
+lineitem = ge.read(path, tpch.Q6_COLUMNS, "cpu")
 revenue = tpch.q6(lineitem).to_arrow()["revenue"][0].as_py()
 assert revenue == Decimal("1193053.2253"), revenue
+
+command = [Path(sys.executable).with_name("gpu-encodings"), "info", path, "--columns", "l_tax"]
+shown = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+assert shown.startswith("60,175 rows of 1 column"), shown
 print(f"gpu_encodings {ge.__version__}: {len(found)} headers, Q6 = {revenue}")

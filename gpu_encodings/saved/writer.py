@@ -33,7 +33,7 @@ def save(
     if not isinstance(path, str | os.PathLike):
         raise InvalidTypeError(f"save takes a path, not {path!r}")
     try:
-        with _replacing(os.path.realpath(os.path.expanduser(path))) as file:
+        with replacing(os.path.realpath(os.path.expanduser(path))) as file:
             _write(file, schema, columns, rows, backend)
     except OSError as error:
         raise FileError(
@@ -42,7 +42,7 @@ def save(
 
 
 @contextmanager
-def _replacing(path: str) -> Iterator[BinaryIO]:
+def replacing(path: str) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` only once it is whole and on the disk."""
     draft = os.path.join(os.path.dirname(path), f".{secrets.token_hex(8)}.tmp")
     try:

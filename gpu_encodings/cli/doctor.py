@@ -1,0 +1,167 @@
+"""`doctor`: what is here, whether it works, and what to install."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import platform
+import re
+import sys
+import tempfile
+from collections.abc import Iterator
+from importlib import metadata
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+import gpu_encodings as ge
+from gpu_encodings.cli.failures import one_line
+from gpu_encodings.cli.layout import count, grid, say
+from gpu_encodings.cuda import compiler
+from gpu_encodings.describe import size
+from gpu_encodings.errors import DeviceError
+
+# Each extra's purpose, and its packages with their least versions, as in pyproject.toml.
+EXTRAS: dict[str, tuple[str, dict[str, str]]] = {
+    "cuda12": ("GPUs, CUDA 12", {"cupy-cuda12x": "14.2", "cuda-core": "1.2"}),
+    "cuda13": ("GPUs, CUDA 13", {"cupy-cuda13x": "14.2", "cuda-core": "1.2"}),
+    "zstd-cuda12": ("Zstd, CUDA 12", {"nvidia-libnvcomp-cu12": "6"}),
+    "zstd-cuda13": ("Zstd, CUDA 13", {"nvidia-libnvcomp-cu13": "6"}),
+    "duckdb": ("SQL", {"duckdb": "2.0"}),
+    "polars": ("Polars", {"polars": "2.0"}),
+    "datafusion": ("DataFusion", {"datafusion": "55"}),
+    "vortex": ("Vortex files", {"vortex-data": "0.95"}),
+    "demo": ("TPC-H data", {"tpchgen-cli": "4"}),
+}
+_NO_GPU = (0, 34, 100)  # Success, CUDA_ERROR_STUB_LIBRARY and CUDA_ERROR_NO_DEVICE.
+_CAPABILITY = (75, 76)  # The CUdevice_attribute of the major and of the minor number.
+_CACHE_VARIABLE = "GPU_ENCODINGS_CACHE_DIR"
+
+
+class Driver(NamedTuple):
+    cuda: int  # Such as 13000.
+    gpus: list[str]
+    fault: str = ""
+
+
+def run() -> None:
+    driver = find_driver()
+    _fact("Version", f"gpu-encodings {ge.__version__}")
+    _fact("Python", f"{platform.python_version()} ({sys.executable})")
+    _fact("Libraries", f"NumPy {np.__version__}, pyarrow {pa.__version__}, {_nvrtc()}")
+    _fact("Cache", _cache())
+    if driver is None:
+        _fact("Driver", "no NVIDIA driver was found")
+    else:
+        _fact(
+            "Driver", driver.fault or f"for CUDA {driver.cuda // 1000}.{driver.cuda % 1000 // 10}"
+        )
+    faults = [driver.fault] if driver and driver.fault else []
+    gpus = driver.gpus if driver else []
+    for index, gpu in enumerate(gpus):
+        _fact(f"cuda:{index}", gpu)
+        try:
+            probe(f"cuda:{index}")
+        except Exception as error:  # CuPy, NVRTC and the driver each raise their own.
+            faults.append(f"cuda:{index} is unusable: {one_line(error)}")
+            _fact("", "cannot run a kernel")
+        else:
+            _fact("", "compiled and ran a kernel, and its answer is right")
+    if not gpus:
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+        hint = "" if visible is None else f" (CUDA_VISIBLE_DEVICES is {visible!r})"
+        _fact("GPU", f"none{hint}, so work runs on the CPU")
+    say("", *grid([("extra", "for", "state"), *_extras(driver)]))
+    if faults:
+        raise DeviceError(faults[0])
+
+
+def _fact(name: str, text: str) -> None:
+    say(f"{name:<11}{text}")
+
+
+def find_driver() -> Driver | None:
+    """Asks the driver itself, which needs no package."""
+    try:
+        cuda = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+    except OSError:
+        return None
+    version, gpus = ctypes.c_int(), ctypes.c_int()
+    cuda.cuDriverGetVersion(ctypes.byref(version))
+    status = cuda.cuInit(0)
+    if status not in _NO_GPU:
+        name = ctypes.c_char_p(b"unknown")
+        cuda.cuGetErrorName(status, ctypes.byref(name))
+        cause = f"error {status}, {(name.value or b'unknown').decode()}"
+        return Driver(version.value, [], f"the driver does not start ({cause}): see nvidia-smi")
+    cuda.cuDeviceGetCount(ctypes.byref(gpus))
+    return Driver(version.value, [_gpu(cuda, index) for index in range(gpus.value)])
+
+
+def _gpu(cuda: ctypes.CDLL, index: int) -> str:
+    device, memory, name = ctypes.c_int(), ctypes.c_size_t(), ctypes.create_string_buffer(256)
+    major, minor = ctypes.c_int(), ctypes.c_int()
+    cuda.cuDeviceGet(ctypes.byref(device), index)
+    cuda.cuDeviceGetName(name, len(name), device)
+    cuda.cuDeviceTotalMem_v2(ctypes.byref(memory), device)
+    for number, attribute in zip((major, minor), _CAPABILITY, strict=True):
+        cuda.cuDeviceGetAttribute(ctypes.byref(number), attribute, device)
+    capability = f"compute capability {major.value}.{minor.value}"
+    return f"{name.value.decode(errors='replace')}, {size(memory.value)}, {capability}"
+
+
+def probe(device: str) -> None:
+    """A filtered sum of packed values, with an empty cache, which cannot hide a broken compiler."""
+    values = np.random.default_rng(0).integers(0, 1000, 10_000)
+    table, x = ge.table({"x": values}, device="cpu"), ge.col("x")
+    usual = os.environ.get(_CACHE_VARIABLE)
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ[_CACHE_VARIABLE] = folder
+        try:
+            found = table.to_device(device).filter(x < 500).agg(x.sum()).to_arrow()[0][0].as_py()
+        finally:
+            del os.environ[_CACHE_VARIABLE]
+            if usual is not None:
+                os.environ[_CACHE_VARIABLE] = usual
+    if found != (expected := values[values < 500].sum()):
+        raise DeviceError(f"a kernel gave the sum {found}, where {expected} is right")
+
+
+def _nvrtc() -> str:
+    try:
+        return "NVRTC {}.{}".format(*compiler.compiler_version())
+    except (ImportError, RuntimeError):
+        return "no NVRTC"
+
+
+def _cache() -> str:
+    folder = compiler.cache_folder().absolute()
+    nearest = next(each for each in (folder, *folder.parents) if os.path.exists(each))
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
+        return f"{folder} cannot be written, so no new kernel is kept: set {_CACHE_VARIABLE}"
+    kernels = [path.stat().st_size for path in folder.glob("*.cubin")]
+    return f"{folder} ({count(len(kernels), 'kernel')}, {size(sum(kernels))})"
+
+
+def _extras(driver: Driver | None) -> Iterator[tuple[str, str, str]]:
+    # Two builds of CuPy break each other, so the one that does not fit is marked.
+    unfit = ("cuda12" if driver.cuda >= 13000 else "cuda13") if driver and driver.cuda else None
+    for extra, (purpose, packages) in EXTRAS.items():
+        found = {name: _version(name) for name in packages}
+        if all(_numbers(found[name]) >= _numbers(least) for name, least in packages.items()):
+            state = f"present ({', '.join(map(' '.join, found.items()))})"
+        else:
+            state = f'pip install "gpu-encodings[{extra}]"'
+        yield extra, purpose, state + " (not for this driver)" * bool(unfit and unfit in extra)
+
+
+def _version(package: str) -> str:
+    try:
+        return metadata.version(package)
+    except metadata.PackageNotFoundError:
+        return ""
+
+
+def _numbers(version: str) -> list[int]:
+    return [int(part) for part in re.findall(r"\d+", version)]

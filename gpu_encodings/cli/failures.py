@@ -1,0 +1,76 @@
+"""How a command ends when something goes wrong."""
+
+from __future__ import annotations
+
+import io
+import json
+import os
+import re
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import pyarrow as pa
+
+from gpu_encodings.errors import Error
+
+# What a shell reports for SIGINT and SIGPIPE.
+INTERRUPTED, PIPE_CLOSED = 130, 141
+# Controls, line separators, marks that reorder text, and the stray bytes of a file's name.
+_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """Spells out what a terminal would act on. The escapes are JSON's, so JSON stays valid."""
+    return _UNPRINTABLE.sub(lambda match: json.dumps(match[0])[1:-1], text)
+
+
+def one_line(message: object) -> str:
+    # DuckDB's caret means nothing once the lines are joined.
+    lines = (line.strip() for line in str(message).split("\n") if line.strip(" ^"))
+    return printable(" ".join(lines)).replace('device="cpu"', "--device cpu")
+
+
+@contextmanager
+def reported() -> Iterator[None]:
+    """Makes each error and warning one line. Python's development mode keeps the traceback."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            yield
+        sys.stdout.flush()
+    except (Exception, KeyboardInterrupt) as error:
+        if sys.flags.dev_mode:
+            raise
+        _flush_or_discard()
+        if _is_interrupt(error):
+            sys.exit(INTERRUPTED)
+        sys.exit(PIPE_CLOSED if isinstance(error, BrokenPipeError) else f"error: {_cause(error)}")
+
+
+def _show_warning(message: object, *_: object, **__: object) -> None:
+    print(f"warning: {one_line(message)}", file=sys.stderr)
+
+
+def _flush_or_discard() -> None:
+    """Python would flush again as it exits, and complain again."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def _is_interrupt(error: BaseException | None) -> bool:
+    """DuckDB raises an error of its own from the interrupt."""
+    while error and not isinstance(error, KeyboardInterrupt):
+        error = error.__cause__ or error.__context__
+    return error is not None
+
+
+def _cause(error: BaseException) -> str:
+    if isinstance(error, Error | OSError | pa.ArrowException):
+        return one_line(error)
+    return one_line(f"{type(error).__name__}: {error}")

@@ -1,0 +1,91 @@
+"""`info` and `compress`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+import gpu_encodings as ge
+from gpu_encodings import describe
+from gpu_encodings.cli.layout import count, say, sizes
+from gpu_encodings.describe import size
+from gpu_encodings.errors import FileError
+from gpu_encodings.io.datasets import Dataset
+from gpu_encodings.io.encoded import EncodedFile
+from gpu_encodings.io.formats import open_file
+from gpu_encodings.io.paths import locate
+
+
+def source_of(paths: Sequence[str]) -> str | Sequence[str]:
+    """`read` finds Hive keys above a listed path too, but only below a lone one."""
+    return paths[0] if len(paths) == 1 else paths
+
+
+def info(paths: Sequence[str], columns: Sequence[str] | None, tree: bool, device: str) -> None:
+    source = source_of(paths)
+    files, _ = locate(source)
+    table = ge.read(source, _names(source, columns), device)
+    is_stored = len(files) == 1 and isinstance(open_file(files[0]), EncodedFile)
+    say(
+        f"{_shape(table)}; {_on_disk(files)}",
+        f"Encodings {'as stored' if is_stored else 'that would be chosen'}:",
+        "",
+    )
+    if not tree:
+        say(*sizes(table, with_encodings=True))
+        return
+    for name, column in zip(table, table._batch.columns, strict=True):
+        heading, *nodes = describe.tree(column).split("\n")
+        say(f"{name}: {heading}", *(f"  {node}" for node in nodes))
+
+
+def compress(
+    source: str, target: str, columns: Sequence[str] | None, force: bool, device: str | None
+) -> None:
+    files, _ = locate(source)
+    path = checked_target(target, files)
+    if Path(os.path.realpath(os.path.expanduser(source))) in Path(os.path.realpath(path)).parents:
+        raise FileError(f"{target} would become part of the input {source}: save it elsewhere")
+    if path.exists() and not path.is_file():
+        raise FileError(f"cannot save to {target}: it is not a regular file")
+    # A glob that the shell expands to two inputs looks just like IN and OUT.
+    if path.exists() and not force:
+        raise FileError(f"{target} exists: pass --force to replace it")
+    table = ge.read(source, _names(source, columns), device)
+    table.save(path)
+    plain, saved = sum(table.describe()["arrow_bytes"].to_pylist()), path.stat().st_size
+    say(
+        f"Saved {_shape(table)} to {target}",
+        f"{size(saved)}, from {size(plain)} in Arrow ({plain / saved:,.1f}x) and {_on_disk(files)}",
+    )
+
+
+def checked_target(target: str, inputs: Sequence[str]) -> Path:
+    """Refuses a place that cannot or must not be written, before the work and not after it."""
+    path = Path(os.path.expanduser(target))
+    if path.is_dir() or target.endswith(os.sep):
+        raise FileError(f"cannot write to the folder {target}: name a file")
+    if not path.parent.is_dir():
+        raise FileError(f"cannot write {target}: there is no folder {path.parent}")
+    if path.exists() and any(map(path.samefile, inputs)):
+        raise FileError(f"{target} is an input: write to another file")
+    return path
+
+
+def _names(source: str | Sequence[str], given: Sequence[str] | None) -> list[str] | None:
+    """Commas part names, except in an argument that is itself a column's name."""
+    if not given:
+        return None
+    dataset = Dataset(*locate(source), [])
+    known = {*dataset.files[0].schema.names, *(name for name, _ in dataset.keys)}
+    parts = (part for each in given for part in ([each] if each in known else each.split(",")))
+    return list(dict.fromkeys(part if part in known else part.strip() for part in parts))
+
+
+def _shape(table: ge.Table) -> str:
+    return f"{count(len(table), 'row')} of {count(len(table.schema), 'column')}"
+
+
+def _on_disk(files: Sequence[str]) -> str:
+    return f"{size(sum(map(os.path.getsize, files)))} in {count(len(files), 'file')}"

@@ -1,0 +1,81 @@
+"""Text in aligned columns."""
+
+from __future__ import annotations
+
+import io
+import shutil
+import sys
+from collections.abc import Collection, Sequence
+
+from rich import box
+from rich.cells import cell_len
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+import gpu_encodings as ge
+from gpu_encodings.cli.failures import printable
+from gpu_encodings.describe import size
+
+GAP = 2
+_LEAST_WRAPPED = 24
+
+
+def say(*lines: str) -> None:
+    print(*map(printable, lines), sep="\n", flush=True)
+
+
+def terminal_width() -> int | None:
+    return shutil.get_terminal_size().columns if sys.stdout.isatty() else None
+
+
+def grid(
+    rows: Sequence[Sequence[str]],
+    right: Collection[int] = (),
+    ruled: bool = False,
+    width: int | None = None,
+) -> list[str]:
+    """The first row is the heading. To keep within `width`, only the last column is wrapped."""
+    heading, *body = cells = [list(map(printable, row)) for row in rows]
+    widths = [max(1, *map(cell_len, column)) for column in zip(*cells, strict=True)]
+    if width:
+        room = width - sum(each + GAP for each in widths[:-1])
+        widths[-1] = min(widths[-1], room) if room >= _LEAST_WRAPPED else widths[-1]
+    table = Table(
+        box=box.SIMPLE_HEAD if ruled else None,
+        padding=(0, GAP - ruled, 0, 0),
+        show_edge=False,
+        pad_edge=False,
+    )
+    for index, name in enumerate(heading):
+        table.add_column(
+            Text(name),
+            justify="right" if index in right else "left",
+            overflow="fold",
+            max_width=widths[index],
+        )
+    for row in body:
+        table.add_row(*map(Text, row))
+    text = io.StringIO()
+    Console(file=text, width=sum(widths) + GAP * len(widths), height=1, color_system=None).print(
+        table
+    )
+    return [line.rstrip() for line in text.getvalue().splitlines()]
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def sizes(table: ge.Table, with_encodings: bool) -> list[str]:
+    """A line for each column, and their total."""
+    columns = table.describe().to_pylist()
+    total = {key: sum(column[key] for column in columns) for key in ("arrow_bytes", "bytes")}
+    rows = [["column", "type", "Arrow", "compressed", "ratio", "encodings"]]
+    for each in [*columns, {"column": "total", "type": "", "tree": "", **total}]:
+        plain, encoded = each["arrow_bytes"], each["bytes"]
+        ratio = f"{plain / encoded:,.1f}x" if encoded else ""
+        rows.append([each["column"], each["type"], size(plain), size(encoded), ratio, each["tree"]])
+    if with_encodings:
+        return grid(rows, right=(2, 3, 4), width=terminal_width())
+    return grid([[row[0], *row[2:5]] for row in rows], right=(1, 2, 3))

@@ -1,0 +1,108 @@
+"""`sql`: loads what a query needs, and sends its result where it is wanted."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
+from typing import BinaryIO
+
+import gpu_encodings as ge
+from gpu_encodings import devices
+from gpu_encodings.cli.files import checked_target, source_of
+from gpu_encodings.cli.layout import say
+from gpu_encodings.cli.options import Format
+from gpu_encodings.errors import FileError, InvalidValueError
+from gpu_encodings.io.datasets import Dataset
+from gpu_encodings.io.paths import locate
+from gpu_encodings.saved.writer import replacing
+from gpu_encodings.tables import from_stretches
+
+Sources = Mapping[str, str | Sequence[str]]
+
+_SUFFIXES = {".csv": Format.csv, ".json": Format.json, ".parquet": Format.parquet}
+
+
+def explain(query: str, bindings: Sequence[str], device: str | None) -> None:
+    say(*ge.explain(query, _load(query, _sources(bindings), device)).split("\n"))
+
+
+def run(
+    query: str,
+    bindings: Sequence[str],
+    device: str | None,
+    strict: bool,
+    form: Format | None,
+    output: str | None,
+    max_rows: int | None,
+) -> None:
+    sources, path = _sources(bindings), None
+    if output is not None and output != "-":
+        path = checked_target(output, [f for each in sources.values() for f in locate(each)[0]])
+    form = form or _default_format(path)
+    if form is Format.parquet and path is None and sys.stdout.isatty():
+        raise InvalidValueError("Parquet is not for a terminal: pass --output FILE, or redirect it")
+    if form is not Format.table and max_rows is not None:
+        raise InvalidValueError(f"--max-rows is for --format table: for {form}, use LIMIT")
+    answer = ge.sql(query, _load(query, sources, device), strict=strict)
+
+    from gpu_encodings.cli import results
+
+    try:
+        with _opened(path) as file:
+            results.write(answer, form, file, max_rows)
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise FileError(
+            f"cannot write {path or 'the result'}: {error.strerror or error}"
+        ) from error
+
+
+def _sources(bindings: Sequence[str]) -> Sources:
+    paths = defaultdict(list)
+    for binding in bindings:
+        name, _, path = binding.partition("=")
+        # A path through a Hive folder has an equals sign of its own.
+        is_bare = os.sep in name or (os.path.exists(binding) and not os.path.exists(path))
+        if is_bare or not name or not path:
+            raise InvalidValueError(
+                f"give each table as NAME=FILE, such as t=sales.parquet, not as {binding!r}"
+            )
+        paths[name].append(path)
+    return {name: source_of(each) for name, each in paths.items()}
+
+
+def _default_format(path: Path | None) -> Format:
+    if path is None:
+        return Format.table if sys.stdout.isatty() else Format.csv
+    if path.suffix.lower() not in _SUFFIXES:
+        raise InvalidValueError(f"{path} ends in none of {', '.join(_SUFFIXES)}: pass --format")
+    return _SUFFIXES[path.suffix.lower()]
+
+
+def _load(query: str, sources: Sources, device: str | None) -> dict[str, ge.Table]:
+    device = devices.resolve(device).name
+    schemas = {name: Dataset(*locate(source), None).schema for name, source in sources.items()}
+    # With no rows but every column, a mistake is found at once and DuckDB's hints are whole.
+    ge.explain(query, {name: from_stretches(s, [], 0, {}, "cpu") for name, s in schemas.items()})
+
+    # Only now is DuckDB known to be installed.
+    from gpu_encodings.cli import needed
+
+    used = needed.words(query)
+    return {
+        name: ge.read(source, needed.columns(schemas[name].names, used), device)
+        for name, source in sources.items()
+    }
+
+
+def _opened(path: Path | None) -> AbstractContextManager[BinaryIO]:
+    if path is None:
+        return nullcontext(sys.stdout.buffer)
+    if path.exists() and not path.is_file():
+        return path.open("wb")  # A pipe or a device is written to, never replaced.
+    return replacing(os.path.realpath(path))
