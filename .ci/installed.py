@@ -1,4 +1,4 @@
-"""Checks an installed copy: it has every header in the folder given, answers Q6, and has its command."""
+"""Checks an installed copy: it has every header of the folder given, and Q6 and the command run."""
 
 import subprocess
 import sys

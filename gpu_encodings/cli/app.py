@@ -79,7 +79,7 @@ def demo(
 
 @app.command()
 def info(
-    files: Annotated[list[str], Argument(metavar="FILE...", help=_FILES_HELP)],
+    files: Annotated[list[str], Argument(metavar="FILE", help=_FILES_HELP)],
     columns: Columns = None,
     tree: Annotated[bool, Option("--tree", help="Show every node's parameters and size.")] = False,
     device: Annotated[
@@ -119,7 +119,7 @@ def sql(
     tables: Annotated[
         list[str] | None,
         Argument(
-            metavar="NAME=FILE...",
+            metavar="NAME=FILE",
             help=f"{_FILES_HELP} Files given the same name are one table.",
         ),
     ] = None,
