@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Sequence
-from typing import Annotated
+from typing import Annotated, cast
 
 import typer
 from typer import Argument, Option
@@ -12,7 +12,7 @@ from gpu_encodings.cli.failures import one_line, reported
 from gpu_encodings.cli.options import DEVICE_HELP, SCALE_FACTOR_HELP, Format, positive
 
 # Typer gives the class of all usage errors no public name.
-_UsageError = typer.BadParameter.__mro__[1]
+_UsageError = cast(type[typer.BadParameter], typer.BadParameter.__base__)
 _FILES_HELP = "Parquet, Arrow IPC, Feather, Vortex or a saved table: a file, a folder or a glob."
 
 app = typer.Typer(
@@ -33,9 +33,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     given = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
     try:
         status = typer.main.get_command(app).main(given, "gpu-encodings", standalone_mode=False)
-    except Exception as error:
-        if not isinstance(error, _UsageError):
-            raise
+    except _UsageError as error:
         print(f"error: {one_line(error.format_message())} (see --help)", file=sys.stderr)
         status = 2
     sys.exit(status or 0)

@@ -71,8 +71,9 @@ def sizes(table: ge.Table, with_encodings: bool) -> list[str]:
     """A line for each column, and their total."""
     columns = table.describe().to_pylist()
     total = {key: sum(column[key] for column in columns) for key in ("arrow_bytes", "bytes")}
+    columns.append({"column": "total", "type": "", "tree": "", **total})
     rows = [["column", "type", "Arrow", "compressed", "ratio", "encodings"]]
-    for each in [*columns, {"column": "total", "type": "", "tree": "", **total}]:
+    for each in columns:
         plain, encoded = each["arrow_bytes"], each["bytes"]
         ratio = f"{plain / encoded:,.1f}x" if encoded else ""
         rows.append([each["column"], each["type"], size(plain), size(encoded), ratio, each["tree"]])

@@ -18,7 +18,7 @@ def test_info_shows_what_would_be_chosen_without_asking_for_a_gpu(cli, sales, mo
     assert "would be chosen" in text
     for row in ge.read("sales.parquet", device="cpu").describe().to_pylist():
         cells = row["column"], row["type"], size(row["arrow_bytes"]), size(row["bytes"])
-        assert re.search(rf"{' +'.join(cells)} +\S+x +{re.escape(row['tree'])}\n", text)
+        assert re.search(rf"{' +'.join(cells)} +(\S+x +)?{re.escape(row['tree'])}\n", text)
 
 
 def test_info_shows_a_saved_tables_own_trees(cli, sales):

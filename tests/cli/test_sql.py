@@ -136,7 +136,7 @@ def test_the_suffix_of_the_output_gives_its_format(sql):
 
 def test_a_failure_leaves_files_as_they_were(sql, sales):
     assert "is an input" in sql(TOTALS, SALES, "-o", "sales.parquet").error
-    assert sql("SELECT union_value(a := 1)", "-o", "sales.parquet").error
+    assert "union" in sql("SELECT union_value(a := 1)", "-o", "sales.parquet").error
     assert pq.read_table("sales.parquet") == sales
     assert os.listdir() == ["sales.parquet"]
 
