@@ -45,7 +45,6 @@ def grid(
         box=box.SIMPLE_HEAD if ruled else None,
         padding=(0, GAP - ruled, 0, 0),
         show_edge=False,
-        pad_edge=False,
     )
     for index, name in enumerate(heading):
         table.add_column(
