@@ -20,6 +20,7 @@ from gpu_encodings.encodings import (
     ZigZag,
     Zstd,
 )
+from gpu_encodings.engines.duckdb import explain, sql
 from gpu_encodings.errors import Error
 from gpu_encodings.io.read import read
 from gpu_encodings.plan.expressions import Expr, col, lit, when
@@ -63,10 +64,12 @@ __all__ = [
     "Zstd",
     "array",
     "col",
+    "explain",
     "len",
     "lit",
     "read",
     "reduce_by_key",
+    "sql",
     "table",
     "tuning",
     "when",

@@ -1,0 +1,103 @@
+"""SQL, on DuckDB's parser and binder.
+
+DuckDB binds the query, which gives its errors and names. The planner finds the work on each of our
+tables in the parsed tree, has DuckDB type those expressions, and translates the ones that kernels
+compute alike. The tree is rewritten to read their results, and DuckDB runs what is left of it.
+"""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Mapping
+
+import pyarrow as pa
+
+from gpu_encodings import errors
+from gpu_encodings.engines.duckdb.planner import Planner
+from gpu_encodings.engines.duckdb.session import Session, borrowed
+from gpu_encodings.engines.duckdb.trees import Tree, fold
+from gpu_encodings.tables import Table
+
+# DuckDB may not meet these: its HUGEINT is wider, and it may skip the row that is at fault.
+_FAULTS = errors.ArithmeticOverflowError, errors.DivisionByZeroError, errors.InvalidValueError
+
+
+def sql(query: str, tables: Mapping[str, Table], strict: bool = False) -> pa.Table:
+    """Runs one SELECT in DuckDB's dialect, and gives DuckDB's answer, names and types.
+
+    With `strict`, a filter or aggregate over one table that cannot run here is an error.
+    """
+    _check(query, tables)
+    with borrowed(tables) as session:
+        plan, root, names = _plan(session, query, tables)
+        if strict:
+            _require_pushed(session, plan)
+        try:
+            if plan.answer:
+                return plan.answer.to_arrow().rename_columns(names)
+            inputs = {scan.name: scan.rows() for scan in plan.scans}
+        except _FAULTS as fault:
+            if strict:
+                raise
+            answer = session.run(query, {}, tables)
+            message = f"DuckDB ran the whole query, because here {fault}"
+            warnings.warn(message, RuntimeWarning, stacklevel=2)
+            return answer
+        text = session.text(root) if inputs else query
+        return session.run(text, inputs, {} if strict else tables).rename_columns(names)
+
+
+def explain(query: str, tables: Mapping[str, Table]) -> str:
+    """Says what of a query runs here, what runs in DuckDB, and why. It runs nothing."""
+    _check(query, tables)
+    with borrowed(tables) as session:
+        plan, root, _ = _plan(session, query, tables)
+        lines = [line for section in plan.sections for line in section.lines(session)]
+        if plan.answer:
+            return "\n".join([*lines, "DuckDB runs nothing"])
+        text = session.text(root)
+        for number, scan in reversed(list(enumerate(plan.scans))):
+            text = text.replace(f'"temp".main.{scan.name}', f"<result {number + 1}>")
+        return "\n".join([*lines, f"DuckDB runs: {text}"])
+
+
+def _plan(
+    session: Session, query: str, tables: Mapping[str, Table]
+) -> tuple[Planner, Tree, list[str]]:
+    try:
+        root, names = session.parse(query)
+        return Planner(session, tables, root), root, names
+    except RecursionError:
+        raise errors.InvalidValueError("the query is nested too deeply: split it up") from None
+
+
+def _require_pushed(session: Session, plan: Planner) -> None:
+    declined = [
+        f"{section.title}: {note.text(session)}"
+        for section in plan.sections
+        for note in section.notes
+        if note.breaks_strict
+    ]
+    if declined:
+        raise errors.UnsupportedError("strict: DuckDB would run " + "; ".join(declined))
+
+
+def _check(query: object, tables: object) -> None:
+    if not isinstance(query, str):
+        raise errors.InvalidTypeError(f"a query is a string, not a {type(query).__name__}")
+    if not isinstance(tables, Mapping):
+        raise errors.InvalidTypeError('tables must map names to tables, as in {"t": table}')
+    for name, table in tables.items():
+        if not (isinstance(name, str) and name):
+            raise errors.InvalidTypeError(f"a table's name is a non-empty string, not {name!r}")
+        if not isinstance(table, Table):
+            raise errors.InvalidTypeError(
+                f"{name!r} is a {type(table).__name__}: make a Table with ge.table or collect()"
+            )
+        if not table.schema:
+            raise errors.InvalidValueError(f"DuckDB cannot read {name!r}, which has no columns")
+    if len(set(map(fold, tables))) < len(tables):
+        raise errors.InvalidValueError(f"SQL ignores case, so these names clash: {list(tables)}")
+    for text in (query, *tables):
+        if "\0" in text or text.encode(errors="ignore").decode() != text:
+            raise errors.InvalidValueError(f"{text!r} has a NUL or is not valid Unicode")

@@ -1,0 +1,215 @@
+"""Connections to DuckDB, kept between calls, and its failures as our errors."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cache
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from gpu_encodings import errors
+from gpu_encodings.engines.duckdb import trees
+from gpu_encodings.engines.duckdb.scans import Stream, handed_over
+from gpu_encodings.engines.duckdb.trees import Declined, Tree
+from gpu_encodings.engines.duckdb.types import readable
+from gpu_encodings.tables import Table
+
+MAX_IDLE = 16
+_SETTINGS = {
+    "autoinstall_known_extensions": False,
+    "autoload_known_extensions": False,
+    "python_enable_replacements": False,
+}
+_ERRORS = {
+    "OutOfRangeException": errors.ArithmeticOverflowError,
+    "OutOfMemoryException": errors.OutOfMemoryError,
+    "IOException": errors.FileError,
+}
+# DuckDB writes these as C does. Inside a JSON string the quotes would be escaped.
+_NAN = re.compile(r'"value":-?NAN', re.IGNORECASE)
+
+
+def _library() -> Any:
+    try:
+        import duckdb
+    except ImportError as error:
+        raise errors.MissingPackageError(
+            f"SQL needs duckdb ({error}): install gpu-encodings with the extra [duckdb]"
+        ) from error
+    if int(duckdb.__version__.split(".")[0]) < 2:
+        raise errors.MissingPackageError(
+            f"SQL needs duckdb 2.0 or later, not {duckdb.__version__}: install gpu-encodings with "
+            "the extra [duckdb]"
+        )
+    return duckdb
+
+
+class _Databases(NamedTuple):
+    runner: Any
+    binder: Any  # Folds constants and optimises nothing else, which is a setting of a database.
+    aggregates: frozenset[str]
+
+
+@cache
+def _databases(process: int) -> _Databases:
+    """A forked `process` needs its own."""
+    runner = _library().connect(config=_SETTINGS)
+    binder = _library().connect(config={**_SETTINGS, "threads": 1})
+    optimisers = {name for (name,) in binder.sql("FROM duckdb_optimizers()").fetchall()}
+    binder.execute("SET disabled_optimizers = ?", [",".join(optimisers - {"expression_rewriter"})])
+    functions = binder.sql(
+        "SELECT DISTINCT function_name, macro_definition FROM duckdb_functions() "
+        "WHERE function_type = 'aggregate' OR "
+        "(function_type = 'macro' AND macro_definition NOT LIKE '%SELECT%')"
+    ).fetchall()
+    aggregates = {name for name, body in functions if body is None}
+    calls = [(name, set(re.findall(r'(\w+)"?\(', body))) for name, body in functions if body]
+    while macros := {name for name, called in calls if called & aggregates} - aggregates:
+        aggregates |= macros
+    return _Databases(runner, binder, frozenset(aggregates))
+
+
+class Stub:
+    """What DuckDB knows of one of our tables."""
+
+    def __init__(self, name: str, schema: pa.Schema) -> None:
+        self.name = name
+        # A column that DuckDB cannot import keeps its name, and is an error only if it is read.
+        self.schema = pa.schema(f.with_type(readable(f.type) or pa.null()) for f in schema)
+        self.columns: list[str] = []  # DuckDB renames those that differ only in case.
+        self.empty: str | None = None  # The binder's table, whose columns are c0, c1 and so on.
+        self.table: Table | None = None  # Set while DuckDB may read all of it.
+
+    def __arrow_c_schema__(self) -> object:
+        return self.schema.__arrow_c_schema__()
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        if self.table is None:
+            raise errors.UnsupportedError(f"strict: DuckDB would read all of {self.name!r}")
+        return Stream(self.table, handed_over).__arrow_c_stream__()
+
+
+class Session:
+    """Connections that know a set of tables by their schemas. One call uses it at a time."""
+
+    def __init__(self, tables: Mapping[str, Table]) -> None:
+        self.process = os.getpid()
+        databases = _databases(self.process)
+        self._runner, self._binder = databases.runner.cursor(), databases.binder.cursor()
+        self.aggregates = databases.aggregates
+        self.schemas = {name: table.schema for name, table in tables.items()}
+        self.stubs = {trees.fold(name): Stub(name, schema) for name, schema in self.schemas.items()}
+        self.translations: dict[str, Any] = {}
+        for stub in self.stubs.values():
+            self._runner.register(stub.name, stub)
+            stub.columns = self._runner.from_arrow(stub).columns
+
+    def serves(self, tables: Mapping[str, Table]) -> bool:
+        return (
+            self.process == os.getpid()
+            and tables.keys() == self.schemas.keys()
+            and all(t.schema.equals(self.schemas[name], True) for name, t in tables.items())
+        )
+
+    def parse(self, query: str) -> tuple[Tree, list[str]]:
+        """The statement, and the names of its results. It has been bound, so it is valid."""
+        parsed = json.loads(self._call("json_serialize_sql(?)", query))
+        if parsed["error"]:
+            self._runner.extract_statements(query)
+            raise errors.InvalidValueError(
+                f"only SELECT statements are run (DuckDB: {parsed['error_message']})"
+            )
+        if len(parsed["statements"]) != 1:
+            raise errors.InvalidValueError(
+                f"a query is one SELECT statement, not {len(parsed['statements'])}"
+            )
+        return parsed["statements"][0]["node"], self._runner.sql(query).columns
+
+    def text(self, node: Tree) -> str:
+        return self._call("json_deserialize_sql(?)", _statement(node))
+
+    def name(self, expr: Tree) -> str:
+        """The expression as DuckDB prints it, which is also how it names a result."""
+        return self.text(trees.select([{**expr, "alias": ""}])).removeprefix("SELECT ")
+
+    def binds_alone(self, node: Tree) -> bool:
+        try:
+            return bool(self._runner.sql(self.text(node)).columns)
+        except _library().Error:
+            return False
+
+    def plan(self, stub: Stub, items: Sequence[Tree], keys: Sequence[Tree]) -> Tree:
+        """The typed and folded plan of `SELECT items FROM stub GROUP BY keys`."""
+        if stub.empty is None:
+            name = f"t{list(self.stubs.values()).index(stub)}"
+            fields = (field.with_name(f"c{i}") for i, field in enumerate(stub.schema))
+            empty = pa.schema(fields)
+            self._binder.register("shape", pa.Table.from_batches([], empty))
+            self._binder.execute(f"CREATE TEMP TABLE {name} AS FROM shape").fetchall()
+            stub.empty = name
+        statement = _statement(trees.select(items, trees.temporary(stub.empty), keys))
+        call = "json_serialize_plan(json_deserialize_sql(?), optimize := true, skip_null := true)"
+        planned = json.loads(_NAN.sub('"value":NaN', self._call(call, statement)))
+        if planned["error"]:
+            raise Declined(f"DuckDB cannot bind it alone: {planned['error_message']}")
+        return planned["plans"][0]
+
+    def run(self, query: str, inputs: Mapping[str, object], whole: Mapping[str, Table]) -> pa.Table:
+        """The query may read `inputs`, and the `whole` of those tables."""
+        try:
+            for stub in self.stubs.values():
+                stub.table = whole.get(stub.name)
+            for name, rows in inputs.items():
+                self._runner.register(name, rows)
+            return self._runner.sql(query).to_arrow_table()
+        finally:
+            for stub in self.stubs.values():
+                stub.table = None
+            for name in inputs:
+                self._runner.unregister(name)
+
+    def _call(self, function: str, argument: str) -> str:
+        return self._binder.execute(f"SELECT {function}", [argument]).fetchall()[0][0]
+
+
+def _statement(node: Tree) -> str:
+    return json.dumps({"statements": [{"node": node}]}, ensure_ascii=False)
+
+
+_idle: list[Session] = []
+_lock = threading.Lock()
+
+
+@contextmanager
+def borrowed(tables: Mapping[str, Table]) -> Iterator[Session]:
+    """An idle session holds no rows, so it keeps no table alive."""
+    duckdb = _library()
+    with _lock:
+        session = next((each for each in reversed(_idle) if each.serves(tables)), None)
+        if session:
+            _idle.remove(session)
+    try:
+        session = session or Session(tables)
+        yield session
+    except duckdb.Error as error:
+        if isinstance(error, duckdb.FatalException | duckdb.InternalException):
+            # These leave a database unusable.
+            session = None
+            with _lock:
+                _idle.clear()
+                _databases.cache_clear()
+        raise _ERRORS.get(type(error).__name__, errors.InvalidValueError)(str(error)) from error
+    except KeyboardInterrupt:
+        session = None
+        raise
+    finally:
+        if session:
+            with _lock:
+                _idle.append(session)
+                del _idle[:-MAX_IDLE]

@@ -1,0 +1,143 @@
+"""DuckDB's parsed statements, as `json_serialize_sql` gives them."""
+
+from __future__ import annotations
+
+import string
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeAlias
+
+Tree: TypeAlias = dict[str, Any]
+
+_LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
+_UNNESTS = frozenset({"unnest", "unlist", "generate_subscripts", "regexp_split_to_table"})
+
+
+class Declined(Exception):
+    """Says why something is left to DuckDB."""
+
+
+class Foreign(Declined):
+    """It involves another relation, so it is a join rather than work on one table."""
+
+
+def fold(name: str) -> str:
+    """DuckDB ignores the case of ASCII letters only."""
+    return name.translate(_LOWER)
+
+
+def walk(tree: Any, into_queries: bool = True) -> Iterator[Tree]:
+    pending = [tree]
+    while pending:
+        each = pending.pop()
+        if type(each) is dict:
+            yield each
+            if into_queries:
+                pending += each.values()
+            else:
+                pending += [value for key, value in each.items() if key != "subquery"]
+        elif type(each) is list:
+            pending += each
+
+
+def mapped(tree: Any, change: Callable[[Tree], Tree]) -> Any:
+    """A copy with `change` applied to the nearest expressions below, but not in subqueries."""
+
+    def visit(each: Any) -> Any:
+        if type(each) is list:
+            return [visit(item) for item in each]
+        if type(each) is not dict:
+            return each
+        return change(each) if "class" in each else mapped(each, change)
+
+    return {
+        key: visit(value) if key != "subquery" and type(value) in (dict, list) else value
+        for key, value in tree.items()
+        if not key.startswith("query_location")
+    }
+
+
+def conjuncts(expr: Tree | None) -> list[Tree]:
+    if expr is None or expr["type"] != "CONJUNCTION_AND":
+        return [expr] if expr else []
+    return [part for child in expr["children"] for part in conjuncts(child)]
+
+
+def conjunction(parts: Sequence[Tree]) -> Tree | None:
+    if len(parts) < 2:
+        return parts[0] if parts else None
+    return {"class": "CONJUNCTION", "type": "CONJUNCTION_AND", "children": list(parts)}
+
+
+def integer(expr: Tree) -> int | None:
+    is_integer = expr["class"] == "CONSTANT" and expr["literal"]["kind"] == "INTEGER"
+    return int(expr["literal"]["text"]) if is_integer else None
+
+
+def bare_name(expr: Tree) -> str | None:
+    names = expr.get("column_names", ())
+    return fold(names[0]) if len(names) == 1 else None
+
+
+def has(tree: Any, *classes: str) -> bool:
+    return any(each.get("class") in classes for each in walk(tree, into_queries=False))
+
+
+def spans_rows(tree: Any) -> bool:
+    """Whether it has a window or an UNNEST, so that a row out is not made from one row in."""
+    return any(
+        each.get("class") == "WINDOW" or fold(each.get("function_name", "")) in _UNNESTS
+        for each in walk(tree, into_queries=False)
+    )
+
+
+def mentioned(tree: Any) -> set[str]:
+    """Every name that could be a column's."""
+    keys = "column_names", "using_columns"
+    return {fold(name) for each in walk(tree) for key in keys for name in each.get(key, ())}
+
+
+def column(*path: str, alias: str = "") -> Tree:
+    return {"class": "COLUMN_REF", "type": "COLUMN_REF", "alias": alias, "column_names": [*path]}
+
+
+def true() -> Tree:
+    literal = {"kind": "BOOLEAN", "text": "true"}
+    return {"class": "CONSTANT", "type": "VALUE_CONSTANT", "alias": "", "literal": literal}
+
+
+def cast(expr: Tree, name: str) -> Tree:
+    kind = {"class": "TYPE", "type": "TYPE", "type_name": name, "qualified_name": {"path": [name]}}
+    return {"class": "CAST", "type": "OPERATOR_CAST", "alias": "", "child": expr, "type_expr": kind}
+
+
+def temporary(name: str) -> Tree:
+    """Qualified, so that no CTE shadows it."""
+    path = {"path": ["temp", "main", name]}
+    names = {"catalog_name": "temp", "schema_name": "main", "table_name": name}
+    return {"type": "BASE_TABLE", **names, "qualified_name": path}
+
+
+def select(items: Sequence[Tree], source: Tree | None = None, keys: Sequence[Tree] = ()) -> Tree:
+    return {
+        "type": "SELECT_NODE",
+        "modifiers": [],
+        "cte_map": {"map": []},
+        "select_list": list(items),
+        "from_table": source or {"type": "EMPTY"},
+        "where_clause": None,
+        "group_expressions": list(keys),
+        "group_sets": [list(range(len(keys)))] if keys else [],
+        "aggregate_handling": "STANDARD_HANDLING",
+        "having": None,
+        "sample": None,
+        "qualify": None,
+    }
+
+
+def derived(node: Tree, alias: str, sample: Tree | None) -> Tree:
+    return {"type": "SUBQUERY", "alias": alias, "sample": sample, "subquery": {"node": node}}
+
+
+def replace(old: Tree, new: Tree) -> None:
+    old.clear()
+    old.update(new)
