@@ -6,6 +6,7 @@ import io
 import json
 import os
 import re
+import signal
 import sys
 import warnings
 from collections.abc import Iterator
@@ -49,6 +50,17 @@ def reported() -> Iterator[None]:
         if _is_interrupt(error):
             sys.exit(INTERRUPTED)
         sys.exit(PIPE_CLOSED if isinstance(error, BrokenPipeError) else f"error: {_cause(error)}")
+
+
+@contextmanager
+def killed_by_interrupt() -> Iterator[None]:
+    """Python hears Ctrl-C only when native code returns. This is for work that leaves no draft."""
+    usual = signal.getsignal(signal.SIGINT)
+    signal.signal(signal.SIGINT, signal.SIG_DFL if callable(usual) else usual)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, usual)
 
 
 def _show_warning(message: object, *_: object, **__: object) -> None:

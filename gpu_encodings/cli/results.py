@@ -83,12 +83,19 @@ def _fitted(columns: list[list[str]], width: int) -> list[list[str]]:
 def _csv(answer: pa.Table) -> Iterator[str]:
     for start in range(0, max(len(answer), 1), _BATCH_ROWS):
         columns = [
-            data if _is_number(data.type) or pa.types.is_boolean(data.type) else _text(data)
+            data if _is_bare(data.type) else _text(data)
             for data in answer.slice(start, _BATCH_ROWS).columns
         ]
         sink, options = pa.BufferOutputStream(), pyarrow.csv.WriteOptions(include_header=not start)
         pyarrow.csv.write_csv(pa.table(columns, answer.column_names), sink, options)
         yield sink.getvalue().to_pybytes().decode()
+
+
+def _is_bare(kind: pa.DataType) -> bool:
+    """Arrow writes these unquoted. A decimal of more places could get an exponent, as in 0E-8."""
+    if pa.types.is_decimal(kind):
+        return kind.scale <= 6
+    return _is_number(kind) or pa.types.is_boolean(kind)
 
 
 def _json(answer: pa.Table) -> Iterator[str]:

@@ -12,6 +12,7 @@ from typing import BinaryIO
 
 import gpu_encodings as ge
 from gpu_encodings import devices
+from gpu_encodings.cli.failures import killed_by_interrupt
 from gpu_encodings.cli.files import checked_target, source_of
 from gpu_encodings.cli.layout import say
 from gpu_encodings.cli.options import Format
@@ -47,7 +48,8 @@ def run(
         raise InvalidValueError("Parquet is not for a terminal: pass --output FILE, or redirect it")
     if form is not Format.table and max_rows is not None:
         raise InvalidValueError(f"--max-rows is for --format table: for {form}, use LIMIT")
-    answer = ge.sql(query, _load(query, sources, device), strict=strict)
+    with killed_by_interrupt():
+        answer = ge.sql(query, _load(query, sources, device), strict=strict)
 
     from gpu_encodings.cli import results
 

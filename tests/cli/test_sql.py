@@ -220,3 +220,21 @@ def test_a_closed_pipe_or_an_interrupt_ends_quietly(ending, status):
             process.send_signal(signal.SIGINT)
             process.stdout.read()
         assert (process.stderr.read(), process.wait()) == (b"", status)
+
+
+def test_an_interrupt_does_not_wait_for_the_query(sql, monkeypatch):
+    handlers, run = [], ge.sql
+
+    def noting(*given, **options):
+        handlers.append(signal.getsignal(signal.SIGINT))
+        return run(*given, **options)
+
+    monkeypatch.setattr(ge, "sql", noting)
+    usual = signal.signal(signal.SIGINT, signal.default_int_handler)
+    assert sql("SELECT 1").text
+    assert signal.signal(signal.SIGINT, usual) is signal.default_int_handler
+    assert handlers == [signal.SIG_DFL]
+
+
+def test_csv_gives_a_decimal_no_exponent(sql):
+    assert rows(sql("SELECT 0::DECIMAL(18, 8)").text)[1] == ["0.00000000"]
