@@ -48,6 +48,8 @@ def save(
 @contextmanager
 def replacing(path: str) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` only once it is whole and on the disk."""
+    if os.path.exists(path) and not os.path.isfile(path):
+        raise OSError("it is a folder or a device, not a file")
     draft = os.path.join(os.path.dirname(path), f".{secrets.token_hex(8)}.tmp")
     try:
         with open(draft, "xb") as file:

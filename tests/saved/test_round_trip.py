@@ -166,7 +166,13 @@ ge.table({"x": np.random.default_rng(0).random(9000)}, device="cpu").save(sys.ar
 
 def test_a_path_that_cannot_be_written_is_named(tmp_path):
     table = ge.table({"x": [1]}, device="cpu")
-    for target, cause in ((tmp_path / "no" / "a", "No such file"), (tmp_path, "Is a directory")):
+    os.mkfifo(tmp_path / "pipe")
+    causes = {
+        tmp_path / "no" / "a": "No such file",
+        tmp_path: "folder",
+        tmp_path / "pipe": "device",
+    }
+    for target, cause in causes.items():
         with refused(OSError, cause):
             table.save(target)
     with refused(TypeError, "save takes a path"):
