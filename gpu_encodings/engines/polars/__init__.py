@@ -1,0 +1,16 @@
+"""Polars over compressed tables: `scan` makes a `LazyFrame`, and `Engine` collects it."""
+
+from gpu_encodings.errors import MissingPackageError
+
+try:
+    import polars as _polars  # noqa: F401
+except ImportError as error:
+    raise MissingPackageError(
+        f"gpu_encodings.engines.polars needs Polars ({error}): install gpu-encodings with the "
+        "extra [polars]"
+    ) from error
+
+from gpu_encodings.engines.polars.engine import Engine
+from gpu_encodings.engines.polars.source import scan
+
+__all__ = ["Engine", "scan"]

@@ -1,0 +1,83 @@
+"""Polars' aggregates, from ours."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+import polars as pl
+import pyarrow as pa
+
+from gpu_encodings.engines.polars import arithmetic
+from gpu_encodings.engines.polars.terms import Term
+from gpu_encodings.engines.polars.values import Declined, Level, Value, limits, within
+from gpu_encodings.plan.expressions import Expr, row_count, when
+
+# Our variance counts a deviation below 4e-15 of the mean as none. Integers up to this have more.
+_SPREAD_LIMIT = 2**53 >> 24
+
+
+def aggregate(term: Term, value: Value | None, mask: Expr | None, rows: int) -> Value:
+    """Of the rows where `mask` is true, among at most `rows`. `len` alone has no `value`."""
+    name, option = term.name, term.options[0] if term.options else None
+    length = row_count() if mask is None else mask.sum().fill_null(0)
+
+    def count(expr: Expr) -> Value:
+        if not within((0, rows), limits(term.dtype)):
+            raise Declined(f"a count of {rows:,} rows does not fit {term.dtype}")
+        return Value(expr, term.dtype, Level.GROUP, (0, rows))
+
+    def result(expr: Expr) -> Value:
+        return Value(expr, term.dtype, Level.GROUP, value.bounds if value else (0, 0))
+
+    if value is None or (name == "count" and option):
+        return count(length)
+    x, dtype = value.typed(), value.dtype
+    x = x if mask is None else when(mask).then(x)
+    match name:
+        case "count":
+            return count(x.count())
+        case "null_count":
+            return count(length - x.count())
+        case "n_unique":
+            return count(x.n_unique() + (x.count() < length).cast(pa.int64()))
+        case "Any" | "All" if option and dtype == pl.Boolean:
+            return result(x.any().fill_null(False) if name == "Any" else x.all().fill_null(True))
+        case "min" | "max" if not dtype.is_float():
+            return result(x.min() if name == "min" else x.max())
+        # To us NaN is the greatest number. Polars skips it unless it is alone, or is asked not to.
+        case "min" if option:
+            return result(when(x.max() == math.nan).then(x.max()).otherwise(x.min()))
+        case "min":
+            return result(x.min())
+        case "max":
+            return result(x.max() if option else when(x != math.nan).then(x).max().fill_null(x.max()))
+        case "sum" | "mean" | "std" | "var" if dtype == pl.Float32:
+            raise Declined(f"Polars rounds the {name} of Float32 as it goes: cast to Float64")
+        case "sum" if dtype == pl.Boolean:
+            return count(x.sum().fill_null(0))
+        case "sum" if dtype == pl.Float64:
+            return result(x.sum().fill_null(0.0))
+        case "sum" if value.is_exact:
+            return _exact_sum(replace(value, expr=x), term, rows)
+        case "mean" if dtype.is_numeric() or dtype == pl.Boolean:
+            arithmetic.check_digits(value.magnitude * rows)
+            return result(x.mean())
+        case "std" | "var" if option != 1:
+            raise Declined(f"{name} is supported only with ddof=1")
+        case "std" | "var" if value.is_exact and value.magnitude > _SPREAD_LIMIT:
+            raise Declined(f"Polars rounds large values before their {name}: cast to Float64")
+        case "std" | "var" if dtype.is_numeric():
+            return result(x.std() if name == "std" else x.var())
+    raise Declined(f"{name} of {dtype} is not supported")
+
+
+def _exact_sum(value: Value, term: Term, rows: int) -> Value:
+    bounds = min(value.bounds[0], 0) * rows, max(value.bounds[1], 0) * rows
+    total = Value(value.expr.sum().fill_null(0), term.dtype, Level.GROUP, bounds)
+    if not term.dtype.is_decimal() and not arithmetic.is_plain(total):
+        wide = value.expr.cast(arithmetic.WIDE).sum().fill_null(0)
+        return arithmetic.wrapped(replace(total, expr=wide))
+    if not within(bounds, limits(term.dtype)):
+        raise Declined(f"the columns' bounds allow a sum that does not fit {term.dtype}")
+    return total

@@ -1,0 +1,250 @@
+"""Polars' arithmetic and casts: integers wrap, division floors, decimals round half to even.
+
+Bounds prove that none of our expressions can raise, and spare the wrapping where it cannot happen.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable
+from dataclasses import replace
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+
+from gpu_encodings.dtypes import I64, Bounds
+from gpu_encodings.engines.polars.values import (
+    Declined,
+    Level,
+    Value,
+    arrow_type,
+    constant,
+    derived,
+    limits,
+    scale_of,
+    within,
+)
+from gpu_encodings.logical import DAY, MAX_PRECISION, SECONDS
+from gpu_encodings.plan.expressions import Expr, when
+
+WIDE = pa.decimal128(MAX_PRECISION, 0)
+OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
+    "Plus": operator.add,
+    "Minus": operator.sub,
+    "Multiply": operator.mul,
+    "TrueDivide": operator.truediv,
+    "FloorDivide": operator.floordiv,
+    "Modulus": operator.mod,
+}
+_INT64 = I64.low, I64.high
+# From here up, a double rounds to an infinite Float32.
+_PAST_FLOAT32 = 2.0**128 - 2.0**103
+
+
+def arithmetic(name: str, a: Value, b: Value, dtype: Any) -> Value:
+    is_division = name in ("FloorDivide", "Modulus")
+    if dtype.is_float() and not is_division:
+        return _floating(name, cast(a, dtype), cast(b, dtype))
+    if dtype.is_integer() and a.dtype == b.dtype == dtype and name != "TrueDivide":
+        return _floored(name, a, b) if is_division else _integer(name, a, b)
+    if dtype.is_decimal() and a.is_exact and b.is_exact and name in ("Plus", "Minus", "Multiply"):
+        return _decimal(name, a, b, dtype)
+    raise Declined(f"{name} of {a.dtype} and {b.dtype} is not supported")
+
+
+def negate(value: Value) -> Value:
+    if value.dtype.is_float():
+        return _rounded_float(-value.expr, value.dtype, value)
+    if not value.is_exact or value.dtype.is_unsigned_integer():
+        raise Declined(f"the negative of {value.dtype} is not supported")
+    zero = constant(0, value.dtype if value.dtype.is_integer() else pl.Int64())
+    return arithmetic("Minus", zero, value, value.dtype)
+
+
+def absolute(value: Value) -> Value:
+    if not (value.dtype.is_float() or value.is_exact):
+        raise Declined(f"abs of {value.dtype} is not supported")
+    bounds = 0, value.magnitude
+    if value.dtype.is_integer() and not within(bounds, limits(value.dtype)):
+        return wrapped(derived(value.expr.cast(WIDE).abs(), value.dtype, value, bounds=bounds))
+    return derived(value.typed().abs(), value.dtype, value, bounds=bounds)
+
+
+def wrapped(value: Value) -> Value:
+    """Keeps the low bits of an integer that is held as a `WIDE`."""
+    (low, high), expr = limits(value.dtype), value.expr
+    if within(value.bounds, (low, high)):
+        return replace(value, expr=expr.cast(arrow_type(value.dtype)))
+    modulus = high - low + 1
+    # A multiple of the modulus makes the dividend positive, for our % keeps its sign.
+    lift = -(-value.magnitude // modulus) * modulus - low
+    check_digits(value.magnitude + lift)
+    expr = (expr + lift) % modulus + low
+    return replace(value, expr=expr.cast(arrow_type(value.dtype)), bounds=(low, high))
+
+
+def is_plain(value: Value) -> bool:
+    """Whether our own int64 arithmetic gives this integer."""
+    fits = within(value.bounds, limits(value.dtype)) and within(value.bounds, _INT64)
+    return fits and value.dtype != pl.UInt64
+
+
+def check_digits(magnitude: int, scale: int = 0) -> None:
+    if magnitude >= 10**MAX_PRECISION or scale > MAX_PRECISION:
+        raise Declined(f"the columns' bounds allow a result of more than {MAX_PRECISION} digits")
+
+
+def _corners(name: str, a: Bounds, b: Bounds) -> Bounds:
+    corners = [OPERATORS[name](x, y) for x in a for y in b]
+    return min(corners), max(corners)
+
+
+def _integer(name: str, a: Value, b: Value) -> Value:
+    apply, bounds = OPERATORS[name], _corners(name, a.bounds, b.bounds)
+    result = derived(apply(a.expr, b.expr), a.dtype, a, b, bounds=bounds)
+    if is_plain(result):
+        return result
+    return wrapped(replace(result, expr=apply(a.expr.cast(WIDE), b.expr.cast(WIDE))))
+
+
+def _floored(name: str, a: Value, b: Value) -> Value:
+    """A zero divisor gives null, and a remainder has the divisor's sign."""
+    if not within((-a.magnitude, a.magnitude), _INT64) or not within(b.bounds, _INT64):
+        raise Declined(f"the columns' bounds allow {name} to leave Int64")
+    x, y = a.expr.cast(pa.int64()), b.expr.cast(pa.int64())
+    if b.bounds[0] <= 0 <= b.bounds[1]:
+        y = when(y != 0).then(y)
+    expr = x % y if name == "Modulus" else x // y
+    if min(a.bounds[0], b.bounds[0]) < 0:
+        rest = x % y
+        is_above = (rest != 0) & ((rest < 0) != (y < 0))
+        expr = expr + when(is_above).then(y if name == "Modulus" else -1).otherwise(0)
+    if name == "Modulus":
+        bounds = min(b.bounds[0] + 1, 0), max(b.bounds[1] - 1, 0)
+    elif b.bounds[0] >= 0:
+        bounds = min(a.bounds[0], 0), max(a.bounds[1], 0)
+    else:
+        bounds = -a.magnitude, a.magnitude
+    result = derived(expr, a.dtype, a, b, bounds=bounds)
+    return result if is_plain(result) else wrapped(replace(result, expr=expr.cast(WIDE)))
+
+
+def _decimal(name: str, a: Value, b: Value, dtype: Any) -> Value:
+    if name == "Multiply":
+        scale, bounds = a.scale + b.scale, _corners(name, a.bounds, b.bounds)
+    else:
+        scale = max(a.scale, b.scale)
+        bounds = _corners(name, _finer(a, scale), _finer(b, scale))
+    x, y = (v.expr if v.dtype.is_decimal() else v.expr.cast(WIDE) for v in (a, b))
+    check_digits(max(map(abs, bounds)), scale)
+    exact = derived(OPERATORS[name](x, y), pl.Decimal(MAX_PRECISION, scale), a, b, bounds=bounds)
+    return _rescaled(exact, dtype)
+
+
+def _finer(value: Value, scale: int) -> Bounds:
+    factor = 10 ** (scale - value.scale)
+    check_digits(value.magnitude * factor)
+    return value.bounds[0] * factor, value.bounds[1] * factor
+
+
+def _rescaled(value: Value, dtype: Any) -> Value:
+    scale, expr = scale_of(dtype), value.expr
+    if scale >= value.scale:
+        bounds = _finer(value, scale)
+        if scale > value.scale or not value.dtype.is_decimal():
+            expr = expr.cast(pa.decimal128(MAX_PRECISION, scale))
+    else:
+        divisor = 10 ** (value.scale - scale)
+        check_digits(10 * (value.magnitude + divisor), value.scale + 1)
+        bounds = value.bounds[0] // divisor, -(-value.bounds[1] // divisor)
+        expr = _half_to_even(expr, scale)
+    if not within(bounds, limits(dtype)):
+        raise Declined(f"the columns' bounds allow a value that does not fit {dtype}")
+    return derived(expr, dtype, value, bounds=bounds)
+
+
+def _half_to_even(expr: Expr, scale: int) -> Expr:
+    """Finds the nearest even value, and steps off it only for what is more than half a unit away.
+
+    The one division is the cast's, whose divisor is known when the kernel is compiled.
+    """
+    unit, half = Decimal((0, (1,), -scale)), Decimal((0, (5,), -scale - 1))
+    even = (expr * Decimal("0.5")).cast(pa.decimal128(MAX_PRECISION, scale)) * 2
+    rest = expr - even
+    return even + when(rest > half).then(unit).when(rest < -half).then(-unit).otherwise(0)
+
+
+def _floating(name: str, a: Value, b: Value) -> Value:
+    if name == "TrueDivide" and b.constant is not None and a.level is Level.ROW:
+        # Polars multiplies a column by a scalar's reciprocal, which differs in the last bit.
+        number = np.float32 if a.dtype == pl.Float32 else np.float64
+        with np.errstate(all="ignore"):
+            reciprocal = float(number(1) / number(b.constant))
+        return _rounded_float(a.expr * reciprocal, a.dtype, a, b)
+    return _rounded_float(OPERATORS[name](a.expr, b.expr), a.dtype, a, b)
+
+
+def _rounded_float(expr: Expr, dtype: Any, *operands: Value) -> Value:
+    """A double has room for one Float32 operation to be rounded twice without harm."""
+    if dtype == pl.Float32:
+        expr = expr * when(expr.abs() >= _PAST_FLOAT32).then(math.inf).otherwise(1.0)
+        expr = expr.cast(pa.float32())
+    return derived(expr, dtype, *operands)
+
+
+def cast(value: Value, dtype: Any, mode: int = 0) -> Value:
+    """For what does not fit, `mode` 0 raises, 1 gives null and 2 wraps."""
+    source, expr = value.dtype, value.expr
+    if source == dtype:
+        return value
+    if source == pl.Boolean and dtype.is_numeric() and not dtype.is_decimal():
+        return derived(expr.cast(arrow_type(dtype)), dtype, value, bounds=(0, 1))
+    if dtype == pl.Boolean and (source.is_integer() or source.is_float()):
+        return derived(expr != 0, dtype, value)
+    if dtype.is_float() and source.is_numeric():
+        return _to_float(value, dtype)
+    if dtype.is_decimal() and value.is_exact:
+        return _rescaled(value, dtype)
+    if dtype.is_integer() and source.is_integer():
+        return _to_integer(value, dtype, mode)
+    is_naive = not any(getattr(each, "time_zone", None) for each in (source, dtype))
+    if source == pl.Date and dtype == pl.Datetime and is_naive:
+        ticks = int(DAY / SECONDS[dtype.time_unit])
+        bounds = value.bounds[0] * ticks, value.bounds[1] * ticks
+        if within(bounds, _INT64):
+            return derived(expr.cast(arrow_type(dtype)), dtype, value, bounds=bounds)
+    if source == pl.Datetime and dtype == pl.Date and is_naive:
+        ticks = int(DAY / SECONDS[source.time_unit])
+        bounds = value.bounds[0] // ticks, value.bounds[1] // ticks
+        if within(bounds, limits(dtype)):
+            return derived(expr.cast(pa.date32()), dtype, value, bounds=bounds)
+    raise Declined(f"a cast from {source} to {dtype} is not supported")
+
+
+def _to_float(value: Value, dtype: Any) -> Value:
+    is_decimal = value.dtype.is_decimal()
+    # Past these, the result depends on how often it is rounded on the way.
+    if (is_decimal or (dtype == pl.Float32 and value.is_exact)) and value.magnitude > 2**53:
+        raise Declined(f"the columns' bounds allow a {value.dtype} that no double holds exactly")
+    if is_decimal and (value.scale > 22 or dtype == pl.Float32):
+        raise Declined(f"a cast from {value.dtype} to {dtype} is not supported")
+    if value.constant is not None and dtype == pl.Float64:
+        return constant(float(value.constant), dtype)
+    result = _rounded_float(value.expr.cast(pa.float64()), dtype, value)
+    return replace(result, decimal=value.expr) if is_decimal and value.magnitude < 10**15 else result
+
+
+def _to_integer(value: Value, dtype: Any, mode: int) -> Value:
+    (low, high), expr = limits(dtype), value.expr
+    if within(value.bounds, (low, high)):
+        return derived(expr.cast(arrow_type(dtype)), dtype, value, bounds=value.bounds)
+    if mode == 2:
+        return wrapped(derived(expr.cast(WIDE), dtype, value, bounds=value.bounds))
+    if mode != 1:
+        raise Declined(f"the columns' bounds allow a value that does not fit {dtype}")
+    expr = when(expr.between(low, high)).then(expr).cast(arrow_type(dtype))
+    return derived(expr, dtype, value, bounds=(low, high))

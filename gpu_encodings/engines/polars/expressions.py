@@ -1,0 +1,220 @@
+"""Translates Polars' expressions to ours, with Polars' meaning, or declines them."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import reduce
+from typing import Any
+
+import polars as pl
+
+from gpu_encodings.engines.polars import aggregates, arithmetic
+from gpu_encodings.engines.polars.terms import Term
+from gpu_encodings.engines.polars.values import (
+    Declined,
+    Level,
+    Value,
+    arrow_type,
+    check_computable,
+    constant,
+    derived,
+    hull,
+)
+from gpu_encodings.errors import InvalidTypeError, InvalidValueError
+from gpu_encodings.logical import DAY, logical
+from gpu_encodings.plan.expressions import Expr, when
+
+_COMPARISONS = {
+    "Eq": operator.eq,
+    "NotEq": operator.ne,
+    "Lt": operator.lt,
+    "LtEq": operator.le,
+    "Gt": operator.gt,
+    "GtEq": operator.ge,
+}
+_LOGIC: dict[str, Callable[..., Expr]] = {
+    "And": operator.and_,
+    "LogicalAnd": operator.and_,
+    "Or": operator.or_,
+    "LogicalOr": operator.or_,
+    "Xor": operator.ne,
+    "Not": operator.invert,
+}
+# To us NaN equals itself, and is above infinity.
+_FLOAT_TESTS: dict[str, Callable[[Expr], Expr]] = {
+    "IsNan": lambda x: x == math.nan,
+    "IsNotNan": lambda x: x != math.nan,
+    "IsFinite": lambda x: x.abs() < math.inf,
+    "IsInfinite": lambda x: x.abs() == math.inf,
+}
+_DATE_PARTS = {
+    "Year": ("year", (1, 9999)),
+    "Quarter": ("quarter", (1, 4)),
+    "Month": ("month", (1, 12)),
+    "Week": ("week", (1, 53)),
+    "Day": ("day", (1, 31)),
+    "WeekDay": ("weekday", (1, 7)),
+    "OrdinalDay": ("ordinal_day", (1, 366)),
+    "Hour": ("hour", (0, 23)),
+    "Minute": ("minute", (0, 59)),
+    "Second": ("second", (0, 59)),
+}
+_YEARS_1_TO_9999 = -719162, 2932896  # In days.
+_MATCHES = {"StartsWith": "starts_with", "EndsWith": "ends_with", "Contains": "contains"}
+_REGEX_SYNTAX = frozenset("\\.+*?()|[]{}^$")
+
+
+@contextmanager
+def declining() -> Iterator[None]:
+    """What our own planner refuses, such as a query past its limits, is left to Polars too."""
+    try:
+        yield
+    except (InvalidTypeError, InvalidValueError) as error:
+        raise Declined(str(error)) from error
+    except RecursionError as error:
+        raise Declined("an expression is too deep") from error
+
+
+def translate(term: Term, columns: Mapping[str, Value], rows: int) -> Value:
+    """`rows` bounds the number that an aggregate can see."""
+
+    def operand(term: Term) -> Value:
+        value = visit(term)
+        check_computable(value.dtype)
+        return value
+
+    def per_row(term: Term) -> Value:
+        value = operand(term)
+        if value.level is not Level.ROW:
+            raise Declined("an aggregate of a literal or of an aggregate is not supported")
+        return value
+
+    def visit(term: Term) -> Value:
+        if term.name == "Column":
+            return columns[term.options[0]]
+        if term.dtype is None or not (term.args or term.name in ("Literal", "Len")):
+            raise Declined(f"{term.name} is not supported")
+        check_computable(term.dtype)
+        if term.name == "Literal":
+            return constant(term.options[0], term.dtype)
+        if term.name == "IsIn":
+            return _is_in(operand(term.args[0]), term.args[1], *term.options)
+        if not term.is_aggregate:
+            return _function(term, *map(operand, term.args))
+        if not term.args:
+            return aggregates.aggregate(term, None, None, rows)
+        source, mask = term.args[0], None
+        if source.name == "Filter":
+            source, mask = source.args[0], per_row(source.args[1]).expr
+        return aggregates.aggregate(term, per_row(source), mask, rows)
+
+    with declining():
+        return visit(term)
+
+
+def _function(term: Term, *args: Value) -> Value:
+    name, dtype, first = term.name, term.dtype, args[0]
+
+    def boolean(expr: Expr) -> Value:
+        return derived(expr, dtype, *args)
+
+    if name in _COMPARISONS:
+        return boolean(_compare(name, *args))
+    if name in _LOGIC and all(arg.dtype == pl.Boolean for arg in args):
+        return boolean(_LOGIC[name](*(arg.expr for arg in args)))
+    if name in arithmetic.OPERATORS:
+        return arithmetic.arithmetic(name, first, args[1], dtype)
+    if name in _FLOAT_TESTS and first.dtype.is_float():
+        return boolean(_FLOAT_TESTS[name](first.expr))
+    if name in _DATE_PARTS:
+        return _date_part(name, first, dtype)
+    if name in _MATCHES and first.dtype == pl.String:
+        return boolean(_match(term, *args))
+    match name:
+        case "Cast":
+            return arithmetic.cast(first, dtype, *term.options)
+        case "IsNull":
+            return boolean(first.expr.is_null())
+        case "IsNotNull":
+            return boolean(~first.expr.is_null())
+        case "EqValidity" | "NotEqValidity":
+            same = _compare("Eq", *args).fill_null(first.expr.is_null() & args[1].expr.is_null())
+            return boolean(same if name == "EqValidity" else ~same)
+        case "IsBetween":
+            (closed,) = term.options
+            above = _compare("GtEq" if closed in ("both", "left") else "Gt", first, args[1])
+            below = _compare("LtEq" if closed in ("both", "right") else "Lt", first, args[2])
+            return boolean(above & below)
+        case "negate":
+            return arithmetic.negate(first)
+        case "abs":
+            return arithmetic.absolute(first)
+        case "fused":
+            return _fused(term.options[0], dtype, *args)
+        case "Ternary" if first.dtype == pl.Boolean:
+            a, b = (arithmetic.cast(arg, dtype) for arg in args[1:])
+            expr = when(first.expr).then(a.typed()).otherwise(b.typed())
+            return derived(expr, dtype, *args, bounds=hull(a, b))
+        case "fill_null" | "coalesce":
+            values = [arithmetic.cast(arg, dtype) for arg in args]
+            expr = reduce(Expr.fill_null, (value.typed() for value in values))
+            return derived(expr, dtype, *args, bounds=hull(*values))
+    raise Declined(f"{name} of {first.dtype} is not supported")
+
+
+def _compare(name: str, a: Value, b: Value) -> Expr:
+    if a.dtype != b.dtype and not (a.is_exact and b.is_exact):
+        raise Declined(f"comparing {a.dtype} with {b.dtype} is not supported")
+    # A decimal orders against a float's digits as its own float does, and needs no division.
+    x = a.decimal if a.decimal is not None and b.is_literal else a.expr
+    y = b.decimal if b.decimal is not None and a.is_literal else b.expr
+    return _COMPARISONS[name](x, y)
+
+
+def _is_in(value: Value, members: Term, nulls_equal: bool) -> Value:
+    if members.name != "Literal" or not isinstance(members.options[0], list):
+        raise Declined(f"is_in needs a list of values, not {members.name}")
+    if members.dtype.inner != value.dtype:
+        raise Declined(f"is_in of {value.dtype} among {members.dtype.inner} is not supported")
+    present = [member for member in members.options[0] if member is not None]
+    expr = value.typed().is_in(present)
+    if nulls_equal:
+        expr = expr.fill_null(len(present) < len(members.options[0]))
+    return derived(expr, pl.Boolean(), value)
+
+
+def _fused(kind: str, dtype: Any, a: Value, b: Value, c: Value) -> Value:
+    """Polars saves a pass with these, but still rounds twice."""
+
+    def apply(name: str, x: Value, y: Value) -> Value:
+        return arithmetic.arithmetic(name, x, y, dtype)
+
+    if kind == "fsm":
+        return apply("Minus", a, apply("Multiply", b, c))
+    return apply({"fma": "Plus", "fms": "Minus"}[kind], apply("Multiply", a, b), c)
+
+
+def _date_part(name: str, value: Value, dtype: Any) -> Value:
+    part, bounds = _DATE_PARTS[name]
+    is_clock = part in ("hour", "minute", "second")
+    if value.dtype not in (pl.Datetime, pl.Time if is_clock else pl.Date):
+        raise Declined(f"{name} of {value.dtype} is not supported")
+    if getattr(value.dtype, "time_zone", None) not in (None, "UTC"):
+        raise Declined(f"Polars has its own rules for the time zone {value.dtype.time_zone}")
+    days = [tick * logical(arrow_type(value.dtype)).unit // DAY for tick in value.bounds]
+    if days[0] < _YEARS_1_TO_9999[0] or days[1] > _YEARS_1_TO_9999[1]:
+        raise Declined("the column's bounds allow a year outside 1 to 9999")
+    return replace(derived(getattr(value.expr.dt, part)(), dtype, value), bounds=bounds)
+
+
+def _match(term: Term, value: Value, pattern: Value) -> Expr:
+    text = pattern.constant
+    if not isinstance(text, str):
+        raise Declined(f"{term.name} is supported only with a literal")
+    if term.name == "Contains" and not term.options[0] and not _REGEX_SYNTAX.isdisjoint(text):
+        raise Declined(f"{text!r} is a regular expression: pass literal=True if it is plain text")
+    return getattr(value.expr.str, _MATCHES[term.name])(text)

@@ -1,0 +1,123 @@
+"""A table's rows as some steps of Polars' plan leave them, and the queries that give them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import polars as pl
+import pyarrow as pa
+
+from gpu_encodings import execute
+from gpu_encodings.columns import Column
+from gpu_encodings.encodings.positions import positions
+from gpu_encodings.engines.polars.expressions import translate
+from gpu_encodings.engines.polars.terms import Term
+from gpu_encodings.engines.polars.values import Declined, Level, Value, arrow_type
+from gpu_encodings.errors import InvalidTypeError, InvalidValueError
+from gpu_encodings.logical import logical
+from gpu_encodings.plan.expressions import Expr, col
+from gpu_encodings.tables import Query, Table
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """Every expression is over the table's own columns, so all the steps fuse into one pass."""
+
+    table: Table
+    columns: Mapping[str, Value]
+    predicates: tuple[Expr, ...] = ()
+
+    def value(self, term: Term) -> Value:
+        return translate(term, self.columns, len(self.table))
+
+    def slice(self, offset: int, length: int | None) -> Rows:
+        """Of the table, before any predicate."""
+        return replace(self, table=self.table.slice(offset, length))
+
+    def project(self, names: Iterable[str]) -> Rows:
+        return replace(self, columns={name: self.columns[name] for name in names})
+
+    def filter(self, predicate: Term) -> tuple[Rows, list[str]]:
+        """Applies the conjuncts that it can, and says why it left each of the others."""
+        pushed, reasons = [], []
+        for conjunct in predicate.conjuncts():
+            try:
+                value = self.value(conjunct)
+                if value.level is Level.GROUP:
+                    raise Declined("a filter on an aggregate is not supported")
+                pushed.append(value.expr)
+            except Declined as declined:
+                reasons.append(str(declined))
+        return replace(self, predicates=(*self.predicates, *pushed)), reasons
+
+    def select(self) -> Query:
+        return self._filtered(self.table).select(*_numbered(self.columns.values()))
+
+    def aggregate(self, keys: Sequence[Value], values: Sequence[Value], ordered: bool) -> Query:
+        """If `ordered`, groups come in the order of their first rows."""
+        exprs = _numbered([*keys, *values])
+        if not keys:
+            return self._filtered(self.table).agg(*exprs)
+        by, results = exprs[: len(keys)], exprs[len(keys) :]
+        if not ordered:
+            return self._filtered(self.table).group_by(*by).agg(*results)
+        table, position = _with_positions(self.table)
+        groups = self._filtered(table).group_by(*by).agg(*results, position.min().alias("first"))
+        return groups.sort("first").select(*map(str, range(len(exprs))))
+
+    def _filtered(self, table: Table) -> Table | Query:
+        source: Table | Query = table
+        for predicate in self.predicates:
+            source = source.filter(predicate)
+        return source
+
+
+def of_table(table: Table) -> Rows:
+    columns: dict[str, Value] = {}
+    for name, column in zip(table, table._batch.columns, strict=True):
+        if name in columns:
+            raise InvalidValueError(f"Polars needs unique names, and several columns are {name!r}")
+        dtype, bounds = _polars_type(name, column.type), (0, 0)
+        if isinstance(column, Column) and (dtype.is_numeric() or dtype.is_temporal()):
+            # Polars has no seconds, so its unit may be finer.
+            ratio = column.logical.unit / logical(arrow_type(dtype)).unit
+            low, high = column.signature.bounds
+            bounds = int(low * ratio), int(high * ratio)
+        columns[name] = Value(col(name), dtype, bounds=bounds)
+    return Rows(table, columns)
+
+
+def to_frame(result: pa.Table, schema: Mapping[str, Any]) -> pl.DataFrame:
+    """Names go round Polars' expressions, which would take some for patterns."""
+    columns = (_series(column) for column in result.columns)
+    typed = (s if s.dtype == t else s.cast(t) for s, t in zip(columns, schema.values(), strict=True))
+    return pl.DataFrame(dict(zip(schema, typed, strict=True)))
+
+
+def _series(column: pa.ChunkedArray) -> pl.Series:
+    return pl.Series("", column)
+
+
+def _polars_type(name: str, arrow: pa.DataType) -> Any:
+    try:
+        return _series(pa.chunked_array([pa.nulls(0, arrow)])).dtype
+    except BaseException as error:
+        # Rust's panics are no `Exception`.
+        if not isinstance(error, Exception | pl.exceptions.PanicException):
+            raise
+        raise InvalidTypeError(
+            f"Polars cannot hold column {name!r} of type {arrow}: select the other columns first"
+        ) from error
+
+
+def _numbered(values: Iterable[Value]) -> list[Expr]:
+    return [value.typed().alias(str(index)) for index, value in enumerate(values)]
+
+
+def _with_positions(table: Table) -> tuple[Table, Expr]:
+    batch, name = table._batch, max(table, key=len) + "#"
+    numbers = execute.integers(positions(batch.length), (0, batch.length))
+    batch = execute.Batch(batch.backend, (*batch.names, name), [*batch.columns, numbers], len(table))
+    return Table(batch, table.schema.append(pa.field(name, numbers.type))), col(name)

@@ -1,0 +1,84 @@
+"""A table as a source of Polars' rows, with projection, predicate and limit pushdown."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import polars as pl
+from polars.io.plugins import register_io_source
+
+from gpu_encodings.engines.polars import terms
+from gpu_encodings.engines.polars.expressions import declining
+from gpu_encodings.engines.polars.rows import Rows, of_table, to_frame
+from gpu_encodings.engines.polars.values import Declined
+from gpu_encodings.errors import InvalidTypeError, InvalidValueError
+from gpu_encodings.exchange import host
+from gpu_encodings.tables import Table
+
+
+def scan(table: Table) -> pl.LazyFrame:
+    """The table's rows. Only the columns and rows that a query needs are decoded, in batches."""
+    if not isinstance(table, Table):
+        raise InvalidTypeError(
+            f"scan takes a gpu_encodings Table, not a {type(table).__name__}: make one with "
+            "table(), read() or a query's collect()"
+        )
+    if not table.schema:
+        raise InvalidValueError("scan needs a table with at least one column")
+    if reason := terms.unknown_version():
+        warnings.warn(reason, RuntimeWarning, stacklevel=2)
+    rows = of_table(table)
+    return register_io_source(Source(rows), schema=_schema(rows), is_pure=True)
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    rows: Rows
+
+    def __call__(
+        self,
+        names: list[str] | None,
+        predicate: pl.Expr | None,
+        n_rows: int | None,
+        batch_size: int | None,
+    ) -> Iterator[pl.DataFrame]:
+        """`n_rows` counts rows before the predicate. Polars' `batch_size` is too small for a GPU."""
+        rows = self.rows if n_rows is None else self.rows.slice(0, n_rows)
+        wanted = needed = list(rows.columns) if names is None else names
+        if predicate is not None:
+            rows, predicate = _push(rows, predicate)
+        if predicate is not None:
+            needed = list(dict.fromkeys([*wanted, *predicate.meta.root_names()]))
+        # Without a column, a frame could not tell its height.
+        rows = rows.project(needed or list(rows.columns)[:1])
+        schema = _schema(rows)
+        for offset in range(0, max(len(rows.table), 1), host.STREAM_ROWS):
+            frame = to_frame(rows.slice(offset, host.STREAM_ROWS).select().to_arrow(), schema)
+            if predicate is not None:
+                frame = frame.filter(predicate)
+            yield frame if frame.width == len(wanted) else frame[:, : len(wanted)]
+
+
+def _push(rows: Rows, predicate: pl.Expr) -> tuple[Rows, pl.Expr | None]:
+    """If any conjunct is left, Polars applies the whole predicate to the rows that pass the rest."""
+    if terms.unknown_version():
+        return rows, predicate
+    # Planning the predicate on its own gives it types, in the form that the engine reads too.
+    frame = pl.LazyFrame(schema=_schema(rows)).select(predicate)
+    flags = pl.QueryOptFlags.none()
+    traverser = frame._ldf.with_optimizations(flags._pyoptflags).visit()
+    (expression,), (source,) = traverser.get_exprs(), traverser.get_inputs()
+    reader = terms.Reader(traverser, lambda: frame.explain(optimizations=flags))
+    narrowed, reasons = rows.filter(reader.read(expression.node, source))
+    try:
+        with declining():
+            narrowed.project(list(rows.columns)[:1]).select().explain()
+    except Declined:
+        return rows, predicate
+    return narrowed, predicate if reasons else None
+
+
+def _schema(rows: Rows) -> dict[str, pl.DataType]:
+    return {name: value.dtype for name, value in rows.columns.items()}

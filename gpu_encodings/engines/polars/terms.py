@@ -1,0 +1,157 @@
+"""Reads expressions out of Polars' optimised plan, where they are typed and their casts explicit.
+
+That plan is no stable interface, and what operations mean changes between releases too. So only
+releases that the differential tests have been run against are read.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator
+from datetime import date, datetime, time
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import polars as pl
+import pyarrow as pa
+
+from gpu_encodings.plan.literals import literal
+
+# The version of the plan, by release.
+KNOWN = {"2.2": (16, 2)}
+
+_OPERANDS = {
+    "BinaryExpr": ("left", "right"),
+    "Cast": ("expr",),
+    "Filter": ("input", "by"),
+    "Ternary": ("predicate", "truthy", "falsy"),
+}
+_CLOCK = re.compile(r"(\d\d:\d\d:\d\d)(?:\.(\d+))?")
+
+
+class Term(NamedTuple):
+    name: str  # Polars' own, such as "Column", "Plus", "IsBetween" or "sum".
+    dtype: Any = None
+    args: tuple[Term, ...] = ()
+    options: tuple[Any, ...] = ()
+    is_aggregate: bool = False
+
+    def walk(self) -> Iterator[Term]:
+        pending = [self]
+        while pending:
+            term = pending.pop()
+            yield term
+            pending += term.args
+
+    def conjuncts(self) -> Iterator[Term]:
+        pending = [self]
+        while pending:
+            term = pending.pop()
+            if term.name in ("And", "LogicalAnd") and all(a.dtype == pl.Boolean for a in term.args):
+                pending += reversed(term.args)
+            else:
+                yield term
+
+
+# Aggregates that the plan holds as functions.
+_REDUCTIONS = frozenset(
+    {"All", "Any", "HasNulls", "IsEmpty", "Len", "Window", "Rolling", "null_count", "product"}
+    | {"quantile", "arg_min", "arg_max", "min_by", "max_by", "mode", "skew", "kurtosis", "entropy"}
+    | {"approx_n_unique", "value_counts", "unique_counts", "corr", "cov"}
+)
+
+
+def unknown_version() -> str | None:
+    """Why the installed Polars cannot be read, if it cannot."""
+    plan = KNOWN.get(".".join(pl.__version__.split(".")[:2]))
+    if plan and pl.LazyFrame()._ldf.visit().version() == plan:
+        return None
+    return (
+        f"gpu_encodings knows the plans of Polars {', '.join(KNOWN)}, not of {pl.__version__}, so "
+        "Polars computes all filters and aggregates itself, on decoded rows"
+    )
+
+
+class Reader:
+    """`show` prints the plan that `traverser` walks."""
+
+    def __init__(self, traverser: Any, show: Callable[[], str]) -> None:
+        self.traverser, self._show = traverser, show
+
+    def read(self, expression: int, over: int) -> Term:
+        """An expression over the columns of the plan's node `over`."""
+        self.traverser.set_node(over)
+        try:
+            return self._term(expression)
+        except RecursionError:
+            return Term("an expression this deep")
+
+    def _term(self, index: int) -> Term:
+        try:
+            node, dtype = self.traverser.view_expression(index), self.traverser.get_dtype(index)
+        except (NotImplementedError, ValueError, OverflowError, pl.exceptions.PolarsError) as error:
+            return Term(f"an expression that Polars does not show ({error})")
+        name = type(node).__name__
+        operands = [getattr(node, field) for field in _OPERANDS.get(name, ())]
+        options: Any = ()
+        match name:
+            case "Column":
+                options = (node.name,)
+            case "Literal":
+                return self._literal(node.value, dtype)
+            case "Cast":
+                options = (node.options,)
+            case "BinaryExpr":
+                name = _last_word(node.op)
+            case "Agg":
+                args = tuple(map(self._term, node.arguments))
+                return Term(node.name, dtype, args, (node.options,), is_aggregate=True)
+            case "Function":
+                function, *options = node.function_data
+                name, operands = _last_word(function), node.input
+                # Lists, arrays and structs have functions named as those of plain values are.
+                if type(function).__name__ in ("ListFunction", "ArrayFunction", "StructFunction"):
+                    name = str(function)
+        args = tuple(map(self._term, operands))
+        return Term(name, dtype, args, tuple(options), name in _REDUCTIONS)
+
+    def _literal(self, value: Any, dtype: Any) -> Term:
+        if type(value).__name__ == "PySeries":
+            series = pl.Series._from_pyseries(value)
+            if not (dtype == pl.List and series.dtype == pl.List and len(series) == 1):
+                return Term("a Series", dtype)
+            value = series[0]
+        item = dtype.inner if dtype == pl.List else dtype
+        if value is not None and (item == pl.Time or getattr(item, "time_unit", None) == "ns"):
+            value = self._to_the_nanosecond(value) if isinstance(value, datetime | time) else None
+            if value is None:
+                return Term("a literal whose nanoseconds Polars does not show", dtype)
+        if isinstance(value, pl.Series):
+            value = _members(value)
+        return Term("Literal", dtype, (), (value,))
+
+    def _to_the_nanosecond(self, value: datetime | time) -> pa.Scalar | None:
+        """Literals arrive cut to microseconds. Only the printed plan has the last three digits."""
+        found = self._nanoseconds.get(f"{value:%H:%M:%S%f}", set())
+        if len(found) != 1:
+            return None
+        zone = "UTC" if value.tzinfo else None
+        kind = pa.timestamp("ns", zone) if isinstance(value, date) else pa.time64("ns")
+        return pa.scalar(literal(value).value * 1000 + min(found), kind)
+
+    @cached_property
+    def _nanoseconds(self) -> dict[str, set[int]]:
+        found: dict[str, set[int]] = {}
+        for clock, fraction in _CLOCK.findall(self._show()):
+            digits = fraction.ljust(9, "0")
+            found.setdefault(clock + digits[:6], set()).add(int(digits[6:9]))
+        return found
+
+
+def _members(series: pl.Series) -> list[Any]:
+    # Arrow's scalars hold dates that Python's cannot.
+    return [*series.drop_nulls().to_arrow(), *[None][: series.null_count()]]
+
+
+def _last_word(name: object) -> str:
+    return str(name).rpartition(".")[2]
