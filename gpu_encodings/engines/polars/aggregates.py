@@ -51,9 +51,15 @@ def aggregate(term: Term, value: Value | None, mask: Expr | None, rows: int) -> 
         case "min":
             return result(x.min())
         case "max":
-            return result(x.max() if option else when(x != math.nan).then(x).max().fill_null(x.max()))
+            return result(
+                x.max() if option else when(x != math.nan).then(x).max().fill_null(x.max())
+            )
         case "sum" | "mean" | "std" | "var" if dtype == pl.Float32:
             raise Declined(f"Polars rounds the {name} of Float32 as it goes: cast to Float64")
+        case "sum" if option:
+            # SQL's sum, which is null over no values.
+            total = aggregate(term._replace(options=(False,)), value, mask, rows)
+            return replace(total, expr=when(x.count() > 0).then(total.expr))
         case "sum" if dtype == pl.Boolean:
             return count(x.sum().fill_null(0))
         case "sum" if dtype == pl.Float64:

@@ -235,7 +235,9 @@ def _to_float(value: Value, dtype: Any) -> Value:
     if value.constant is not None and dtype == pl.Float64:
         return constant(float(value.constant), dtype)
     result = _rounded_float(value.expr.cast(pa.float64()), dtype, value)
-    return replace(result, decimal=value.expr) if is_decimal and value.magnitude < 10**15 else result
+    return (
+        replace(result, decimal=value.expr) if is_decimal and value.magnitude < 10**15 else result
+    )
 
 
 def _to_integer(value: Value, dtype: Any, mode: int) -> Value:

@@ -13,6 +13,20 @@ from gpu_encodings.engines.polars.takeover import Takeover
 from gpu_encodings.errors import InvalidTypeError, InvalidValueError, UnsupportedError
 
 
+def _unreadable(panic: BaseException) -> str:
+    return f"Polars cannot show this plan ({panic}), so it runs all of it"
+
+
+def _collected_first(sink: str) -> Any:
+    """Polars streams to a sink, and takes none of our results on the way."""
+
+    def write(self: Engine, lf: pl.LazyFrame, *args: Any, **options: Any) -> None:
+        frame = self.collect(lf, optimizations=options["optimizations"])
+        getattr(pl.InMemoryEngine(), sink)(frame.lazy(), *args, **options)
+
+    return write
+
+
 class Engine(pl.InMemoryEngine):
     """For `collect(engine=...)`: runs filters and aggregates above `scan` on the table's device.
 
@@ -35,7 +49,10 @@ class Engine(pl.InMemoryEngine):
             return reason
         traverser = frame._ldf.with_optimizations(pl.QueryOptFlags()._pyoptflags).visit()
         takeover = Takeover(terms.Reader(traverser, frame.explain), True, lambda _: None)
-        takeover.run()
+        try:
+            takeover.run()
+        except terms.Panic as panic:
+            return _unreadable(panic)
         return "\n".join(takeover.lines) or "Polars runs it all: it reads no table through scan"
 
     def collect(
@@ -49,9 +66,7 @@ class Engine(pl.InMemoryEngine):
         if background:
             raise UnsupportedError("this engine cannot collect in the background")
         if reason := terms.unknown_version():
-            self._on_decline(reason)
-            warnings.warn(reason, RuntimeWarning, stacklevel=3)
-            return super().collect(lf, optimizations=optimizations)
+            return self._through_the_scan(lf, optimizations, reason)
         failures: list[BaseException] = []
 
         def take_over(traverser: Any, *rest: Any) -> None:
@@ -66,9 +81,11 @@ class Engine(pl.InMemoryEngine):
 
         try:
             return super().collect(lf, optimizations=optimizations, post_opt_callback=take_over)
-        except pl.exceptions.ComputeError:
+        except (pl.exceptions.ComputeError, terms.Panic):
             if not failures:
                 raise
+        if isinstance(failures[0], terms.Panic):
+            return self._through_the_scan(lf, optimizations, _unreadable(failures[0]))
         # Polars turns whatever a callback raises into an error of its own.
         raise failures[0]
 
@@ -77,6 +94,10 @@ class Engine(pl.InMemoryEngine):
     ) -> list[pl.DataFrame]:
         return [self.collect(lf, optimizations=optimizations) for lf in lfs]
 
+    sink_parquet, sink_ipc = _collected_first("sink_parquet"), _collected_first("sink_ipc")
+    sink_csv, sink_ndjson = _collected_first("sink_csv"), _collected_first("sink_ndjson")
+    sink_batches = _collected_first("sink_batches")
+
     def _unsupported(self, *_: Any, **__: Any) -> Any:
         raise UnsupportedError(
             "Polars shows this engine no plan when it collects in batches or asynchronously: use "
@@ -84,6 +105,13 @@ class Engine(pl.InMemoryEngine):
         )
 
     collect_async = collect_all_async = collect_batches = _unsupported
+
+    def _through_the_scan(
+        self, lf: pl.LazyFrame, optimizations: pl.QueryOptFlags, reason: str
+    ) -> pl.DataFrame:
+        self._on_decline(reason)
+        warnings.warn(reason, RuntimeWarning, stacklevel=2)
+        return super().collect(lf, optimizations=optimizations)
 
     def _on_decline(self, message: str) -> None:
         if self._strict:

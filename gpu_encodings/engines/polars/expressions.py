@@ -108,6 +108,9 @@ def translate(term: Term, columns: Mapping[str, Value], rows: int) -> Value:
         if not term.args:
             return aggregates.aggregate(term, None, None, rows)
         source, mask = term.args[0], None
+        if source.name == "drop_nulls":
+            value = per_row(source.args[0])
+            return aggregates.aggregate(term, value, ~value.expr.is_null(), rows)
         if source.name == "Filter":
             source, mask = source.args[0], per_row(source.args[1]).expr
         return aggregates.aggregate(term, per_row(source), mask, rows)

@@ -13,7 +13,7 @@ from gpu_encodings import execute
 from gpu_encodings.columns import Column
 from gpu_encodings.encodings.positions import positions
 from gpu_encodings.engines.polars.expressions import translate
-from gpu_encodings.engines.polars.terms import Term
+from gpu_encodings.engines.polars.terms import Panic, Term
 from gpu_encodings.engines.polars.values import Declined, Level, Value, arrow_type
 from gpu_encodings.errors import InvalidTypeError, InvalidValueError
 from gpu_encodings.logical import logical
@@ -92,7 +92,9 @@ def of_table(table: Table) -> Rows:
 def to_frame(result: pa.Table, schema: Mapping[str, Any]) -> pl.DataFrame:
     """Names go round Polars' expressions, which would take some for patterns."""
     columns = (_series(column) for column in result.columns)
-    typed = (s if s.dtype == t else s.cast(t) for s, t in zip(columns, schema.values(), strict=True))
+    typed = (
+        s if s.dtype == t else s.cast(t) for s, t in zip(columns, schema.values(), strict=True)
+    )
     return pl.DataFrame(dict(zip(schema, typed, strict=True)))
 
 
@@ -105,7 +107,7 @@ def _polars_type(name: str, arrow: pa.DataType) -> Any:
         return _series(pa.chunked_array([pa.nulls(0, arrow)])).dtype
     except BaseException as error:
         # Rust's panics are no `Exception`.
-        if not isinstance(error, Exception | pl.exceptions.PanicException):
+        if not isinstance(error, Exception | Panic):
             raise
         raise InvalidTypeError(
             f"Polars cannot hold column {name!r} of type {arrow}: select the other columns first"
@@ -119,5 +121,7 @@ def _numbered(values: Iterable[Value]) -> list[Expr]:
 def _with_positions(table: Table) -> tuple[Table, Expr]:
     batch, name = table._batch, max(table, key=len) + "#"
     numbers = execute.integers(positions(batch.length), (0, batch.length))
-    batch = execute.Batch(batch.backend, (*batch.names, name), [*batch.columns, numbers], len(table))
+    batch = execute.Batch(
+        batch.backend, (*batch.names, name), [*batch.columns, numbers], len(table)
+    )
     return Table(batch, table.schema.append(pa.field(name, numbers.type))), col(name)

@@ -44,25 +44,26 @@ class Source:
         n_rows: int | None,
         batch_size: int | None,
     ) -> Iterator[pl.DataFrame]:
-        """`n_rows` counts rows before the predicate. Polars' `batch_size` is too small for a GPU."""
+        """`n_rows` counts rows before the predicate. `batch_size` is too small for a GPU."""
         rows = self.rows if n_rows is None else self.rows.slice(0, n_rows)
         wanted = needed = list(rows.columns) if names is None else names
         if predicate is not None:
             rows, predicate = _push(rows, predicate)
         if predicate is not None:
             needed = list(dict.fromkeys([*wanted, *predicate.meta.root_names()]))
-        # Without a column, a frame could not tell its height.
+        # A query needs a column, even if only its rows are counted.
         rows = rows.project(needed or list(rows.columns)[:1])
         schema = _schema(rows)
         for offset in range(0, max(len(rows.table), 1), host.STREAM_ROWS):
             frame = to_frame(rows.slice(offset, host.STREAM_ROWS).select().to_arrow(), schema)
             if predicate is not None:
                 frame = frame.filter(predicate)
-            yield frame if frame.width == len(wanted) else frame[:, : len(wanted)]
+            columns = {name: frame[name] for name in wanted}
+            yield pl.DataFrame(columns) if columns else pl.DataFrame(height=frame.height)
 
 
 def _push(rows: Rows, predicate: pl.Expr) -> tuple[Rows, pl.Expr | None]:
-    """If any conjunct is left, Polars applies the whole predicate to the rows that pass the rest."""
+    """If a conjunct is left, Polars applies the whole predicate to the rows that pass the rest."""
     if terms.unknown_version():
         return rows, predicate
     # Planning the predicate on its own gives it types, in the form that the engine reads too.
@@ -71,11 +72,11 @@ def _push(rows: Rows, predicate: pl.Expr) -> tuple[Rows, pl.Expr | None]:
     traverser = frame._ldf.with_optimizations(flags._pyoptflags).visit()
     (expression,), (source,) = traverser.get_exprs(), traverser.get_inputs()
     reader = terms.Reader(traverser, lambda: frame.explain(optimizations=flags))
-    narrowed, reasons = rows.filter(reader.read(expression.node, source))
     try:
+        narrowed, reasons = rows.filter(reader.read(expression.node, source))
         with declining():
             narrowed.project(list(rows.columns)[:1]).select().explain()
-    except Declined:
+    except (Declined, terms.Panic):
         return rows, predicate
     return narrowed, predicate if reasons else None
 

@@ -1,4 +1,4 @@
-"""Finds the parts of Polars' plan that can run on a table's device, and puts results in their place.
+"""Runs parts of Polars' plan on a table's device, and puts their results in their place.
 
 The plan is walked from its leaves. Above a scan, steps are gathered into `Rows` for as long as they
 translate. An aggregate ends that with a result, and any other step with the rows themselves.
@@ -15,7 +15,7 @@ from typing import Any, TypeAlias
 from gpu_encodings.engines.polars.expressions import declining
 from gpu_encodings.engines.polars.rows import Rows, to_frame
 from gpu_encodings.engines.polars.source import Source
-from gpu_encodings.engines.polars.terms import Reader, Term
+from gpu_encodings.engines.polars.terms import UNSHOWN, Reader, Term
 from gpu_encodings.engines.polars.values import Declined, Level, Value
 from gpu_encodings.errors import ArithmeticOverflowError
 from gpu_encodings.tables import Query
@@ -44,6 +44,8 @@ class Takeover:
         self._parents: Counter[int] = Counter()
         self._settled: set[int] = set()
         self.lines: list[str] = []
+        # A plan that ends in a sink goes to Polars' streaming engine, which panics at our results.
+        self._is_streamed = type(self._view()).__name__ == "Sink"
 
     def run(self) -> None:
         root = self._plan.get_node()
@@ -65,6 +67,12 @@ class Takeover:
                 pending += [(node, True), *((each, False) for each in reversed(inputs))]
         return order
 
+    def _view(self) -> Any:
+        try:
+            return self._plan.view_current_node()
+        except UNSHOWN:
+            return None
+
     def _visit(self, node: int) -> State:
         inputs = self._inputs[node]
         if inputs and (len(inputs) > 1 or self._states[inputs[0]] is None):
@@ -72,10 +80,7 @@ class Takeover:
                 self._settle(each)
             return None
         self._plan.set_node(node)
-        try:
-            step = self._steps[node] = self._plan.view_current_node()
-        except NotImplementedError:
-            step = None
+        step = self._steps[node] = self._view()
         kind = "a step that it does not show" if step is None else type(step).__name__
         if not inputs:
             return self._scan(node, step) if kind == "PythonScan" else None
@@ -108,7 +113,7 @@ class Takeover:
             rows, reasons = rows.filter(self._reader.read(predicate[1], node))
             if reasons:
                 # The scan finds the same conjuncts for itself.
-                self._note(f"the scan on {rows.table.device} applies", rows)
+                self._note_scan(rows)
                 return self._decline("a filter", "; ".join(reasons))
         self._plan.set_node(node)
         return rows.project(self._plan.get_schema())
@@ -180,7 +185,10 @@ class Takeover:
             kind = type(self._steps[node]).__name__
             # Rows that have several users are fetched once, beneath their cache.
             is_whole = rows.columns and all(v.level is Level.ROW for v in rows.columns.values())
-            if kind != "Cache" and is_whole and (rows.predicates or kind == "Slice"):
+            is_worthwhile = kind != "Cache" and (rows.predicates or kind == "Slice")
+            if kind == "Filter" if self._is_streamed else is_whole and is_worthwhile:
+                self._plan.set_node(node)
+                rows = rows.project(self._plan.get_schema())
                 try:
                     with declining():
                         query = rows.select() if head is None else rows.select().head(head)
@@ -191,7 +199,8 @@ class Takeover:
                     return None
             if not self._inputs[node]:
                 names = ", ".join(map(repr, rows.columns))
-                self.lines.append(f"the scan decodes {len(rows.table):,} rows of {names}")
+                self._note_scan(rows)
+                self.lines.append(f"the scan decodes {names}, of up to {len(rows.table):,} rows")
                 return None
             (node,), head = self._inputs[node], None
         return None
@@ -199,6 +208,8 @@ class Takeover:
     def _replace(
         self, node: int, rows: Rows, what: str, query: Query, part: tuple[int, int] | None = None
     ) -> None:
+        if self._is_streamed:
+            raise Declined("a lazy sink takes rows only from the scan")
         self._plan.set_node(node)
         if self._dry:
             with declining():
@@ -215,9 +226,9 @@ class Takeover:
             raise Declined(str(error)) from error
         self._plan.set_udf(lambda *_: frame.slice(*part) if part else frame)
 
-    def _note(self, lead: str, rows: Rows) -> None:
-        if self._dry and rows.predicates:
-            self.lines.append(f"{lead} {', '.join(map(str, rows.predicates))}")
+    def _note_scan(self, rows: Rows) -> None:
+        if self._dry:
+            self.lines += [f"{rows.table.device} filters the scan by {p}" for p in rows.predicates]
 
     def _decline(self, what: str, reason: str) -> Decoded:
         self.lines.append(f"Polars runs {what}: {reason}")

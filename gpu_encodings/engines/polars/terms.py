@@ -19,6 +19,10 @@ from gpu_encodings.plan.literals import literal
 
 # The version of the plan, by release.
 KNOWN = {"2.2": (16, 2)}
+# What Polars raises for a step or an expression that it cannot give to Python.
+UNSHOWN = (NotImplementedError, ValueError, OverflowError, pl.exceptions.PolarsError)
+# After this one, as for a date past its calendar, the rest of the plan cannot be read either.
+Panic = pl.exceptions.PanicException
 
 _OPERANDS = {
     "BinaryExpr": ("left", "right"),
@@ -89,7 +93,7 @@ class Reader:
     def _term(self, index: int) -> Term:
         try:
             node, dtype = self.traverser.view_expression(index), self.traverser.get_dtype(index)
-        except (NotImplementedError, ValueError, OverflowError, pl.exceptions.PolarsError) as error:
+        except UNSHOWN as error:
             return Term(f"an expression that Polars does not show ({error})")
         name = type(node).__name__
         operands = [getattr(node, field) for field in _OPERANDS.get(name, ())]
@@ -125,7 +129,7 @@ class Reader:
         if value is not None and (item == pl.Time or getattr(item, "time_unit", None) == "ns"):
             value = self._to_the_nanosecond(value) if isinstance(value, datetime | time) else None
             if value is None:
-                return Term("a literal whose nanoseconds Polars does not show", dtype)
+                return Term("this literal in nanoseconds", dtype)
         if isinstance(value, pl.Series):
             value = _members(value)
         return Term("Literal", dtype, (), (value,))

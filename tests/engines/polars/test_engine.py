@@ -67,6 +67,12 @@ TAKEN_OVER = {
     "members": lambda x: x.filter(~k.is_in(pl.Series(["a", None]).implode())),
     "under a join": lambda x: x.group_by(k).agg(d.sum()).join(OWN.lazy(), on="k").sort(n),
     "used twice": lambda x: (y := x.filter(n > 0)).join(y.group_by(k).len(), on="k").sort(n),
+    "grouped after a join": lambda x: (
+        x.filter(n > 0).join(x.filter(f > 0), on="k").group_by(k).agg(n.sum()).sort(k)
+    ),
+    "in SQL": lambda x: x.sql("select k, sum(n) from self where f > 0 group by k order by k"),
+    "SQL's nulls": lambda x: x.sql("select sum(n), count(distinct k) from self where k = 'c'"),
+    "without nulls": lambda x: x.select(k.drop_nulls().n_unique(), n.drop_nulls().len()),
     "stacked": lambda x: pl.concat([x.select(n.min()), x.filter(n < 5).select(n.max())]),
 }
 
@@ -75,6 +81,14 @@ TAKEN_OVER = {
 @pytest.mark.parametrize("query", TAKEN_OVER.values(), ids=TAKEN_OVER)
 def test_is_taken_over(frame, query):
     assert_frame_equal(query(frame).collect(engine=STRICT), query(OWN.lazy()).collect())
+
+
+@pytest.mark.usefixtures("small_partitions")
+def test_groups_of_a_slice_keep_their_order(device):
+    own = pl.DataFrame({"k": [row * row * 7919 % 101 for row in range(5000)]})
+    query = scan(ge.table(own, device=device)).slice(1500).group_by(k, maintain_order=True).len()
+    expected = own.slice(1500).group_by(k, maintain_order=True).len()
+    assert_frame_equal(query.collect(engine=STRICT), expected)
 
 
 DECLINED = {
@@ -86,7 +100,7 @@ DECLINED = {
     "Window": lambda x: x.with_columns(n.max().over(k)),
     "combined with single rows": lambda x: x.filter(n > n.min()),
     "beside single rows": lambda x: x.select(k, n.max()),
-    "list|List": lambda x: x.group_by(k, maintain_order=True).agg(n),
+    "on List": lambda x: x.group_by(k, maintain_order=True).agg(n),
     "columns that Polars computes": lambda x: x.with_columns(n.shift()).select(n.max()),
     "follows MapFunction": lambda x: x.with_row_index().select(pl.max("index")),
     "does not fit Int8": lambda x: x.filter(n < 9).select(n.cast(pl.Int8).max()),
@@ -98,8 +112,8 @@ DECLINED = {
 def test_what_is_declined_is_explained_and_strict_refuses_it(frame, reason):
     query = DECLINED[reason](frame)
     assert_frame_equal(query.collect(engine=Engine()), DECLINED[reason](OWN.lazy()).collect())
-    assert any(word in STRICT.explain(query) for word in reason.split("|"))
-    with refused(ValueError, f"cannot be pushed down.*({reason})"):
+    assert reason in STRICT.explain(query)
+    with refused(ValueError, f"cannot be pushed down.*{reason}"):
         query.collect(engine=STRICT)
 
 
@@ -113,6 +127,14 @@ def test_an_overflow_that_only_the_data_shows_is_left_to_polars_with_a_warning()
     with pytest.warns(RuntimeWarning, match="left to Polars"):
         found = scan(ge.table(own, device="cpu")).select(f.var()).collect(engine=Engine())
     assert_frame_equal(found, own.select(f.var()))
+
+
+def test_a_plan_that_polars_cannot_show_is_left_to_it_with_a_warning():
+    days = scan(ge.table({"day": [datetime(2020, 1, 1).date()]}, device="cpu"))
+    query = days.filter(pl.col("day") < pl.lit(10**8).cast(pl.Date)).select(pl.len())
+    with pytest.warns(RuntimeWarning, match="cannot show this plan"):
+        assert query.collect(engine=Engine()).item() == 1
+    assert "cannot show this plan" in Engine().explain(query)
 
 
 @pytest.mark.parametrize("unknown", ["release", "plan"])
@@ -129,6 +151,17 @@ def test_an_unknown_polars_warns_and_answers_through_the_scan(monkeypatch, unkno
     assert "knows the plans of Polars" in Engine().explain(query)
     with refused(ValueError, "knows the plans of Polars"):
         query.collect(engine=STRICT)
+
+
+def test_a_lazy_sink_reads_through_the_scan(frame, tmp_path):
+    path = tmp_path / "rows.arrow"
+    frame.filter(n < 5).sink_ipc(path, lazy=True).collect(engine=STRICT)
+    assert_frame_equal(pl.read_ipc(path.read_bytes()), OWN.filter(n < 5))
+    sink = frame.filter(d > 0.06).select(n.sum()).sink_ipc(path, lazy=True)
+    sink.collect(engine=Engine())
+    assert pl.read_ipc(path.read_bytes()).item() == 6
+    with refused(ValueError, "a lazy sink"):
+        sink.collect(engine=STRICT)
 
 
 @pytest.mark.usefixtures("no_scans")

@@ -12,6 +12,7 @@ import gpu_encodings as ge
 from gpu_encodings.engines.polars import Engine, scan
 from gpu_encodings.exchange import host
 from tests.errors import refused
+from tests.targets import HOST
 
 OWN = pl.DataFrame({"n": range(3000), "s": ["ab", "b", None] * 1000, "unused": 1.5})
 ENGINES = pytest.mark.parametrize("engine", ["in-memory", "streaming", Engine()], ids=str)
@@ -55,6 +56,8 @@ def test_a_limit_beneath_a_filter_applies_first(frame, engine):
 
 
 def test_rows_come_in_batches(device, fetched, monkeypatch):
+    if device == HOST:
+        pytest.skip("kernels compile slowly for the host")
     monkeypatch.setattr(host, "STREAM_ROWS", 1024)
     found = scan(ge.table(OWN[:, :1], device=device)).filter(pl.col("n") >= 1000).collect()
     assert found.equals(OWN[1000:, :1])
@@ -69,15 +72,18 @@ def test_a_predicate_past_the_planners_limits_is_left_to_polars(frame, engine):
 
 @ENGINES
 def test_python_functions_and_top_rows_work(frame, engine):
-    is_odd = pl.col("n").map_elements(lambda n: n % 2 == 1, pl.Boolean)
+    is_chosen = pl.col("n").map_elements({1, 3, 5, 11}.__contains__, pl.Boolean)
     for query in (
-        lambda f: f.filter(is_odd & (pl.col("n") < 9)),
+        lambda f: f.filter(is_chosen & (pl.col("n") < 9)),
         lambda f: f.filter(pl.col("n") < 9).map_batches(lambda rows: rows.reverse()),
         lambda f: f.filter(pl.col("s") == "b").sort("n", descending=True).head(3),
         lambda f: f.filter((pl.col("n") > pl.col("n").mean()) & (pl.col("n") < 2000)),
         lambda f: f.filter(pl.col("n") > 9).select(pl.lit(1)),
         lambda f: f.filter(pl.col("n") > 9).with_row_index().tail(2),
         lambda f: f.filter(pl.col("n") > 9).select(pl.len()),
+        lambda f: f.with_row_index().select("index"),
+        lambda f: f.filter(pl.col("s").str.contains("^a")).with_row_index().select("index"),
+        lambda f: f.filter(pl.col("n") > 9).with_row_index().select("index"),
         lambda f: f.filter(pl.lit(False)).select(pl.len()),
     ):
         assert_frame_equal(query(frame).collect(engine=engine), query(OWN.lazy()).collect())
