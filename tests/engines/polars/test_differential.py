@@ -200,3 +200,12 @@ def test_decimal_products_and_casts_round_half_to_even(scale):
     frame = scan(ge.table(own, device="cpu")).filter(x != 1).select(**exprs)
     assert "Polars" not in Engine().explain(frame)
     assert_frame_equal(frame.collect(engine=Engine()), own.filter(x != 1).select(**exprs))
+
+
+@pytest.mark.parametrize("dtype", [pl.Float64, pl.Float32, pl.Int64])
+def test_division_by_a_literal_has_polars_last_bit(dtype):
+    own, x = pl.Series("x", range(1000), dtype).to_frame(), pl.col("x")
+    frame = scan(ge.table(own, device="cpu")).filter(x > 0).select(x / 7)
+    assert "Polars" not in Engine().explain(frame)
+    expected = own.filter(x > 0).select(x / 7)
+    assert_frame_equal(frame.collect(engine=Engine()), expected, check_exact=True)
