@@ -19,9 +19,9 @@ Q6_COLUMNS = ["l_shipdate", "l_discount", "l_quantity", "l_extendedprice"]
 Q1_COLUMNS = [*Q6_COLUMNS, "l_tax", "l_returnflag", "l_linestatus"]
 
 
-def generate(scale_factor: float, folder: Path) -> Path:
-    """Writes lineitem as Parquet with `tpchgen-cli`, unless it is already in `folder`."""
-    path = folder / f"lineitem-{scale_factor:g}.parquet"
+def generate(scale_factor: float, folder: Path, table: str = "lineitem") -> Path:
+    """Writes a table as Parquet with `tpchgen-cli`, unless it is already in `folder`."""
+    path = folder / f"{table}-{scale_factor:g}.parquet"
     if path.exists():
         return path
     places = os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", "")])
@@ -30,9 +30,9 @@ def generate(scale_factor: float, folder: Path) -> Path:
         raise MissingFileError("tpchgen-cli is not installed: install the extra [demo]")
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder) as draft:
-        options = f"--scale-factor={scale_factor}", "--tables=lineitem", f"--output-dir={draft}"
+        options = f"--scale-factor={scale_factor}", f"--tables={table}", f"--output-dir={draft}"
         subprocess.run([program, "parquet", *options], check=True)
-        Path(draft, "lineitem.parquet").replace(path)
+        Path(draft, f"{table}.parquet").replace(path)
     return path
 
 

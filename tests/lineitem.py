@@ -1,4 +1,4 @@
-"""TPC-H's lineitem, generated once for a checkout."""
+"""TPC-H's tables, lineitem above all, generated once for a checkout."""
 
 import importlib.metadata
 import shutil
@@ -14,10 +14,10 @@ _FOUND = shutil.which("tpchgen-cli") or any(importlib.metadata.distributions(nam
 needs_generator = pytest.mark.skipif(not _FOUND, reason="needs tpchgen-cli")
 
 
-def path(scale_factor):
+def path(scale_factor, table="lineitem"):
     if not _FOUND:
         pytest.skip("needs tpchgen-cli")
-    return tpch.generate(scale_factor, _FOLDER)
+    return tpch.generate(scale_factor, _FOLDER, table)
 
 
 def small():

@@ -13,7 +13,7 @@ from collections.abc import Mapping
 import pyarrow as pa
 
 from gpu_encodings import errors
-from gpu_encodings.engines.duckdb.planner import Planner
+from gpu_encodings.engines.duckdb.planner import PREFIX, Planner
 from gpu_encodings.engines.duckdb.session import Session, borrowed
 from gpu_encodings.engines.duckdb.trees import Tree, fold
 from gpu_encodings.tables import Table
@@ -39,12 +39,22 @@ def sql(query: str, tables: Mapping[str, Table], strict: bool = False) -> pa.Tab
         except _FAULTS as fault:
             if strict:
                 raise
-            answer = session.run(query, {}, tables)
-            message = f"DuckDB ran the whole query, because here {fault}"
-            warnings.warn(message, RuntimeWarning, stacklevel=2)
-            return answer
+            return _without_pushdown(session, query, tables, f"here {fault}")
         text = session.text(root) if inputs else query
-        return session.run(text, inputs, {} if strict else tables).rename_columns(names)
+        try:
+            return session.run(text, inputs, {} if strict else tables).rename_columns(names)
+        except Exception as error:
+            if strict or not (inputs and session.is_misread(error)):
+                raise
+            return _without_pushdown(session, query, tables, f"its rewritten form failed: {error}")
+
+
+def _without_pushdown(
+    session: Session, query: str, tables: Mapping[str, Table], reason: str
+) -> pa.Table:
+    answer = session.run(query, {}, tables)
+    warnings.warn(f"DuckDB ran the whole query, because {reason}", RuntimeWarning, stacklevel=3)
+    return answer
 
 
 def explain(query: str, tables: Mapping[str, Table]) -> str:
@@ -53,12 +63,11 @@ def explain(query: str, tables: Mapping[str, Table]) -> str:
     with borrowed(tables) as session:
         plan, root, _ = _plan(session, query, tables)
         lines = [line for section in plan.sections for line in section.lines(session)]
-        if plan.answer:
-            return "\n".join([*lines, "DuckDB runs nothing"])
-        text = session.text(root)
+        lines.append("DuckDB runs nothing" if plan.answer else f"DuckDB runs: {session.text(root)}")
+        text = "\n".join(lines)
         for number, scan in reversed(list(enumerate(plan.scans))):
             text = text.replace(f'"temp".main.{scan.name}', f"<result {number + 1}>")
-        return "\n".join([*lines, f"DuckDB runs: {text}"])
+        return text.replace(PREFIX, "computed")
 
 
 def _plan(

@@ -12,17 +12,15 @@ from gpu_encodings.engines.duckdb.clauses import Clauses, require, tried
 from gpu_encodings.engines.duckdb.report import Section
 from gpu_encodings.engines.duckdb.scans import Scan
 from gpu_encodings.engines.duckdb.session import Session
-from gpu_encodings.engines.duckdb.single import Pushed, Select, ready, refusal
-from gpu_encodings.engines.duckdb.sources import Source, definitions, named
-from gpu_encodings.engines.duckdb.translate import Term
+from gpu_encodings.engines.duckdb.single import Pushed, Select
+from gpu_encodings.engines.duckdb.sources import PLACEHOLDER, Source, definitions, named
+from gpu_encodings.engines.duckdb.translate import Term, ready, refusal
 from gpu_encodings.engines.duckdb.trees import Declined, Foreign, Tree
-from gpu_encodings.engines.duckdb.types import BOOLEAN
 from gpu_encodings.errors import InvalidValueError
-from gpu_encodings.plan.expressions import lit
 from gpu_encodings.tables import Query, Table
 
 # No name of the user's begins with it.
-_PREFIX = f"ge_{secrets.token_hex(4)}"
+PREFIX = f"ge_{secrets.token_hex(4)}"
 # Table functions that are given a table's name as a value.
 _INDIRECT = ("query", "query_table", "histogram", "histogram_values")
 
@@ -43,7 +41,8 @@ class Planner:
         self.scans: list[Scan] = []
         self.sections: list[Section] = []
         self.answer: Scan | None = None  # Set if nothing is left for DuckDB.
-        self._hidden: dict[int, Declined] = {}  # Why a subquery was not seen through.
+        # Why a subquery was not seen through, by the identity of its place.
+        self._hidden: dict[int, tuple[Tree, Declined]] = {}
         self._visit(root, {})
 
     def _visit(self, tree: Any, scope: Scope) -> None:
@@ -131,7 +130,8 @@ class Planner:
             if any(value["class"] == "CONSTANT" for value in values):
                 raise Declined("it selects a bare constant")
         except Declined as declined:
-            self._hidden[id(ref)] = type(declined)(f"the subquery below stays whole: {declined}")
+            reason = type(declined)(f"DuckDB runs part of the subquery: {declined}")
+            self._hidden[id(ref)] = ref, reason
             return None
         names = [
             item["alias"]
@@ -160,7 +160,7 @@ class Planner:
         if hidden := self._hidden.get(id(start)):
             calls = (each.get("function_name") for each in trees.walk(node["select_list"], False))
             if node["where_clause"] or node["group_sets"] or self._session.aggregates & {*calls}:
-                self._section("a subquery").declined("filter or aggregate", hidden)
+                self._section("a subquery").declined("filter or aggregate", hidden[1])
         if not found or any(_is_qualified(each) for each in trees.walk(node)):
             return
         sections = {}
@@ -205,10 +205,11 @@ class Planner:
         merged = joins.shared(start, source.names)
         own: list[tuple[Tree, Tree | Declined]] = []
         for expr in written:
-            names = [each for each in trees.walk(expr, False) if "column_names" in each]
-            if names and all(source.find(name) is not None for name in names):
+            if _is_own(expr, source):
                 local = tried(lambda each: source.local(each, shared=merged), expr)
                 own.append((expr, local if isinstance(local, Declined) else barred or local))
+            elif expr["type"] == "CONJUNCTION_OR" and not barred:
+                _filter_loosely(source, expr["children"], merged, section)
         pushed = {id(expr) for expr, _ in own} - {id(e) for e, _ in _filter(source, own, section)}
         return [expr for expr in written if id(expr) not in pushed]
 
@@ -226,15 +227,15 @@ class Planner:
                 raise (Foreign if is_join else Declined)("part of WHERE runs in DuckDB first")
             if barred:
                 raise barred
-            select = Select(clauses, section, _PREFIX, node is self._root)
+            select = Select(clauses, section, PREFIX, node is self._root)
             pushed = select.push(_filtered(source), lambda rest: self._needed(rest, source))
         except (Declined, InvalidValueError) as error:
             del section.notes[noted:]
             reason = error if isinstance(error, Declined) else Declined(str(error))
             if clauses.is_aggregate or "DISTINCT_MODIFIER" in clauses.modifiers:
                 section.declined("aggregate", reason, *clauses.calls)
-            else:
-                section.finished("the rest", reason)
+            elif node["modifiers"] or trees.has(clauses.written, "FUNCTION", "CASE", "CAST"):
+                section.finished("all after WHERE", reason)
             self._send_rows(source, self._needed(node, source), section)
             return
         self._send(node, source, pushed)
@@ -250,18 +251,18 @@ class Planner:
             node.update(pushed.rest, from_table=trees.derived(reader, source.alias, None))
 
     def _send_rows(self, source: Source, read: Sequence[int], section: Section) -> None:
-        terms = list(map(ready, source.terms([source.values[i] for i in read])))
+        terms = source.read(read)
         names = [source.names[i] for i in read]
         section.here("send", *names or ["only the number of rows"])
         if not terms:
-            terms, names = [Term(lit(True), BOOLEAN)], [_PREFIX]
+            terms, names = [PLACEHOLDER], [PREFIX]
         outputs = [ready(named(term, f"#{i}")) for i, term in enumerate(terms)]
         scan = self._scan(_filtered(source).select(*definitions(terms)), outputs)
         reader = scan.node(list(enumerate(names)))
         trees.replace(source.ref, trees.derived(reader, source.alias, source.ref["sample"]))
 
     def _scan(self, query: Query, outputs: Sequence[Term], offset: int = 0) -> Scan:
-        self.scans.append(Scan(f"{_PREFIX}_scan{len(self.scans)}", query, outputs, offset))
+        self.scans.append(Scan(f"{PREFIX}_scan{len(self.scans)}", query, outputs, offset))
         return self.scans[-1]
 
     def _needed(self, node: Tree, source: Source) -> list[int]:
@@ -306,6 +307,27 @@ def _filter(
             source.filters.append(ready(term).expr)
             section.here("filter", written)
     return left
+
+
+def _is_own(expr: Tree, source: Source) -> bool:
+    names = [each for each in trees.walk(expr, False) if "column_names" in each]
+    return bool(names) and all(source.find(name) is not None for name in names)
+
+
+def _filter_loosely(
+    source: Source, branches: Sequence[Tree], merged: set[str], section: Section
+) -> None:
+    """An OR over several tables implies the OR of what each branch asks of this one."""
+    implied = []
+    for branch in branches:
+        own = trees.conjunction([e for e in trees.conjuncts(branch) if _is_own(e, source)])
+        if own is None:
+            return
+        implied.append(own)
+    either = trees.conjunction(implied, "CONJUNCTION_OR") or trees.true()
+    local = tried(lambda each: source.local(each, shared=merged), either)
+    if not _filter(source, [(either, local)], Section("")):
+        section.here("filter", either)
 
 
 def _filtered(source: Source) -> Table | Query:

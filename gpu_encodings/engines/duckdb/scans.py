@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-import numpy as np
 import pyarrow as pa
 
 from gpu_encodings.engines.duckdb import trees
+from gpu_encodings.engines.duckdb.averages import average
 from gpu_encodings.engines.duckdb.translate import Term
 from gpu_encodings.engines.duckdb.trees import Tree
 from gpu_encodings.engines.duckdb.types import ZONED, readable
@@ -60,7 +60,7 @@ class Scan:
             field = rows.field(output_name(term.expr))
             values = rows[field.name]
             if term.count is not None:
-                values = _average(values, rows[output_name(term.count)], term.wide)
+                values = average(values, rows[output_name(term.count)], term.division)
             elif term.type.arrow is None:
                 values = _importable(field, values)
             else:
@@ -93,29 +93,8 @@ def handed_over(rows: pa.Table) -> pa.Table:
     return pa.Table.from_arrays(columns, schema=host.retyped(rows.schema, columns))
 
 
-def check_importable(field: pa.Field) -> pa.DataType:
+def _importable(field: pa.Field, values: pa.ChunkedArray) -> pa.ChunkedArray:
     kind = readable(field.type)
     if kind is None:
-        raise InvalidTypeError(
-            f"DuckDB has no type for column {field.name!r}, which is {field.type}: leave it out"
-        )
-    return kind
-
-
-def _importable(field: pa.Field, values: pa.ChunkedArray) -> pa.ChunkedArray:
-    return host.cast(values, check_importable(field))
-
-
-def _average(totals: pa.ChunkedArray, counts: pa.ChunkedArray, wide: bool) -> pa.Array:
-    """DuckDB's own steps, so that the last bit agrees."""
-    real = np.longdouble if wide else np.float64
-    whole, count = host.whole(totals), counts.to_numpy()
-    if not len(whole):
-        return pa.array([], pa.float64())
-    words = np.frombuffer(whole.buffers()[1], np.uint64, 2 * len(whole), 16 * whole.offset)
-    low, high = words[::2], words[1::2].view(np.int64)
-    total = np.where(
-        high == -1, -(~low).astype(real) - 1, low.astype(real) + high.astype(real) * real(2.0**64)
-    )
-    divisor = np.maximum(count, 1).astype(real) * real(float(10**whole.type.scale))
-    return pa.array((total / divisor).astype(np.float64), mask=count == 0)
+        raise InvalidTypeError(f"DuckDB has no type for {field.type}: leave that column out")
+    return host.cast(values, kind)

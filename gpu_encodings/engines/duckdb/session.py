@@ -144,8 +144,8 @@ class Session:
         except _library().Error:
             return False
 
-    def plan(self, stub: Stub, items: Sequence[Tree], keys: Sequence[Tree]) -> Tree:
-        """The typed and folded plan of `SELECT items FROM stub GROUP BY keys`."""
+    def plan(self, stub: Stub, items: Sequence[Tree], keys: int) -> Tree:
+        """The typed and folded plan of `SELECT items FROM stub`, grouped by the first `keys`."""
         if stub.empty is None:
             name = f"t{list(self.stubs.values()).index(stub)}"
             fields = (field.with_name(f"c{i}") for i, field in enumerate(stub.schema))
@@ -173,6 +173,11 @@ class Session:
                 stub.table = None
             for name in inputs:
                 self._runner.unregister(name)
+
+    def is_misread(self, error: Exception) -> bool:
+        """Whether DuckDB refused a statement before running it."""
+        duckdb = _library()
+        return isinstance(error, duckdb.ParserException | duckdb.BinderException)
 
     def _call(self, function: str, argument: str) -> str:
         return self._binder.execute(f"SELECT {function}", [argument]).fetchall()[0][0]

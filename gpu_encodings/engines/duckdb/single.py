@@ -9,8 +9,8 @@ from typing import NamedTuple
 from gpu_encodings.engines.duckdb import trees
 from gpu_encodings.engines.duckdb.clauses import Clauses, Order, tried
 from gpu_encodings.engines.duckdb.report import Section
-from gpu_encodings.engines.duckdb.sources import Bound, definitions, named
-from gpu_encodings.engines.duckdb.translate import Term
+from gpu_encodings.engines.duckdb.sources import PLACEHOLDER, Bound, definitions, named
+from gpu_encodings.engines.duckdb.translate import Term, ready, refusal
 from gpu_encodings.engines.duckdb.trees import Declined, Foreign, Tree
 from gpu_encodings.plan.expressions import Expr, row_count
 from gpu_encodings.tables import Query, Table
@@ -23,22 +23,6 @@ class Pushed(NamedTuple):
     # The SELECT that DuckDB runs over them, but for its FROM. None if nothing is left to do.
     rest: Tree | None
     offset: int = 0
-
-
-def ready(term: Term | Declined) -> Term:
-    if isinstance(term, Declined):
-        raise Declined(*term.args)
-    return term
-
-
-def refusal(terms: Sequence[Term | Declined]) -> Declined | None:
-    """Why kernels cannot compute on all of these."""
-    try:
-        for term in terms:
-            ready(term).operand()
-    except Declined as declined:
-        return declined
-    return None
 
 
 class Select:
@@ -54,6 +38,9 @@ class Select:
                 self._calls += [] if call in self._calls else [call]
             if not (self._calls or clauses.keys):
                 raise Declined("it has neither keys nor aggregate functions")
+        for each in trees.walk(clauses.later, into_queries=False):
+            if each.get("class") == "SUBQUERY":
+                self._check_subquery(each["subquery"]["node"])
         self._having = trees.conjuncts(self._node["having"])
         self._orders = clauses.orders()
         self._bound = self._bind()
@@ -71,7 +58,9 @@ class Select:
         for each in (each for part in parts for each in part):
             if not (isinstance(each, Declined) or each in asked or trees.spans_rows(each)):
                 asked.append(each)
-        bound = self._source.bind(asked, clauses.keys)
+        if trees.spans_rows(clauses.keys):
+            raise Declined("a key has an UNNEST")
+        bound = self._source.bind(asked, len(clauses.keys))
         if clauses.is_aggregate != bool(bound.keys or bound.aggregates):
             raise Declined("DuckDB's plan for it is not known here")
 
@@ -204,7 +193,7 @@ class Select:
     ) -> tuple[list[Term], list[tuple[int, str]]]:
         source, terms, names = self._source, [], []
         items = rest["select_list"] = list(rest["select_list"])
-        # A star would show the added columns, and ORDER BY may have to match an item's text.
+        # A star or a position would see the added columns.
         if compute and not trees.has(self._clauses.later, "STAR", "POSITIONAL_REFERENCE"):
             for index, (item, term) in enumerate(zip(items, self._items, strict=True)):
                 if isinstance(term, Term) and item["class"] not in ("COLUMN_REF", "CONSTANT"):
@@ -212,10 +201,14 @@ class Select:
                     names.append(f"{self._prefix}_{index}")
                     items[index] = trees.column(names[-1], alias=self._name(item))
         read = needed(rest)
+        if read:
+            self._section.here("send", *(source.names[i] for i in read))
         if terms and trees.fold(source.alias) in map(trees.bare_name, trees.walk(rest)):
             raise Declined("the whole row is used as a value")
-        terms += map(ready, source.terms([source.values[i] for i in read]))
+        terms += source.read(read)
         names += [source.names[i] for i in read]
+        if not terms:
+            terms, names = [PLACEHOLDER], [self._prefix]
         return terms, list(enumerate(names))
 
     def _over_groups(self, rest: Tree) -> tuple[list[Term], list[tuple[int, str]]]:
@@ -237,8 +230,6 @@ class Select:
                 return expr
             if kind in ("LAMBDA", "POSITIONAL_REFERENCE"):
                 clauses.local(expr)
-            if kind == "SUBQUERY":
-                self._check_subquery(expr["subquery"]["node"])
             local = tried(clauses.local, expr)
             if local in totals and (clauses.is_call(expr) or trees.has(local, "COLUMN_REF")):
                 return trees.column(columns[totals.index(local)][1], alias=expr["alias"])  # type: ignore[arg-type]

@@ -15,13 +15,15 @@ import pyarrow as pa
 
 from gpu_encodings.engines.duckdb import trees
 from gpu_encodings.engines.duckdb.session import Session, Stub
-from gpu_encodings.engines.duckdb.translate import Term, Translator, attempt
+from gpu_encodings.engines.duckdb.translate import Term, Translator, attempt, ready
 from gpu_encodings.engines.duckdb.trees import Declined, Foreign, Tree
-from gpu_encodings.engines.duckdb.types import SqlType, is_computable, sql_type
-from gpu_encodings.plan.expressions import Expr, col
+from gpu_encodings.engines.duckdb.types import BOOLEAN, SqlType, is_computable, sql_type
+from gpu_encodings.plan.expressions import Expr, col, lit
 from gpu_encodings.tables import Table
 
 MAX_REMEMBERED = 256
+# Stands in where only the number of rows matters.
+PLACEHOLDER = Term(lit(True), BOOLEAN)
 _UNSUPPORTED = {
     "WINDOW": "window functions have no kernel",
     "COLLATE": "collations have no kernel",
@@ -104,8 +106,8 @@ class Source:
                 expanded.append(item)
         return expanded
 
-    def bind(self, items: Sequence[Tree], keys: Sequence[Tree] = ()) -> Bound:
-        """Has DuckDB type local expressions, and translates them."""
+    def bind(self, items: Sequence[Tree], keys: int = 0) -> Bound:
+        """Has DuckDB type local expressions, and translates them. The first `keys` group."""
         if not items:
             return Bound([])
         known, text = self.session.translations, json.dumps([self.stub.name, items, keys])
@@ -115,7 +117,7 @@ class Source:
         # Any other function may have been folded with the clock's time.
         if all(
             each.get("is_operator") or each["function_name"] in self.session.aggregates
-            for each in trees.walk([*items, *keys])
+            for each in trees.walk(list(items))
             if "function_name" in each
         ):
             if len(known) >= MAX_REMEMBERED:
@@ -133,6 +135,10 @@ class Source:
         except Declined as declined:
             return [declined] if len(items) == 1 else [self.terms([each])[0] for each in items]
 
+    def read(self, columns: Sequence[int]) -> list[Term]:
+        """Those columns, which are about to go to DuckDB."""
+        return list(map(ready, self.terms([self.values[i] for i in columns])))
+
     def _translate(self, plan: Tree) -> Bound:
         chain = [plan]
         while len(chain[-1].get("children", ())) == 1:
@@ -147,6 +153,7 @@ class Source:
             return Bound([attempt(rows.term, each) for each in plan["expressions"]])
         keys = [attempt(rows.term, each) for each in chain[1]["groups"]]
         aggregates = [attempt(rows.aggregate, each) for each in chain[1]["expressions"]]
+        aggregates = _sharing_totals(aggregates, chain[1]["expressions"])
         groups = Translator([named(each, f"#{i}") for i, each in enumerate([*keys, *aggregates])])
         return Bound([attempt(groups.term, each) for each in plan["expressions"]], keys, aggregates)
 
@@ -156,6 +163,19 @@ class Source:
         if kind.arrow is None or not is_computable(column.type):
             kind = SqlType(str(column.type), None)
         return Term(col(column.name), kind)
+
+
+def _sharing_totals(terms: list[Term | Declined], bound: Sequence[Tree]) -> list[Term | Declined]:
+    """DuckDB makes an average from sum and count if the query asks for either anyway."""
+    asked = {repr(term.expr) for term in terms if isinstance(term, Term) and term.count is None}
+
+    def shared(term: Term | Declined, call: Tree) -> Term | Declined:
+        if isinstance(term, Declined) or term.count is None or call.get("filter"):
+            return term
+        is_shared = asked & {repr(term.expr), repr(term.count)}
+        return term._replace(division="cast") if is_shared else term
+
+    return list(map(shared, terms, bound))
 
 
 def named(term: Term | Declined, name: str) -> Term | Declined:

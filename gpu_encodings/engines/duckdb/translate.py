@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from gpu_encodings.engines.duckdb.averages import Division
 from gpu_encodings.engines.duckdb.trees import Declined, Tree
 from gpu_encodings.engines.duckdb.types import (
     BOOLEAN,
@@ -75,9 +76,9 @@ _DAY_MICROS = 86_400_000_000
 class Term(NamedTuple):
     expr: Expr
     type: SqlType
-    # An average of exact numbers is `expr / count`, which DuckDB divides in `wide` floats.
+    # An average of exact numbers is `expr / count`, divided on the host as DuckDB would.
     count: Expr | None = None
-    wide: bool = True
+    division: Division = "extended"
 
     def operand(self) -> Expr:
         if self.count is not None:
@@ -96,6 +97,22 @@ def attempt(translate: Callable[..., Term], *args: Any) -> Term | Declined:
         return Declined(str(limit))
 
 
+def ready(term: Term | Declined) -> Term:
+    if isinstance(term, Declined):
+        raise Declined(*term.args)
+    return term
+
+
+def refusal(terms: Sequence[Term | Declined]) -> Declined | None:
+    """Why kernels cannot compute on all of these."""
+    try:
+        for term in terms:
+            ready(term).operand()
+    except Declined as declined:
+        return declined
+    return None
+
+
 class Translator:
     """Translates expressions whose references are to `inputs`."""
 
@@ -105,10 +122,7 @@ class Translator:
     def term(self, bound: Tree) -> Term:
         kind = bound["expression_class"]
         if kind == "BOUND_REF":
-            found = self._inputs[bound["index"]]
-            if isinstance(found, Declined):
-                raise Declined(*found.args)
-            return found
+            return ready(self._inputs[bound["index"]])
         result = _type(bound)
         if result.arrow is None:
             raise Declined(f"kernels do not compute on {result.name} as DuckDB does")
@@ -127,6 +141,7 @@ class Translator:
         if is_distinct and how not in ("count", "min", "max", "any", "all"):
             raise Declined(f"{name}(DISTINCT) has no kernel")
         value, source = self._value(args[0]), _type(args[0])
+        counted = value if keep is None else when(keep).then(value).otherwise(None)
         if how in ("sum", "mean") and source.name not in FLOATS:
             if not (source.is_exact or source == BOOLEAN):
                 raise Declined(f"{name} of {source.name} has no kernel")
@@ -136,7 +151,7 @@ class Translator:
         if how == "mean" and source.is_exact:
             digits = source.arrow.precision if source.name == "DECIMAL" else None  # type: ignore[union-attr]
             is_short = source.name == "SMALLINT" or (digits is not None and digits <= 4)
-            return Term(value.sum(), result, value.count(), wide=not is_short)
+            return Term(value.sum(), result, counted.count(), "double" if is_short else "extended")
         return Term(Expr("n_unique" if is_distinct and how == "count" else how, (value,)), result)
 
     def _value(self, bound: Tree) -> Expr:

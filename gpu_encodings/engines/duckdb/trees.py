@@ -62,10 +62,10 @@ def conjuncts(expr: Tree | None) -> list[Tree]:
     return [part for child in expr["children"] for part in conjuncts(child)]
 
 
-def conjunction(parts: Sequence[Tree]) -> Tree | None:
+def conjunction(parts: Sequence[Tree], kind: str = "CONJUNCTION_AND") -> Tree | None:
     if len(parts) < 2:
         return parts[0] if parts else None
-    return {"class": "CONJUNCTION", "type": "CONJUNCTION_AND", "children": list(parts)}
+    return {"class": "CONJUNCTION", "type": kind, "alias": "", "children": list(parts)}
 
 
 def integer(expr: Tree) -> int | None:
@@ -101,7 +101,11 @@ def column(*path: str, alias: str = "") -> Tree:
 
 
 def true() -> Tree:
-    literal = {"kind": "BOOLEAN", "text": "true"}
+    return _constant("BOOLEAN", "true")
+
+
+def _constant(kind: str, text: str) -> Tree:
+    literal = {"kind": kind, "text": text}
     return {"class": "CONSTANT", "type": "VALUE_CONSTANT", "alias": "", "literal": literal}
 
 
@@ -117,7 +121,8 @@ def temporary(name: str) -> Tree:
     return {"type": "BASE_TABLE", **names, "qualified_name": path}
 
 
-def select(items: Sequence[Tree], source: Tree | None = None, keys: Sequence[Tree] = ()) -> Tree:
+def select(items: Sequence[Tree], source: Tree | None = None, keys: int = 0) -> Tree:
+    """It groups by its first `keys` items."""
     return {
         "type": "SELECT_NODE",
         "modifiers": [],
@@ -125,8 +130,8 @@ def select(items: Sequence[Tree], source: Tree | None = None, keys: Sequence[Tre
         "select_list": list(items),
         "from_table": source or {"type": "EMPTY"},
         "where_clause": None,
-        "group_expressions": list(keys),
-        "group_sets": [list(range(len(keys)))] if keys else [],
+        "group_expressions": [_constant("INTEGER", str(i + 1)) for i in range(keys)],
+        "group_sets": [list(range(keys))] if keys else [],
         "aggregate_handling": "STANDARD_HANDLING",
         "having": None,
         "sample": None,
