@@ -13,9 +13,11 @@ from collections.abc import Mapping
 import pyarrow as pa
 
 from gpu_encodings import errors
+from gpu_encodings.engines.duckdb import repeats
 from gpu_encodings.engines.duckdb.planner import PREFIX, Planner
+from gpu_encodings.engines.duckdb.scans import Scan
 from gpu_encodings.engines.duckdb.session import Session, borrowed
-from gpu_encodings.engines.duckdb.trees import Tree, fold
+from gpu_encodings.engines.duckdb.trees import fold
 from gpu_encodings.tables import Table
 
 # DuckDB may not meet these: its HUGEINT is wider, and it may skip the row that is at fault.
@@ -29,13 +31,23 @@ def sql(query: str, tables: Mapping[str, Table], strict: bool = False) -> pa.Tab
     """
     _check(query, tables)
     with borrowed(tables) as session:
-        plan, root, names = _plan(session, query, tables)
-        if strict:
-            _require_pushed(session, plan)
+        root = session.parse(query)
+        shape, scans = repeats.shape(root), []
+        if shape and (known := repeats.recall(session, shape, root, tables)):
+            answer: Scan | None = known[0]
+            names = known[1]
+        else:
+            names = session.bind(query)
+            plan = Planner(session, tables, root)
+            answer, scans = plan.answer, plan.scans
+            if strict:
+                _require_pushed(session, plan)
+            if shape and answer:
+                repeats.remember(session, shape, answer, names)
         try:
-            if plan.answer:
-                return plan.answer.to_arrow().rename_columns(names)
-            inputs = {scan.name: scan.rows() for scan in plan.scans}
+            if answer:
+                return answer.to_arrow().rename_columns(names)
+            inputs = {scan.name: scan.rows() for scan in scans}
         except _FAULTS as fault:
             if strict:
                 raise
@@ -61,23 +73,15 @@ def explain(query: str, tables: Mapping[str, Table]) -> str:
     """Says what of a query runs here, what runs in DuckDB, and why. It runs nothing."""
     _check(query, tables)
     with borrowed(tables) as session:
-        plan, root, _ = _plan(session, query, tables)
+        root = session.parse(query)
+        session.bind(query)
+        plan = Planner(session, tables, root)
         lines = [line for section in plan.sections for line in section.lines(session)]
         lines.append("DuckDB runs nothing" if plan.answer else f"DuckDB runs: {session.text(root)}")
         text = "\n".join(lines)
         for number, scan in reversed(list(enumerate(plan.scans))):
             text = text.replace(f'"temp".main.{scan.name}', f"<result {number + 1}>")
         return text.replace(PREFIX, "computed")
-
-
-def _plan(
-    session: Session, query: str, tables: Mapping[str, Table]
-) -> tuple[Planner, Tree, list[str]]:
-    try:
-        root, names = session.parse(query)
-        return Planner(session, tables, root), root, names
-    except RecursionError:
-        raise errors.InvalidValueError("the query is nested too deeply: split it up") from None
 
 
 def _require_pushed(session: Session, plan: Planner) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Literal, TypeAlias
+from typing import Literal, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -10,8 +10,7 @@ import pyarrow as pa
 from gpu_encodings.dtypes import NDArray
 from gpu_encodings.exchange import host
 
-# In long doubles; in doubles; or as `sum(x)::DOUBLE / count(x)`, which its optimiser prefers when
-# the query asks for that sum or count anyway.
+# In long doubles; in doubles; or as `sum(x)::DOUBLE / count(x)`, which its optimiser often prefers.
 Division: TypeAlias = Literal["extended", "double", "cast"]
 
 
@@ -21,24 +20,23 @@ def average(totals: pa.ChunkedArray, counts: pa.ChunkedArray, division: Division
         return pa.array([], pa.float64())
     words = np.frombuffer(sums.buffers()[1], np.uint64, 2 * len(sums), 16 * sums.offset)
     low, high, factor = words[::2], words[1::2].view(np.int64), 10**sums.type.scale
-    real = np.longdouble if division == "extended" else np.float64
-    total, divisor = _real(low, high, real), np.maximum(count, 1).astype(real)
-    if division != "cast":
-        quotient = total / (divisor * real(float(factor)))
-        return pa.array(quotient.astype(np.float64), mask=count == 0)
-    scaled = total / float(factor)
-    if factor > 1 and (large := np.abs(total) > 2.0**53).any():
-        exact = (high[large].astype(object) << 64) + low[large].astype(object)
-        whole = abs(exact) // factor * np.where(exact < 0, -1, 1)
-        scaled[large] = _double(whole) + _double(exact - whole * factor) / float(factor)
-    return pa.array(scaled / divisor, mask=count == 0)
+    count, is_empty = np.maximum(count, 1), count == 0
+    if division == "extended":
+        total = low.astype(np.longdouble) + high.astype(np.longdouble) * 2.0**64
+        quotient = total / (count.astype(np.longdouble) * float(factor))
+    elif division == "double":
+        quotient = _divided(low, high, 1) / (count * float(factor))
+    else:
+        quotient = _divided(low, high, factor) / count
+    return pa.array(quotient.astype(np.float64), mask=is_empty)
 
 
-def _real(low: NDArray, high: NDArray, real: Any) -> NDArray:
-    joined = low.astype(real) + high.astype(real) * real(2.0**64)
-    return np.where(high == -1, -(~low).astype(real) - 1, joined)
-
-
-def _double(integers: NDArray) -> NDArray:
-    low, high = (integers % 2**64).astype(np.uint64), (integers >> 64).astype(np.int64)
-    return _real(low, high, np.float64)
+def _divided(low: NDArray, high: NDArray, factor: int) -> NDArray:
+    """The nearest doubles to 128-bit integers over a power of ten."""
+    short = low.view(np.int64)
+    result = short / float(factor)
+    is_long = (high != short >> 63) | (short > 2**53) | (short < -(2**53)) | (factor > 10**22)
+    if is_long.any():
+        exact = (high[is_long].astype(object) << 64) + low[is_long].astype(object)
+        result[is_long] = exact / factor
+    return result

@@ -21,6 +21,7 @@ from gpu_encodings.engines.duckdb.types import readable
 from gpu_encodings.tables import Table
 
 MAX_IDLE = 16
+MAX_REMEMBERED = 256
 _SETTINGS = {
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,
@@ -31,7 +32,8 @@ _ERRORS = {
     "OutOfMemoryException": errors.OutOfMemoryError,
     "IOException": errors.FileError,
 }
-# DuckDB writes these as C does. Inside a JSON string the quotes would be escaped.
+# Neither matches inside a JSON string, where quotes are escaped. DuckDB writes NaN as C does.
+_PLACES = re.compile(r',"query_location":\d+,"query_location_length":\d+')
 _NAN = re.compile(r'"value":-?NAN', re.IGNORECASE)
 
 
@@ -105,7 +107,7 @@ class Session:
         self.aggregates = databases.aggregates
         self.schemas = {name: table.schema for name, table in tables.items()}
         self.stubs = {trees.fold(name): Stub(name, schema) for name, schema in self.schemas.items()}
-        self.translations: dict[str, Any] = {}
+        self.remembered: dict[str, Any] = {}
         for stub in self.stubs.values():
             self._runner.register(stub.name, stub)
             stub.columns = self._runner.from_arrow(stub).columns
@@ -117,9 +119,16 @@ class Session:
             and all(t.schema.equals(self.schemas[name], True) for name, t in tables.items())
         )
 
-    def parse(self, query: str) -> tuple[Tree, list[str]]:
-        """The statement, and the names of its results. It has been bound, so it is valid."""
-        parsed = json.loads(self._call("json_serialize_sql(?)", query))
+    def remember(self, key: str, exprs: object, value: object) -> None:
+        """Unless `exprs` call a function, which DuckDB may have folded with the clock's time."""
+        calls = (each for each in trees.walk(exprs) if "function_name" in each)
+        if all(c.get("is_operator") or c["function_name"] in self.aggregates for c in calls):
+            if len(self.remembered) >= MAX_REMEMBERED:
+                self.remembered.clear()
+            self.remembered[key] = value
+
+    def parse(self, query: str) -> Tree:
+        parsed = json.loads(_PLACES.sub("", self._call("json_serialize_sql(?)", query)))
         if parsed["error"]:
             self._runner.extract_statements(query)
             raise errors.InvalidValueError(
@@ -129,7 +138,11 @@ class Session:
             raise errors.InvalidValueError(
                 f"a query is one SELECT statement, not {len(parsed['statements'])}"
             )
-        return parsed["statements"][0]["node"], self._runner.sql(query).columns
+        return parsed["statements"][0]["node"]
+
+    def bind(self, query: str) -> list[str]:
+        """The names of its results. An invalid query raises DuckDB's error."""
+        return self._runner.sql(query).columns
 
     def text(self, node: Tree) -> str:
         return self._call("json_deserialize_sql(?)", _statement(node))
@@ -140,7 +153,7 @@ class Session:
 
     def binds_alone(self, node: Tree) -> bool:
         try:
-            return bool(self._runner.sql(self.text(node)).columns)
+            return bool(self.bind(self.text(node)))
         except _library().Error:
             return False
 
@@ -210,6 +223,8 @@ def borrowed(tables: Mapping[str, Table]) -> Iterator[Session]:
                 _idle.clear()
                 _databases.cache_clear()
         raise _ERRORS.get(type(error).__name__, errors.InvalidValueError)(str(error)) from error
+    except RecursionError:
+        raise errors.InvalidValueError("the query is nested too deeply: split it up") from None
     except KeyboardInterrupt:
         session = None
         raise

@@ -21,7 +21,6 @@ from gpu_encodings.engines.duckdb.types import BOOLEAN, SqlType, is_computable, 
 from gpu_encodings.plan.expressions import Expr, col, lit
 from gpu_encodings.tables import Table
 
-MAX_REMEMBERED = 256
 # Stands in where only the number of rows matters.
 PLACEHOLDER = Term(lit(True), BOOLEAN)
 _UNSUPPORTED = {
@@ -110,19 +109,11 @@ class Source:
         """Has DuckDB type local expressions, and translates them. The first `keys` group."""
         if not items:
             return Bound([])
-        known, text = self.session.translations, json.dumps([self.stub.name, items, keys])
+        known, text = self.session.remembered, json.dumps([self.stub.name, items, keys])
         if text in known:
             return known[text]
         bound = self._translate(self.session.plan(self.stub, items, keys))
-        # Any other function may have been folded with the clock's time.
-        if all(
-            each.get("is_operator") or each["function_name"] in self.session.aggregates
-            for each in trees.walk(list(items))
-            if "function_name" in each
-        ):
-            if len(known) >= MAX_REMEMBERED:
-                known.clear()
-            known[text] = bound
+        self.session.remember(text, list(items), bound)
         return bound
 
     def terms(self, items: Sequence[Tree]) -> Sequence[Term | Declined]:
@@ -153,7 +144,7 @@ class Source:
             return Bound([attempt(rows.term, each) for each in plan["expressions"]])
         keys = [attempt(rows.term, each) for each in chain[1]["groups"]]
         aggregates = [attempt(rows.aggregate, each) for each in chain[1]["expressions"]]
-        aggregates = _sharing_totals(aggregates, chain[1]["expressions"])
+        aggregates = _sharing_totals(aggregates, chain[1]["expressions"], bool(keys))
         groups = Translator([named(each, f"#{i}") for i, each in enumerate([*keys, *aggregates])])
         return Bound([attempt(groups.term, each) for each in plan["expressions"]], keys, aggregates)
 
@@ -165,14 +156,16 @@ class Source:
         return Term(col(column.name), kind)
 
 
-def _sharing_totals(terms: list[Term | Declined], bound: Sequence[Tree]) -> list[Term | Declined]:
-    """DuckDB makes an average from sum and count if the query asks for either anyway."""
+def _sharing_totals(
+    terms: list[Term | Declined], bound: Sequence[Tree], grouped: bool
+) -> list[Term | Declined]:
+    """DuckDB makes an average from sum and count, unless groups need neither of them."""
     asked = {repr(term.expr) for term in terms if isinstance(term, Term) and term.count is None}
 
     def shared(term: Term | Declined, call: Tree) -> Term | Declined:
         if isinstance(term, Declined) or term.count is None or call.get("filter"):
             return term
-        is_shared = asked & {repr(term.expr), repr(term.count)}
+        is_shared = not grouped or asked & {repr(term.expr), repr(term.count)}
         return term._replace(division="cast") if is_shared else term
 
     return list(map(shared, terms, bound))

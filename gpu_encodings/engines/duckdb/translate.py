@@ -71,6 +71,7 @@ _AGGREGATES = {
     "var_samp": "var",
 }
 _DAY_MICROS = 86_400_000_000
+_DOUBLE_DIGITS = 15
 
 
 class Term(NamedTuple):
@@ -335,13 +336,9 @@ def _widens(source: SqlType, target: SqlType) -> bool:
 
 
 def _decimal_to_double(value: Expr, source: pa.DataType) -> Expr:
-    """Past 53 bits, DuckDB converts the whole part and the fraction apart."""
-    double = pa.float64()
-    if source.precision > 18:
-        raise Declined("no kernel rounds a DECIMAL of over 18 digits to DOUBLE as DuckDB does")
-    if source.precision <= 15 or not source.scale:
-        return value.cast(double)
-    fraction = value % 1
-    apart = (value - fraction).cast(double) + fraction.cast(double)
-    is_small = value.abs() <= Decimal(f"{2**53}e-{source.scale}")
-    return when(is_small).then(value.cast(double)).otherwise(apart)
+    """DuckDB rounds once. So do kernels, for digits that a double holds; more raise an overflow."""
+    if source.precision > 18 or source.scale > _DOUBLE_DIGITS:
+        raise Declined("no kernel rounds so long a DECIMAL to DOUBLE as DuckDB does")
+    if source.precision > _DOUBLE_DIGITS and source.scale:
+        value = value.cast(pa.decimal128(_DOUBLE_DIGITS, source.scale))
+    return value.cast(pa.float64())

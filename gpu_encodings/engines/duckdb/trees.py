@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 Tree: TypeAlias = dict[str, Any]
 
 _LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
+_NESTED = frozenset({dict, list})
 _UNNESTS = frozenset({"unnest", "unlist", "generate_subscripts", "regexp_split_to_table"})
 
 
@@ -26,17 +27,15 @@ def fold(name: str) -> str:
 
 
 def walk(tree: Any, into_queries: bool = True) -> Iterator[Tree]:
-    pending = [tree]
+    pending = [tree] if type(tree) in _NESTED else []
     while pending:
         each = pending.pop()
         if type(each) is dict:
             yield each
-            if into_queries:
-                pending += each.values()
-            else:
-                pending += [value for key, value in each.items() if key != "subquery"]
-        elif type(each) is list:
-            pending += each
+            skipped = None if into_queries else each.get("subquery")
+            pending += [v for v in each.values() if type(v) in _NESTED and v and v is not skipped]
+        else:
+            pending += [v for v in each if type(v) in _NESTED]
 
 
 def mapped(tree: Any, change: Callable[[Tree], Tree]) -> Any:
@@ -50,9 +49,8 @@ def mapped(tree: Any, change: Callable[[Tree], Tree]) -> Any:
         return change(each) if "class" in each else mapped(each, change)
 
     return {
-        key: visit(value) if key != "subquery" and type(value) in (dict, list) else value
+        key: visit(value) if key != "subquery" and type(value) in _NESTED else value
         for key, value in tree.items()
-        if not key.startswith("query_location")
     }
 
 
@@ -85,8 +83,9 @@ def has(tree: Any, *classes: str) -> bool:
 def spans_rows(tree: Any) -> bool:
     """Whether it has a window or an UNNEST, so that a row out is not made from one row in."""
     return any(
-        each.get("class") == "WINDOW" or fold(each.get("function_name", "")) in _UNNESTS
+        each["class"] == "WINDOW" or fold(each["function_name"]) in _UNNESTS
         for each in walk(tree, into_queries=False)
+        if "function_name" in each
     )
 
 

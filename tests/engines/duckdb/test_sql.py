@@ -34,6 +34,7 @@ WHOLE = [
     "select sum(i), avg(d), min(s), count(*), count(i) from t where id < 0",
     "select sum(l), avg(l), sum(u), avg(w), sum(w), avg(z), sum(z), avg(e), avg(h) from t",
     "select k, avg(l), avg(w), avg(z), avg(d), avg(u) from t group by k",
+    "select avg(e) filter (b), avg(l) filter (b), avg(d) filter (b), avg(z) filter (b) from t",
     "select k, avg(z), sum(z), avg(-z), sum(-z), avg(e), sum(e) from t group by k",
     "select count(*) filter (where b), sum(d) filter (i > 0), count(distinct v) from t",
     "select distinct k, s from t",
@@ -42,7 +43,7 @@ WHOLE = [
     "select p, q from t u(p, q) where u.p < 5",
     "select count(*) from main.t where ts > '1970-01-01'::date + interval 3 day",
     "select 1, null::int, 'a' from t where false or null",
-    "select w::double, cast(d as int), cast(y as int) from t",
+    "select (d * d)::double, cast(d as int), cast(y as int) from t",
     "with c as (select i * 2 as j, s from t where k > 0) select s, sum(j) from c group by s",
     "with t as (select * from t where k > 0) select count(*) from t where i > 0",
     "with a as (from t), t as (select 1 as i) select sum(i) from a",
@@ -190,6 +191,14 @@ def test_only_needed_columns_are_sent(both, query):
     assert "  here: send id, k" in both.explain(query).splitlines()
 
 
+def test_a_query_repeated_with_another_where_is_planned_for_it(both):
+    query = "select k as p, sum(i) from t where {} group by 1 having count(*) > 1"
+    for test in ["i > 0", "i > 500 and b", "p > 0", "s ilike 'a'", "i > (select 3)", "i < 0"]:
+        both.check(query.format(test))
+    for test in ["sum(i) > 0", "missing", "s + 1 > 0", "unnest([true])"]:
+        assert not both.check_or_fail(query.format(test))
+
+
 def test_large_results_are_streamed(both, monkeypatch):
     monkeypatch.setattr(scans, "STREAM_VALUES", 10)
     monkeypatch.setattr(host, "STREAM_ROWS", 64)
@@ -206,7 +215,7 @@ def test_large_results_are_streamed(both, monkeypatch):
         "from missing",
         "select s + 1 from t",
         "select cast(s as integer) from t where s = 'ab'",
-        "select i // (k - k) from t where id = 1",
+        "select i // (k - k) from t",
         "select h * h * h from t where h = (select max(h) from t)",
         "select h * 1000::smallint from t where h = 149 or h = 148 or h = 147",
     ],

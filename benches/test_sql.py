@@ -1,0 +1,58 @@
+"""TPC-H queries through `ge.sql`, beside the same queries in DuckDB alone."""
+
+import itertools
+
+import pyarrow.parquet as pq
+import pytest
+
+import gpu_encodings as ge
+from gpu_encodings import tpch
+from tests.engines.duckdb.tpch_queries import QUERIES
+
+duckdb = pytest.importorskip("duckdb")
+
+# The texts, the literal that each call changes, and its values: more than there are calls.
+CASES = {
+    "q1": (QUERIES[1], "'90'", [f"'{days}'" for days in range(60, 121)]),
+    "q6": (
+        QUERIES[6],
+        "1994-01-01",
+        [f"{year}-{month:02}-01" for year in range(1993, 1998) for month in range(1, 13)],
+    ),
+}
+
+
+@pytest.fixture(scope="module")
+def source(lineitem_file):
+    return pq.read_table(lineitem_file, columns=tpch.Q1_COLUMNS)
+
+
+@pytest.fixture(scope="module")
+def lineitem(source):
+    return ge.table(source)
+
+
+@pytest.fixture(scope="module")
+def engine(source):
+    """DuckDB, with the rows in a table of its own."""
+    connection = duckdb.connect()
+    connection.from_arrow(source).create("lineitem")
+    return connection
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_sql(measure, lineitem, engine, name):
+    """Each call has a literal that the last did not."""
+    text, old, literals = CASES[name]
+    ours, theirs = (itertools.cycle([text.replace(old, new) for new in literals]) for _ in "ab")
+    tables = {"lineitem": lineitem}
+    inputs = [lineitem[column] for column in getattr(tpch, f"{name.upper()}_COLUMNS")]
+    measure(
+        lambda: ge.sql(next(ours), tables, strict=True),
+        inputs=inputs,
+        moved=lambda _: sum(each.nbytes for each in inputs),
+        ceiling="read",
+        policy=None,
+        on_cpu={"DuckDB": lambda: engine.sql(next(theirs)).to_arrow_table()},
+    )
+    assert ge.sql(text, tables, strict=True) == engine.sql(text).to_arrow_table()

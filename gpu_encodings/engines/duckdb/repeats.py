@@ -1,0 +1,64 @@
+"""Remembers queries that ran here whole, so that one with another WHERE plans only that.
+
+Neither the names of the results nor the steps after the filter depend on WHERE. DuckDB still binds
+the new one, and if any of it is invalid or declined, the query is planned afresh.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping, Sequence
+from itertools import dropwhile
+from typing import NamedTuple
+
+from gpu_encodings.engines.duckdb import sources, trees
+from gpu_encodings.engines.duckdb.scans import Scan
+from gpu_encodings.engines.duckdb.session import Session
+from gpu_encodings.engines.duckdb.translate import Term, ready
+from gpu_encodings.engines.duckdb.trees import Declined, Tree
+from gpu_encodings.plan.stages import Step
+from gpu_encodings.tables import Query, Table
+
+
+class _Tail(NamedTuple):
+    """It holds no table."""
+
+    steps: tuple[Step, ...]
+    outputs: Sequence[Term]
+    offset: int
+    names: list[str]
+
+
+def shape(root: Tree) -> str | None:
+    """All but the WHERE of a SELECT straight from a table."""
+    if root["type"] != "SELECT_NODE" or root["cte_map"]["map"]:
+        return None
+    is_direct = root["from_table"]["type"] == "BASE_TABLE"
+    return json.dumps({**root, "where_clause": None}) if is_direct else None
+
+
+def remember(session: Session, key: str, answer: Scan, names: list[str]) -> None:
+    steps = tuple(dropwhile(lambda step: step.kind == "filter", answer.query._steps))
+    tail = _Tail(steps, answer.outputs, answer.offset, names)
+    session.remember(key, json.loads(key), tail)
+
+
+def recall(
+    session: Session, key: str, root: Tree, tables: Mapping[str, Table]
+) -> tuple[Scan, list[str]] | None:
+    tail: _Tail | None = session.remembered.get(key)
+    if tail is None:
+        return None
+    ref = root["from_table"]
+    stub = session.stubs[trees.fold(ref["qualified_name"]["path"][-1])]
+    source = sources.of_table(session, stub, tables[stub.name], ref)
+    try:
+        written = trees.conjuncts(root["where_clause"])
+        bound = source.bind([trees.cast(source.local(each), "BOOLEAN") for each in written])
+        filters = [Step("filter", (ready(term).operand(),)) for term in bound.terms]
+    except Declined:
+        return None
+    if bound.aggregates:
+        return None
+    query = Query(source.table, (*filters, *tail.steps))
+    return Scan("", query, tail.outputs, tail.offset), tail.names
