@@ -38,7 +38,12 @@ def sql(query: str, tables: Mapping[str, Table], strict: bool = False) -> pa.Tab
             names = known[1]
         else:
             names = session.bind(query)
-            plan = Planner(session, tables, root)
+            try:
+                plan = Planner(session, tables, root)
+            except RecursionError:
+                if strict:
+                    raise
+                return _without_pushdown(session, query, tables, "it is nested too deeply")
             answer, scans = plan.answer, plan.scans
             if strict:
                 _require_pushed(session, plan)

@@ -65,7 +65,7 @@ class Clauses:
         if name is not None and (found := self._alias(name)):
             return found
         require(plain)
-        if expr["class"] == "COLUMN_REF":
+        if expr["class"] == "COLUMN_REF" or trees.receiver(expr):
             return require(plain)
         return {**trees.mapped(expr, self.after_grouping), "alias": ""}
 
@@ -123,7 +123,7 @@ class Clauses:
         )
         if limit.get("limit_type", "ROW_COUNT") != "ROW_COUNT" or not all(is_written):
             raise Declined("it is not written as a number of rows")
-        return count, offset or 0  # type: ignore[return-value]
+        return count, offset or 0
 
     def _only_orders_by_all(self) -> bool:
         orders = self.modifiers.get("ORDER_MODIFIER", {}).get("orders", ())

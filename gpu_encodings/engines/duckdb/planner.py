@@ -176,14 +176,14 @@ class Planner:
         for join in joins.members(start):
             if join["type"] == "JOIN" and join["condition"]:
                 places.append((join, "condition", joins.reach(join, own=True)))
-        for owner, key, reach in places:
-            left = trees.conjuncts(owner[key])
+        for owner, clause, reach in places:
+            left = trees.conjuncts(owner[clause])
             for ref, barred in reach:
                 if owner is node and node["sample"]:
                     barred = Declined("rows are sampled first")
                 if source := found.get(id(ref)):
                     left = self._below_join(left, source, start, barred, sections[id(ref)])
-            owner[key] = trees.conjunction(left) or (None if owner is node else trees.true())
+            owner[clause] = trees.conjunction(left) or (None if owner is node else trees.true())
         reads = [(key, self._needed(node, source)) for key, source in found.items()]
         for key, read in reads:
             self._send_rows(found[key], read, sections[key])
@@ -310,7 +310,9 @@ def _filter(
 
 
 def _is_own(expr: Tree, source: Source) -> bool:
-    names = [each for each in trees.walk(expr, False) if "column_names" in each]
+    parts = list(trees.walk(expr, into_queries=False))
+    names = [each for each in parts if "column_names" in each]
+    names += [trees.column(*path) for path in map(trees.receiver, parts) if path]
     return bool(names) and all(source.find(name) is not None for name in names)
 
 

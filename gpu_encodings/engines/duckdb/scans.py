@@ -59,8 +59,8 @@ class Scan:
         for index, term in enumerate(self.outputs):
             field = rows.field(output_name(term.expr))
             values = rows[field.name]
-            if term.count is not None:
-                values = average(values, rows[output_name(term.count)], term.division)
+            if term.divisor is not None:
+                values = average(values, rows[output_name(term.divisor)], term.division)
             elif term.type.arrow is None:
                 values = _importable(field, values)
             else:

@@ -83,7 +83,7 @@ class Stub:
     def __init__(self, name: str, schema: pa.Schema) -> None:
         self.name = name
         # A column that DuckDB cannot import keeps its name, and is an error only if it is read.
-        self.schema = pa.schema(f.with_type(readable(f.type) or pa.null()) for f in schema)
+        self.schema = pa.schema(f.with_type(readable(f.type) or pa.float64()) for f in schema)
         self.columns: list[str] = []  # DuckDB renames those that differ only in case.
         self.empty: str | None = None  # The binder's table, whose columns are c0, c1 and so on.
         self.table: Table | None = None  # Set while DuckDB may read all of it.

@@ -112,9 +112,9 @@ class Select:
         if not (unfinished or late):
             return self._whole(rows, bool(distinct), end, offset)
         if is_ordered and end is None:
-            written = [order.written for order in self._orders]
+            keys = [order.written for order in self._orders]
             reason = late or Declined("DuckDB computes the results")
-            section.finished("sort" if written else "limit", reason, *written)
+            section.finished("sort" if keys else "limit", reason, *keys)
         if clauses.is_aggregate:
             terms, columns = self._over_groups(rest)
         else:
@@ -232,7 +232,7 @@ class Select:
                 clauses.local(expr)
             local = tried(clauses.local, expr)
             if local in totals and (clauses.is_call(expr) or trees.has(local, "COLUMN_REF")):
-                return trees.column(columns[totals.index(local)][1], alias=expr["alias"])  # type: ignore[arg-type]
+                return trees.column(columns[totals.index(local)][1], alias=expr["alias"])
             return trees.mapped(expr, substitute)
 
         parts = {key: rest[key] for key in ("select_list", "having", "qualify", "modifiers")}

@@ -84,6 +84,11 @@ class Source:
             if any(self.find(trees.column(*path[:n])) is not None for n in range(1, len(path))):
                 raise Declined("nested columns have no kernels")
             raise Foreign(f"{'.'.join(path)} is not a column of {self.alias} alone")
+        if path := trees.receiver(expr):
+            arguments = [{"name": "", "expression": trees.column(*path)}, *expr["arguments"]]
+            name_only = {"path": [expr["function_name"]]}
+            expr = {**expr, "catalog": "", "schema": "", "qualified_name": name_only}
+            expr["arguments"] = arguments
         if kind == "SUBQUERY":
             raise Foreign("it has a subquery")
         if kind in _UNSUPPORTED:
@@ -160,12 +165,12 @@ def _sharing_totals(
     terms: list[Term | Declined], bound: Sequence[Tree], grouped: bool
 ) -> list[Term | Declined]:
     """DuckDB makes an average from sum and count, unless groups need neither of them."""
-    asked = {repr(term.expr) for term in terms if isinstance(term, Term) and term.count is None}
+    asked = {repr(term.expr) for term in terms if isinstance(term, Term) and term.divisor is None}
 
     def shared(term: Term | Declined, call: Tree) -> Term | Declined:
-        if isinstance(term, Declined) or term.count is None or call.get("filter"):
+        if isinstance(term, Declined) or term.divisor is None or call.get("filter"):
             return term
-        is_shared = not grouped or asked & {repr(term.expr), repr(term.count)}
+        is_shared = not grouped or asked & {repr(term.expr), repr(term.divisor)}
         return term._replace(division="cast") if is_shared else term
 
     return list(map(shared, terms, bound))
@@ -175,13 +180,15 @@ def named(term: Term | Declined, name: str) -> Term | Declined:
     """The term, once it has been computed as the column `name`."""
     if isinstance(term, Declined):
         return term
-    return term._replace(expr=col(name), count=None if term.count is None else col(f"{name}n"))
+    return term._replace(expr=col(name), divisor=None if term.divisor is None else col(f"{name}n"))
 
 
 def definitions(terms: Sequence[Term]) -> list[Expr]:
     """The columns #0, #1 and so on."""
     values = [term.expr.alias(f"#{i}") for i, term in enumerate(terms)]
-    return values + [t.count.alias(f"#{i}n") for i, t in enumerate(terms) if t.count is not None]
+    return values + [
+        t.divisor.alias(f"#{i}n") for i, t in enumerate(terms) if t.divisor is not None
+    ]
 
 
 def of_table(session: Session, stub: Stub, table: Table, ref: Tree) -> Source:

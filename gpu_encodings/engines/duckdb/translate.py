@@ -77,12 +77,12 @@ _DOUBLE_DIGITS = 15
 class Term(NamedTuple):
     expr: Expr
     type: SqlType
-    # An average of exact numbers is `expr / count`, divided on the host as DuckDB would.
-    count: Expr | None = None
+    # An average of exact numbers is `expr / divisor`, divided on the host as DuckDB would.
+    divisor: Expr | None = None
     division: Division = "extended"
 
     def operand(self) -> Expr:
-        if self.count is not None:
+        if self.divisor is not None:
             raise Declined("an average is divided on the host, in DuckDB's precision")
         if self.type.arrow is None:
             raise Declined(f"kernels do not compute on {self.type.name} as DuckDB does")
@@ -92,10 +92,9 @@ class Term(NamedTuple):
 def attempt(translate: Callable[..., Term], *args: Any) -> Term | Declined:
     try:
         return translate(*args)
-    except Declined as declined:
-        return declined
-    except Error as limit:
-        return Declined(str(limit))
+    except (Declined, Error) as reason:
+        # A new one, as it is remembered, and a traceback would keep the table alive.
+        return Declined(str(reason))
 
 
 def ready(term: Term | Declined) -> Term:

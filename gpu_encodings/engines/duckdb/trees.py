@@ -92,7 +92,18 @@ def spans_rows(tree: Any) -> bool:
 def mentioned(tree: Any) -> set[str]:
     """Every name that could be a column's."""
     keys = "column_names", "using_columns"
-    return {fold(name) for each in walk(tree) for key in keys for name in each.get(key, ())}
+    paths = (
+        path
+        for each in walk(tree)
+        for path in (receiver(each), *(each.get(key, ()) for key in keys))
+    )
+    return {fold(name) for path in paths for name in path}
+
+
+def receiver(expr: Tree) -> list[str]:
+    """The `t.x` of `t.x.abs()`, which is parsed as if it were the function's schema."""
+    path = expr["qualified_name"]["path"][:-1] if "function_name" in expr else []
+    return [] if path in (["main"], ["system", "main"], ["pg_catalog"]) else path
 
 
 def column(*path: str, alias: str = "") -> Tree:

@@ -38,6 +38,7 @@ WHOLE = [
     "select k, avg(z), sum(z), avg(-z), sum(-z), avg(e), sum(e) from t group by k",
     "select count(*) filter (where b), sum(d) filter (i > 0), count(distinct v) from t",
     "select distinct k, s from t",
+    "select k.abs(), i.sum() from t where t.s.contains('a') group by k having k.abs() > 0",
     "select distinct count(*) > 50 from t group by k",
     "select * exclude (v) from t where i",
     "select p, q from t u(p, q) where u.p < 5",
@@ -103,6 +104,7 @@ STRICT = [
     "select count(*) from o left join (select k, 1 + 0 as one from t) q using (k) group by one",
     "select id, n from t, o where (i > 900 and n = 10) or (i < -900 and s = 'a' and n = 20)",
     "select k, avg(d), count(d), avg(l), count(l) from t group by k",
+    "select s.upper(), n from t, o where v.contains('a') and i.abs() < n",
     "describe t",
     "select 42",
 ]
@@ -331,8 +333,9 @@ def test_a_column_that_duckdb_lacks_is_an_error_only_when_read():
     half = pa.array([1.5], pa.float32()).cast(pa.float16())
     tables = {"t": ge.table({"wide": wide, "half": half}, device="cpu")}
     assert ge.sql("select half from t where half > 1", tables, strict=True)[0].to_pylist() == [1.5]
-    with pytest.raises(ge.Error, match="decimal256"):
-        ge.sql("from t", tables)
+    for query in ["from t", "select count(*) from t where wide + 1 > 0"]:
+        with pytest.raises(ge.Error, match="decimal256"):
+            ge.sql(query, tables)
 
 
 def test_a_table_without_rows():
@@ -353,6 +356,8 @@ def test_threads_and_calls_do_not_mix_their_tables():
 def test_no_table_is_kept_alive():
     table = ge.table({"a": [1]}, device="cpu")
     ge.sql("from t, query_table('t')", {"t": table})
+    ge.sql("select median(a) from t where a > 0", {"t": table})
+    ge.sql("select sum(a) from t", {"t": table})
     alive = weakref.ref(table)
     del table
     gc.collect()
