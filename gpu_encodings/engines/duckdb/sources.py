@@ -15,13 +15,14 @@ import pyarrow as pa
 
 from gpu_encodings.engines.duckdb import trees
 from gpu_encodings.engines.duckdb.session import Session, Stub
-from gpu_encodings.engines.duckdb.translate import Term, Translator, attempt
+from gpu_encodings.engines.duckdb.translate import Term, Translator, attempt, ready
 from gpu_encodings.engines.duckdb.trees import Declined, Foreign, Tree
-from gpu_encodings.engines.duckdb.types import SqlType, is_computable, sql_type
-from gpu_encodings.plan.expressions import Expr, col
+from gpu_encodings.engines.duckdb.types import BOOLEAN, SqlType, is_computable, sql_type
+from gpu_encodings.plan.expressions import Expr, col, lit
 from gpu_encodings.tables import Table
 
-MAX_REMEMBERED = 256
+# Stands in where only the number of rows matters.
+PLACEHOLDER = Term(lit(True), BOOLEAN)
 _UNSUPPORTED = {
     "WINDOW": "window functions have no kernel",
     "COLLATE": "collations have no kernel",
@@ -83,6 +84,11 @@ class Source:
             if any(self.find(trees.column(*path[:n])) is not None for n in range(1, len(path))):
                 raise Declined("nested columns have no kernels")
             raise Foreign(f"{'.'.join(path)} is not a column of {self.alias} alone")
+        if path := trees.receiver(expr):
+            arguments = [{"name": "", "expression": trees.column(*path)}, *expr["arguments"]]
+            name_only = {"path": [expr["function_name"]]}
+            expr = {**expr, "catalog": "", "schema": "", "qualified_name": name_only}
+            expr["arguments"] = arguments
         if kind == "SUBQUERY":
             raise Foreign("it has a subquery")
         if kind in _UNSUPPORTED:
@@ -104,23 +110,15 @@ class Source:
                 expanded.append(item)
         return expanded
 
-    def bind(self, items: Sequence[Tree], keys: Sequence[Tree] = ()) -> Bound:
-        """Has DuckDB type local expressions, and translates them."""
+    def bind(self, items: Sequence[Tree], keys: int = 0) -> Bound:
+        """Has DuckDB type local expressions, and translates them. The first `keys` group."""
         if not items:
             return Bound([])
-        known, text = self.session.translations, json.dumps([self.stub.name, items, keys])
+        known, text = self.session.remembered, json.dumps([self.stub.name, items, keys])
         if text in known:
             return known[text]
         bound = self._translate(self.session.plan(self.stub, items, keys))
-        # Any other function may have been folded with the clock's time.
-        if all(
-            each.get("is_operator") or each["function_name"] in self.session.aggregates
-            for each in trees.walk([*items, *keys])
-            if "function_name" in each
-        ):
-            if len(known) >= MAX_REMEMBERED:
-                known.clear()
-            known[text] = bound
+        self.session.remember(text, list(items), bound)
         return bound
 
     def terms(self, items: Sequence[Tree]) -> Sequence[Term | Declined]:
@@ -132,6 +130,10 @@ class Source:
             return bound.terms
         except Declined as declined:
             return [declined] if len(items) == 1 else [self.terms([each])[0] for each in items]
+
+    def read(self, columns: Sequence[int]) -> list[Term]:
+        """Those columns, which are about to go to DuckDB."""
+        return list(map(ready, self.terms([self.values[i] for i in columns])))
 
     def _translate(self, plan: Tree) -> Bound:
         chain = [plan]
@@ -147,6 +149,7 @@ class Source:
             return Bound([attempt(rows.term, each) for each in plan["expressions"]])
         keys = [attempt(rows.term, each) for each in chain[1]["groups"]]
         aggregates = [attempt(rows.aggregate, each) for each in chain[1]["expressions"]]
+        aggregates = _sharing_totals(aggregates, chain[1]["expressions"], bool(keys))
         groups = Translator([named(each, f"#{i}") for i, each in enumerate([*keys, *aggregates])])
         return Bound([attempt(groups.term, each) for each in plan["expressions"]], keys, aggregates)
 
@@ -158,17 +161,34 @@ class Source:
         return Term(col(column.name), kind)
 
 
+def _sharing_totals(
+    terms: list[Term | Declined], bound: Sequence[Tree], grouped: bool
+) -> list[Term | Declined]:
+    """DuckDB makes an average from sum and count, unless groups need neither of them."""
+    asked = {repr(term.expr) for term in terms if isinstance(term, Term) and term.divisor is None}
+
+    def shared(term: Term | Declined, call: Tree) -> Term | Declined:
+        if isinstance(term, Declined) or term.divisor is None or call.get("filter"):
+            return term
+        is_shared = not grouped or asked & {repr(term.expr), repr(term.divisor)}
+        return term._replace(division="cast") if is_shared else term
+
+    return list(map(shared, terms, bound))
+
+
 def named(term: Term | Declined, name: str) -> Term | Declined:
     """The term, once it has been computed as the column `name`."""
     if isinstance(term, Declined):
         return term
-    return term._replace(expr=col(name), count=None if term.count is None else col(f"{name}n"))
+    return term._replace(expr=col(name), divisor=None if term.divisor is None else col(f"{name}n"))
 
 
 def definitions(terms: Sequence[Term]) -> list[Expr]:
     """The columns #0, #1 and so on."""
     values = [term.expr.alias(f"#{i}") for i, term in enumerate(terms)]
-    return values + [t.count.alias(f"#{i}n") for i, t in enumerate(terms) if t.count is not None]
+    return values + [
+        t.divisor.alias(f"#{i}n") for i, t in enumerate(terms) if t.divisor is not None
+    ]
 
 
 def of_table(session: Session, stub: Stub, table: Table, ref: Tree) -> Source:

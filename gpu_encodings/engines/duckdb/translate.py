@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from gpu_encodings.engines.duckdb.averages import Division
 from gpu_encodings.engines.duckdb.trees import Declined, Tree
 from gpu_encodings.engines.duckdb.types import (
     BOOLEAN,
@@ -70,17 +71,18 @@ _AGGREGATES = {
     "var_samp": "var",
 }
 _DAY_MICROS = 86_400_000_000
+_DOUBLE_DIGITS = 15
 
 
 class Term(NamedTuple):
     expr: Expr
     type: SqlType
-    # An average of exact numbers is `expr / count`, which DuckDB divides in `wide` floats.
-    count: Expr | None = None
-    wide: bool = True
+    # An average of exact numbers is `expr / divisor`, divided on the host as DuckDB would.
+    divisor: Expr | None = None
+    division: Division = "extended"
 
     def operand(self) -> Expr:
-        if self.count is not None:
+        if self.divisor is not None:
             raise Declined("an average is divided on the host, in DuckDB's precision")
         if self.type.arrow is None:
             raise Declined(f"kernels do not compute on {self.type.name} as DuckDB does")
@@ -90,10 +92,25 @@ class Term(NamedTuple):
 def attempt(translate: Callable[..., Term], *args: Any) -> Term | Declined:
     try:
         return translate(*args)
+    except (Declined, Error) as reason:
+        # A new one, as it is remembered, and a traceback would keep the table alive.
+        return Declined(str(reason))
+
+
+def ready(term: Term | Declined) -> Term:
+    if isinstance(term, Declined):
+        raise Declined(*term.args)
+    return term
+
+
+def refusal(terms: Sequence[Term | Declined]) -> Declined | None:
+    """Why kernels cannot compute on all of these."""
+    try:
+        for term in terms:
+            ready(term).operand()
     except Declined as declined:
         return declined
-    except Error as limit:
-        return Declined(str(limit))
+    return None
 
 
 class Translator:
@@ -105,10 +122,7 @@ class Translator:
     def term(self, bound: Tree) -> Term:
         kind = bound["expression_class"]
         if kind == "BOUND_REF":
-            found = self._inputs[bound["index"]]
-            if isinstance(found, Declined):
-                raise Declined(*found.args)
-            return found
+            return ready(self._inputs[bound["index"]])
         result = _type(bound)
         if result.arrow is None:
             raise Declined(f"kernels do not compute on {result.name} as DuckDB does")
@@ -127,6 +141,7 @@ class Translator:
         if is_distinct and how not in ("count", "min", "max", "any", "all"):
             raise Declined(f"{name}(DISTINCT) has no kernel")
         value, source = self._value(args[0]), _type(args[0])
+        counted = value if keep is None else when(keep).then(value).otherwise(None)
         if how in ("sum", "mean") and source.name not in FLOATS:
             if not (source.is_exact or source == BOOLEAN):
                 raise Declined(f"{name} of {source.name} has no kernel")
@@ -136,7 +151,7 @@ class Translator:
         if how == "mean" and source.is_exact:
             digits = source.arrow.precision if source.name == "DECIMAL" else None  # type: ignore[union-attr]
             is_short = source.name == "SMALLINT" or (digits is not None and digits <= 4)
-            return Term(value.sum(), result, value.count(), wide=not is_short)
+            return Term(value.sum(), result, counted.count(), "double" if is_short else "extended")
         return Term(Expr("n_unique" if is_distinct and how == "count" else how, (value,)), result)
 
     def _value(self, bound: Tree) -> Expr:
@@ -320,13 +335,9 @@ def _widens(source: SqlType, target: SqlType) -> bool:
 
 
 def _decimal_to_double(value: Expr, source: pa.DataType) -> Expr:
-    """Past 53 bits, DuckDB converts the whole part and the fraction apart."""
-    double = pa.float64()
-    if source.precision > 18:
-        raise Declined("no kernel rounds a DECIMAL of over 18 digits to DOUBLE as DuckDB does")
-    if source.precision <= 15 or not source.scale:
-        return value.cast(double)
-    fraction = value % 1
-    apart = (value - fraction).cast(double) + fraction.cast(double)
-    is_small = value.abs() <= Decimal(f"{2**53}e-{source.scale}")
-    return when(is_small).then(value.cast(double)).otherwise(apart)
+    """DuckDB rounds once. So do kernels, for digits that a double holds; more raise an overflow."""
+    if source.precision > 18 or source.scale > _DOUBLE_DIGITS:
+        raise Declined("no kernel rounds so long a DECIMAL to DOUBLE as DuckDB does")
+    if source.precision > _DOUBLE_DIGITS and source.scale:
+        value = value.cast(pa.decimal128(_DOUBLE_DIGITS, source.scale))
+    return value.cast(pa.float64())

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 Tree: TypeAlias = dict[str, Any]
 
 _LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
+_NESTED = frozenset({dict, list})
 _UNNESTS = frozenset({"unnest", "unlist", "generate_subscripts", "regexp_split_to_table"})
 
 
@@ -26,17 +27,15 @@ def fold(name: str) -> str:
 
 
 def walk(tree: Any, into_queries: bool = True) -> Iterator[Tree]:
-    pending = [tree]
+    pending = [tree] if type(tree) in _NESTED else []
     while pending:
         each = pending.pop()
         if type(each) is dict:
             yield each
-            if into_queries:
-                pending += each.values()
-            else:
-                pending += [value for key, value in each.items() if key != "subquery"]
-        elif type(each) is list:
-            pending += each
+            skipped = None if into_queries else each.get("subquery")
+            pending += [v for v in each.values() if type(v) in _NESTED and v and v is not skipped]
+        else:
+            pending += [v for v in each if type(v) in _NESTED]
 
 
 def mapped(tree: Any, change: Callable[[Tree], Tree]) -> Any:
@@ -50,9 +49,8 @@ def mapped(tree: Any, change: Callable[[Tree], Tree]) -> Any:
         return change(each) if "class" in each else mapped(each, change)
 
     return {
-        key: visit(value) if key != "subquery" and type(value) in (dict, list) else value
+        key: visit(value) if key != "subquery" and type(value) in _NESTED else value
         for key, value in tree.items()
-        if not key.startswith("query_location")
     }
 
 
@@ -62,10 +60,10 @@ def conjuncts(expr: Tree | None) -> list[Tree]:
     return [part for child in expr["children"] for part in conjuncts(child)]
 
 
-def conjunction(parts: Sequence[Tree]) -> Tree | None:
+def conjunction(parts: Sequence[Tree], kind: str = "CONJUNCTION_AND") -> Tree | None:
     if len(parts) < 2:
         return parts[0] if parts else None
-    return {"class": "CONJUNCTION", "type": "CONJUNCTION_AND", "children": list(parts)}
+    return {"class": "CONJUNCTION", "type": kind, "alias": "", "children": list(parts)}
 
 
 def integer(expr: Tree) -> int | None:
@@ -85,15 +83,27 @@ def has(tree: Any, *classes: str) -> bool:
 def spans_rows(tree: Any) -> bool:
     """Whether it has a window or an UNNEST, so that a row out is not made from one row in."""
     return any(
-        each.get("class") == "WINDOW" or fold(each.get("function_name", "")) in _UNNESTS
+        each["class"] == "WINDOW" or fold(each["function_name"]) in _UNNESTS
         for each in walk(tree, into_queries=False)
+        if "function_name" in each
     )
 
 
 def mentioned(tree: Any) -> set[str]:
     """Every name that could be a column's."""
     keys = "column_names", "using_columns"
-    return {fold(name) for each in walk(tree) for key in keys for name in each.get(key, ())}
+    paths = (
+        path
+        for each in walk(tree)
+        for path in (receiver(each), *(each.get(key, ()) for key in keys))
+    )
+    return {fold(name) for path in paths for name in path}
+
+
+def receiver(expr: Tree) -> list[str]:
+    """The `t.x` of `t.x.abs()`, which is parsed as if it were the function's schema."""
+    path = expr["qualified_name"]["path"][:-1] if "function_name" in expr else []
+    return [] if path in (["main"], ["system", "main"], ["pg_catalog"]) else path
 
 
 def column(*path: str, alias: str = "") -> Tree:
@@ -101,7 +111,11 @@ def column(*path: str, alias: str = "") -> Tree:
 
 
 def true() -> Tree:
-    literal = {"kind": "BOOLEAN", "text": "true"}
+    return _constant("BOOLEAN", "true")
+
+
+def _constant(kind: str, text: str) -> Tree:
+    literal = {"kind": kind, "text": text}
     return {"class": "CONSTANT", "type": "VALUE_CONSTANT", "alias": "", "literal": literal}
 
 
@@ -117,7 +131,8 @@ def temporary(name: str) -> Tree:
     return {"type": "BASE_TABLE", **names, "qualified_name": path}
 
 
-def select(items: Sequence[Tree], source: Tree | None = None, keys: Sequence[Tree] = ()) -> Tree:
+def select(items: Sequence[Tree], source: Tree | None = None, keys: int = 0) -> Tree:
+    """It groups by its first `keys` items."""
     return {
         "type": "SELECT_NODE",
         "modifiers": [],
@@ -125,8 +140,8 @@ def select(items: Sequence[Tree], source: Tree | None = None, keys: Sequence[Tre
         "select_list": list(items),
         "from_table": source or {"type": "EMPTY"},
         "where_clause": None,
-        "group_expressions": list(keys),
-        "group_sets": [list(range(len(keys)))] if keys else [],
+        "group_expressions": [_constant("INTEGER", str(i + 1)) for i in range(keys)],
+        "group_sets": [list(range(keys))] if keys else [],
         "aggregate_handling": "STANDARD_HANDLING",
         "having": None,
         "sample": None,
