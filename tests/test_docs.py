@@ -9,8 +9,11 @@ from gpu_encodings import devices
 ROOT = Path(__file__).parent.parent
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/guide.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/guide.md", "docs/engines.md"])
 def test_the_examples_run(page, device, tmp_path, monkeypatch):
+    if "engines" in page:
+        pytest.importorskip("duckdb")
+        pytest.importorskip("polars")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(devices, "_default", lambda: devices.resolve(device))
     examples = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)

@@ -92,7 +92,7 @@ PLANS = {
     "alp": (lambda: ge.array(ROWS / 7, ge.ALP, HOST).canonicalize(), "Patched<Alp<"),
     "sparse": (lambda: ge.array(ROWS % 99 == 0, ge.Sparse, HOST).max(), "Patched<Constant<"),
     "pack": (encoded(np.tile(ROWS, 7) % 256 + 1000, ge.FrameOfReference), "Pack<"),
-    "find codes": (encoded(np.tile(ROWS, 7) / 7, ge.Dictionary), "ToCode<"),
+    "find codes": (encoded(np.tile(ROWS * 7919 % 3000, 7) / 7, ge.Dictionary), "ToCode<"),
     "export bits": (lambda: mixed()["number"].to_arrow(encoded=True), "PackRows<"),
     "export wide bits": (lambda: ge.array(WIDE, ge.BitPacked, HOST).to_arrow(True), "PackRows<"),
     "import bits": (imported(np.tile(ROWS, 7)), "RowBits<"),
@@ -110,20 +110,26 @@ def sources(plan):
     return sorted(calls.sources)
 
 
+@cache
+def compiled(source, architecture):
+    """Plans share many kernels."""
+    report = io.StringIO()
+    return compile_source(source, architecture, report), report.getvalue()
+
+
 @pytest.mark.parametrize("plan", PLANS)
 @pytest.mark.parametrize("architecture", ["sm_80", "sm_100"])
 def test_a_plan_compiles(plan, architecture):
     for source in sources(plan):
-        assert compile_source(source, architecture).startswith(b"\x7fELF")
+        assert compiled(source, architecture)[0].startswith(b"\x7fELF")
 
 
 @pytest.mark.parametrize("plan", PLANS)
 def test_a_plan_spills_no_registers_on_sm_90(plan):
     for source in sources(plan):
-        report = io.StringIO()
-        compile_source(source, "sm_90", report)
-        spills = max(map(int, re.findall(r"(\d+) bytes spill", report.getvalue())))
+        _, report = compiled(source, "sm_90")
+        spills = max(map(int, re.findall(r"(\d+) bytes spill", report)))
         # The assembler spills a word or two by choice, where that lets one more block fit.
-        # Coded strings were measured to be faster with that block.
-        allowed = 16 if plan == "coded strings" else 8 if "128 bits" in plan else 0
-        assert spills <= allowed, f"{report.getvalue()}\n{source}"
+        # Two kernels run under a policy that limits their registers.
+        allowed = {"coded strings": 24, "find codes": 12}.get(plan, 8 if "128 bits" in plan else 0)
+        assert spills <= allowed, f"{report}\n{source}"

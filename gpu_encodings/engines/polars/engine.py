@@ -10,7 +10,7 @@ import polars as pl
 
 from gpu_encodings.engines.polars import terms
 from gpu_encodings.engines.polars.takeover import Takeover
-from gpu_encodings.errors import InvalidTypeError, InvalidValueError, UnsupportedError
+from gpu_encodings.errors import InvalidTypeError, UnsupportedError
 
 
 def _unreadable(panic: BaseException) -> str:
@@ -115,4 +115,4 @@ class Engine(pl.InMemoryEngine):
 
     def _on_decline(self, message: str) -> None:
         if self._strict:
-            raise InvalidValueError(f"{message} (strict=False lets Polars compute it)")
+            raise UnsupportedError(f"{message} (strict=False lets Polars compute it)")

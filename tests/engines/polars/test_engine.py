@@ -113,7 +113,7 @@ def test_what_is_declined_is_explained_and_strict_refuses_it(frame, reason):
     query = DECLINED[reason](frame)
     assert_frame_equal(query.collect(engine=Engine()), DECLINED[reason](OWN.lazy()).collect())
     assert reason in STRICT.explain(query)
-    with refused(ValueError, f"cannot be pushed down.*{reason}"):
+    with refused(NotImplementedError, f"cannot be pushed down.*{reason}"):
         query.collect(engine=STRICT)
 
 
@@ -149,7 +149,7 @@ def test_an_unknown_polars_warns_and_answers_through_the_scan(monkeypatch, unkno
     with pytest.warns(RuntimeWarning, match="knows the plans of Polars"):
         assert query.collect(engine=Engine()).item() == -4
     assert "knows the plans of Polars" in Engine().explain(query)
-    with refused(ValueError, "knows the plans of Polars"):
+    with refused(NotImplementedError, "knows the plans of Polars"):
         query.collect(engine=STRICT)
 
 
@@ -160,7 +160,7 @@ def test_a_lazy_sink_reads_through_the_scan(frame, tmp_path):
     sink = frame.filter(d > 0.06).select(n.sum()).sink_ipc(path, lazy=True)
     sink.collect(engine=Engine())
     assert pl.read_ipc(path.read_bytes()).item() == 6
-    with refused(ValueError, "a lazy sink"):
+    with refused(NotImplementedError, "a lazy sink"):
         sink.collect(engine=STRICT)
 
 
