@@ -2,6 +2,8 @@
 
 import itertools
 
+import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
@@ -55,4 +57,11 @@ def test_sql(measure, lineitem, engine, name):
         policy=None,
         on_cpu={"DuckDB": lambda: engine.sql(next(theirs)).to_arrow_table()},
     )
-    assert ge.sql(text, tables, strict=True) == engine.sql(text).to_arrow_table()
+    found, expected = ge.sql(text, tables, strict=True), engine.sql(text).to_arrow_table()
+    assert found.schema == expected.schema
+    for one, other in zip(found.columns, expected.columns, strict=True):
+        if pa.types.is_floating(one.type):
+            # DuckDB's own averages differ in the last bit between its tables and Arrow's.
+            np.testing.assert_array_max_ulp(one.to_numpy(), other.to_numpy(), 1)
+        else:
+            assert one == other
