@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import ExitStack
+from queue import SimpleQueue
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 from tqdm import tqdm
 
@@ -17,7 +18,7 @@ from gpu_encodings.arrow.stretches import Stretch, of_chunks
 from gpu_encodings.arrow.validate import validate
 from gpu_encodings.columns import AnyColumn, CarriedColumn, Column, Partition
 from gpu_encodings.devices import Backend
-from gpu_encodings.dtypes import TEXT, TILE_ROWS
+from gpu_encodings.dtypes import TEXT, TILE_ROWS, NDArray
 from gpu_encodings.loaders import ColumnLoader
 from gpu_encodings.logical import has_kernels, logical
 from gpu_encodings.threads import thread_count, worker_pool
@@ -32,10 +33,12 @@ PENDING_BYTES = 1 << 30
 QUIET_SECONDS = 2.0
 
 
-class _Pending(NamedTuple):
-    futures: list[Future[Partition]]
-    rows: int
-    nbytes: int
+class _Task(NamedTuple):
+    """One column of one partition."""
+
+    first_row: int
+    nbytes: float
+    progress: float  # Its share of the partition's rows.
 
 
 def load(
@@ -45,7 +48,9 @@ def load(
 
     Returns the columns, and their length.
     """
-    length, pending = 0, deque[_Pending]()
+    length, encoded = 0, sum(has_kernels(loader.type) for loader in loaders)
+    pending: dict[Future[Partition], _Task] = {}
+    completed = SimpleQueue[Future[Partition]]()
     pieces: list[list[Future[Partition] | pa.ChunkedArray]] = [[] for _ in loaders]
     with ExitStack() as stack:
         # For a GPU the workers mostly copy, and more of them would only take cores from reading.
@@ -54,29 +59,30 @@ def load(
         is_short = total is not None and total <= PARTITION_ROWS
         bar = None if is_short else stack.enter_context(_progress(total))
 
-        def finish_oldest() -> None:
-            futures, rows, _ = pending.popleft()
-            for future in futures:
-                future.result()
+        def finish() -> _Task:
+            future = completed.get()
+            future.result()
             if bar is not None:
-                bar.update(rows)
+                bar.update(pending[future].progress)
+            return pending.pop(future)
 
-        for columns, rows, nbytes in _partitions(loaders, stretches):
-            length += rows
-            pending.append(_Pending([], rows, nbytes))
-            for loader, done, data in zip(loaders, pieces, columns, strict=True):
+        for columns, rows, sizes in _partitions(loaders, stretches):
+            for loader, done, data, size in zip(loaders, pieces, columns, sizes, strict=True):
                 if has_kernels(loader.type):
                     done.append(pool.submit(_encode, loader, data, done[0] if done else None))
-                    pending[-1].futures.append(done[-1])
+                    pending[done[-1]] = _Task(length, size, rows / encoded)
+                    done[-1].add_done_callback(completed.put)
                 else:
                     done.append(carried.decoded(data))
-            while len(pending) > 1 and (
-                sum(each.nbytes for each in pending) > PENDING_BYTES
-                or all(future.done() for future in pending[0].futures)
-            ):
-                finish_oldest()
+            # Columns count one by one, so that the slowest can have several partitions under way.
+            waiting = sum(task.nbytes for task in pending.values())
+            earlier = sum(task.first_row < length for task in pending.values())
+            while earlier and (waiting > PENDING_BYTES or not completed.empty()):
+                task = finish()
+                waiting, earlier = waiting - task.nbytes, earlier - (task.first_row < length)
+            length += rows
         while pending:
-            finish_oldest()
+            finish()
     return [_column(*each, length) for each in zip(loaders, pieces, strict=True)], length
 
 
@@ -127,10 +133,10 @@ def _column(
 
 def _partitions(
     loaders: Sequence[ColumnLoader], stretches: Iterable[Stretch]
-) -> Iterator[tuple[list[pa.ChunkedArray], int, int]]:
-    """Each partition's columns, its rows and its bytes. There is at least one."""
+) -> Iterator[tuple[list[pa.ChunkedArray], int, NDArray]]:
+    """Each partition's columns, its rows and each column's bytes. There is at least one."""
     pieces: list[list[pa.ChunkedArray]] = [[] for _ in loaders]
-    rows, nbytes, is_first = 0, 0.0, True
+    rows, sizes, is_first = 0, np.zeros(len(loaders)), True
     types = [loader.given for loader in loaders]
 
     def joined() -> list[pa.ChunkedArray]:
@@ -141,20 +147,20 @@ def _partitions(
             if not loader.trusts:
                 # Contents are checked where they are compressed, on another thread.
                 validate(data, loader.label, contents=not has_kernels(loader.type))
-        row_bytes = sum(map(_row_bytes, columns))
+        row_bytes = np.array(list(map(_row_bytes, columns)))
         start = 0
         while start < length:
-            room = int((PARTITION_BYTES - nbytes) / max(row_bytes, 1))
+            room = int((PARTITION_BYTES - sizes.sum()) / max(row_bytes.sum(), 1))
             limit = min(PARTITION_ROWS, (rows + max(room, 0)) // TILE_ROWS * TILE_ROWS + TILE_ROWS)
             count = min(limit - rows, length - start)
             for piece, data in zip(pieces, columns, strict=True):
                 piece.append(data if count == length else data.slice(start, count))
-            start, rows, nbytes = start + count, rows + count, nbytes + count * row_bytes
+            start, rows, sizes = start + count, rows + count, sizes + count * row_bytes
             if rows == limit:
-                yield joined(), rows, int(nbytes)
-                pieces, rows, nbytes, is_first = [[] for _ in loaders], 0, 0.0, False
+                yield joined(), rows, sizes
+                pieces, rows, sizes, is_first = [[] for _ in loaders], 0, 0 * sizes, False
     if rows or is_first:
-        yield joined(), rows, int(nbytes)
+        yield joined(), rows, sizes
 
 
 def _row_bytes(data: pa.ChunkedArray) -> float:

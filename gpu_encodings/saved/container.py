@@ -21,7 +21,6 @@ from gpu_encodings.errors import InvalidValueError
 
 VERSION = 1
 BLOCK_BYTES = 1 << 23
-CACHED_BYTES = 1 << 20  # A block is read in pieces that are hashed while still in the cache.
 ALIGNMENT = 64  # Of each buffer within its segment.
 _VERSION_KEY = b"gpu_encodings.format"
 _FIELDS = [
@@ -35,14 +34,10 @@ def is_saved(schema: pa.Schema) -> bool:
     return _VERSION_KEY in (schema.metadata or {}) or schema.get_field_index(_FIELDS[0].name) == 0
 
 
-def _hasher(segment: int, block: int) -> xxhash.xxh3_64:
-    """The seed ties a block to its place. Its `update` releases the interpreter."""
-    return xxhash.xxh3_64(seed=segment << 32 | block)
-
-
 def _checksum(data: NDArray, segment: int, block: int) -> int:
-    state = _hasher(segment, block)
-    state.update(data.data)
+    # The seed ties a block to its place.
+    state = xxhash.xxh3_64(seed=segment << 32 | block)
+    state.update(data.data)  # Unlike the one-shot functions, it always releases the interpreter.
     return int(state.intdigest())
 
 
@@ -81,11 +76,8 @@ class Segment(NamedTuple):
 
     def read_block(self, index: int, target: NDArray) -> None:
         """Verifies the copy, not the mapping, so that what is used is what was checked."""
-        state, position = _hasher(self.number, index), self.position + index * BLOCK_BYTES
-        for start in range(0, len(target), CACHED_BYTES):
-            piece = target[start : start + CACHED_BYTES]
-            state.update(piece[: os.preadv(self.descriptor, [piece.data], position + start)].data)
-        if state.intdigest() != self.checksums[index]:
+        size = os.preadv(self.descriptor, [target.data], self.position + index * BLOCK_BYTES)
+        if _checksum(target[:size], self.number, index) != self.checksums[index]:
             raise InvalidValueError(f"it is damaged: a checksum in segment {self.number} is wrong")
 
     def verified(self) -> bytes:

@@ -90,7 +90,9 @@ class Clauses:
             for written, item in zip(self.written, self.items, strict=True):
                 if any(self._calls(written)) or any(self._calls(require(item))):
                     continue
-                if trees.has(item, "COLUMN_REF"):
+                # A subquery's column is a key even if its value is a constant.
+                found = map(self.source.find, trees.walk(written, False))
+                if trees.has(item, "COLUMN_REF") or any(index is not None for index in found):
                     keys.append(require(item))
                 elif isinstance(term := self.source.terms([require(item)])[0], Declined):
                     raise term
@@ -126,11 +128,7 @@ class Clauses:
         return count, offset or 0
 
     def _only_orders_by_all(self) -> bool:
-        orders = self.modifiers.get("ORDER_MODIFIER", {}).get("orders", ())
-        star = orders[0]["expression"] if len(orders) == 1 else {}
-        options = "expr", "relation_name", "exclude_list", "replace_list"
-        is_all = star.get("class") == "STAR" and not any(star.get(option) for option in options)
-        return is_all and not trees.has(self.later[:3], "STAR")
+        return bool(trees.order_by_all(self.node)) and not trees.has(self.later[:3], "STAR")
 
     def _order_key(self, expr: Tree) -> Tree:
         if trees.has(self.written, "STAR"):

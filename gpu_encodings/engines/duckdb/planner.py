@@ -43,6 +43,7 @@ class Planner:
         self.answer: Scan | None = None  # Set if nothing is left for DuckDB.
         # Why a subquery was not seen through, by the identity of its place.
         self._hidden: dict[int, tuple[Tree, Declined]] = {}
+        self._as_written: set[int] = set()  # SELECTs whose results must keep their text.
         self._visit(root, {})
 
     def _visit(self, tree: Any, scope: Scope) -> None:
@@ -72,6 +73,8 @@ class Planner:
             scope = {**scope, trees.fold(entry["key"]): ctes[-1]}
         if node["type"] == "SELECT_NODE":
             self._select(node, scope)
+        elif node["type"] == "SET_OPERATION_NODE" and _sorts_by_text(node):
+            self._as_written.update(map(id, _branches(node)))
         for key, value in node.items():
             if node["type"] == "RECURSIVE_CTE_NODE" and key == "right":
                 self._visit(value, {**scope, trees.fold(node["cte_name"]): Cte(None, scope)})
@@ -227,6 +230,8 @@ class Planner:
                 raise (Foreign if is_join else Declined)("part of WHERE runs in DuckDB first")
             if barred:
                 raise barred
+            if id(node) in self._as_written:
+                raise Declined("a set operation is sorted by its text: use a name or a position")
             select = Select(clauses, section, PREFIX, node is self._root)
             pushed = select.push(_filtered(source), lambda rest: self._needed(rest, source))
         except (Declined, InvalidValueError) as error:
@@ -277,12 +282,9 @@ class Planner:
         alias = trees.fold(source.alias)
         stars = [each for each in trees.walk(parts, False) if each.get("class") == "STAR"]
         named_stars = [e for e in trees.walk(parts) if e.get("relation_name")]
-        orders = [o["expression"] for m in node["modifiers"] for o in m.get("orders", ())]
+        by_all = trees.order_by_all(node)
         wants_all = (
-            any(
-                not star["relation_name"] and (star["expr"] or not any(star is o for o in orders))
-                for star in stars
-            )
+            any(not star["relation_name"] and star is not by_all for star in stars)
             or any(trees.fold(star["relation_name"]) == alias for star in named_stars)
             or any(trees.bare_name(each) == alias for each in trees.walk(parts))
             or trees.has(parts, "POSITIONAL_REFERENCE")
@@ -348,6 +350,28 @@ def _is_qualified(expr: Tree) -> bool:
     """Whether a column is named through its schema, which a subquery does not have."""
     path = expr.get("column_names", ())
     return len(path) > 2 and trees.fold(path[0]) in ("temp", "main")
+
+
+def _branches(node: Tree) -> list[Tree]:
+    if node["type"] != "SET_OPERATION_NODE":
+        return [node]
+    return [each for child in node["children"] for each in _branches(child)]
+
+
+def _sorts_by_text(node: Tree) -> bool:
+    """DuckDB looks for a key that is not a result's name among the branches' expressions."""
+    items = [item for branch in _branches(node) for item in branch.get("select_list", ())]
+    paths = [item.get("column_names", [""]) for item in items]
+    names = {trees.fold(item["alias"] or path[-1]) for item, path in zip(items, paths, strict=True)}
+    renamed = {trees.fold(path[-1]) for path in paths} - names
+    for order in (order for each in node["modifiers"] for order in each.get("orders", ())):
+        key = order["expression"]
+        key = key["child"] if key["class"] == "COLLATE" else key
+        if key["class"] not in ("CONSTANT", "STAR", "POSITIONAL_REFERENCE"):
+            name = trees.bare_name(key)
+            if name is None or name in renamed:
+                return True
+    return False
 
 
 def _drop_star(node: Tree) -> None:

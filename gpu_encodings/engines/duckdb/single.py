@@ -233,7 +233,12 @@ class Select:
             local = tried(clauses.local, expr)
             if local in totals and (clauses.is_call(expr) or trees.has(local, "COLUMN_REF")):
                 return trees.column(columns[totals.index(local)][1], alias=expr["alias"])
-            return trees.mapped(expr, substitute)
+            changed = trees.mapped(expr, substitute)
+            if trees.reads_names(expr):
+                pairs = zip(expr["arguments"], changed["arguments"], strict=True)
+                if any(old != new and not old["name"] for old, new in pairs):
+                    raise Declined(f"{expr['function_name']} takes a name from an argument's text")
+            return changed
 
         parts = {key: rest[key] for key in ("select_list", "having", "qualify", "modifiers")}
         rest.update(trees.mapped(parts, substitute))

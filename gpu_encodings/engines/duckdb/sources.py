@@ -91,6 +91,8 @@ class Source:
             expr["arguments"] = arguments
         if kind == "SUBQUERY":
             raise Foreign("it has a subquery")
+        if trees.reads_names(expr):
+            raise Declined(f"the function {expr['function_name']} has no kernel")
         if kind in _UNSUPPORTED:
             raise Declined(_UNSUPPORTED[kind])
         return {**trees.mapped(expr, lambda each: self.local(each, other, shared)), "alias": ""}

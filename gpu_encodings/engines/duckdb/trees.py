@@ -11,6 +11,7 @@ Tree: TypeAlias = dict[str, Any]
 _LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
 _NESTED = frozenset({dict, list})
 _UNNESTS = frozenset({"unnest", "unlist", "generate_subscripts", "regexp_split_to_table"})
+_NAMING = frozenset({"alias", "struct_pack", "struct_insert", "struct_update", "union_value"})
 
 
 class Declined(Exception):
@@ -87,6 +88,20 @@ def spans_rows(tree: Any) -> bool:
         for each in walk(tree, into_queries=False)
         if "function_name" in each
     )
+
+
+def order_by_all(node: Tree) -> Tree | None:
+    """The star of ORDER BY ALL. Any other star there stands for the columns of FROM."""
+    orders = [o["expression"] for m in node["modifiers"] for o in m.get("orders", ())]
+    if len(orders) != 1 or orders[0]["class"] != "STAR":
+        return None
+    lists = "exclude_list", "qualified_exclude_list", "replace_list", "rename_list"
+    return None if any(map(orders[0].get, ("expr", "relation_name", *lists))) else orders[0]
+
+
+def reads_names(expr: Tree) -> bool:
+    """Whether it is a call whose result depends on how its arguments are written."""
+    return fold(expr.get("function_name", "")) in _NAMING
 
 
 def mentioned(tree: Any) -> set[str]:

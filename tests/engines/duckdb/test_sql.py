@@ -25,6 +25,7 @@ WHOLE = [
     "select 7, k, 'x', sum(i) from t group by all",
     "select 7 as p, count(*) from t group by 1",
     "select count(*) from t group by ()",
+    "select p, sum(i) from (select 'web'::varchar as p, i from t where id < 0) group by all",
     "select k from t group by k",
     "select k, sum(i) as i from t group by k having i > 0",
     "select k, -k as k2, sum(i) as k from t group by 1 having k > 0",
@@ -52,6 +53,9 @@ WHOLE = [
 ]
 ORDERED = [
     "select k, s from t order by all",
+    "select s from t order by columns(*) desc, 1 limit 5",
+    "select s from t order by columns(* exclude (t.k)) limit 5",
+    "select s, k from t order by columns(* exclude (k)) limit 5",
     "select k, s from t order by all desc nulls first limit 7",
     "select -id as id from t order by id limit 3",
     "select -id as id from t order by id + 0 limit 3",
@@ -106,6 +110,7 @@ STRICT = [
     "select k, avg(d), count(d), avg(l), count(l) from t group by k",
     "select s.upper(), n from t, o where v.contains('a') and i.abs() < n",
     "describe t",
+    "select typeof(struct_pack(k, i)) from t",
     "select 42",
 ]
 DECLINED = [
@@ -117,6 +122,7 @@ DECLINED = [
     ("select id from t where dt + interval 1 month > '1970-03-01'", "interval"),
     ("select id from t where y % 0 is null", "DOUBLE % DOUBLE"),
     ("select median(i) from t", "has no kernel"),
+    ("select struct_pack(sum(i), count(*)) from t", "takes a name"),
     ("select sum(distinct k) from t", "DISTINCT"),
     ("select geomean(id + 1) > 0 from t", "ln"),
     ("select k, b, sum(i), grouping(k) from t group by rollup (k, b)", "grouping sets"),
@@ -171,6 +177,18 @@ def test_what_is_declined_is_explained_and_refused_by_strict(both, query, reason
         assert reason in both.explain(query).rpartition("DuckDB runs")[0]
         with pytest.raises(ge.Error, match="strict"):
             ge.sql(query, both.tables, strict=True)
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "select id p, i from t union all select 7, id q from (values (1)) v(id) order by id, 2",
+        "select k, sum(i) from t group by k union all select 7, 7 order by sum(i), 1",
+        "select t.k from t union select o.k from o order by t.k",
+    ],
+)
+def test_a_set_operation_may_be_sorted_by_a_branchs_expression(both, query):
+    both.check(query, ordered=True)
 
 
 def test_float_aggregates_agree_but_for_rounding(both):
