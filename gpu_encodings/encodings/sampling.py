@@ -107,8 +107,10 @@ def distinct_count(sample: Vector, length: int, runs: float) -> float:
     # Values that cluster occur in one tile each, and then other tiles hold as many again.
     most = min(seen * length / len(sample), runs)
     estimate = seen + once * (once - 1) / (2 * twice + 2)
-    # It is a lower bound, and a poor one when it rests on few repeats.
-    return float(min(estimate, most) if twice >= 30 or estimate < length / 16 else most)
+    # It is a lower bound, and close only if values are about equally common. Then as many occur
+    # more often as those two counts predict. Free text has a few phrases that recur far more.
+    is_even = twice >= 30 and seen - once - twice <= 2 * twice**2 / max(once, 1) + 2
+    return float(min(estimate, most) if is_even or estimate < length / 16 else most)
 
 
 def _firsts(ordered: NDArray) -> NDArray:

@@ -1,11 +1,12 @@
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import gpu_encodings as ge
 from gpu_encodings import load
 from gpu_encodings.encodings import sampling
-from tests import oracle, samples
+from tests import lineitem, oracle, samples
 from tests.compress.shapes import ROWS, SHAPES
 from tests.errors import refused
 
@@ -18,6 +19,11 @@ INTEGER_ENCODINGS = [
     ge.Delta,
     ge.Sequence,
 ]
+
+
+@pytest.fixture(autouse=True)
+def _reseed():
+    rng.bit_generator.state = np.random.default_rng(0).bit_generator.state
 
 
 def roots(array):
@@ -65,6 +71,13 @@ def test_a_misleading_sample_loses_no_value_and_costs_no_more_than_plain(name):
     assert array.nbytes <= ge.array(values, ge.Plain, "cpu").nbytes, array.tree()
 
 
+def test_a_few_common_phrases_do_not_make_free_text_look_like_a_dictionary():
+    comments = pq.read_table(lineitem.path(0.01), columns=["l_comment"])[0]
+    sample, rows = sampling.take(comments.cast(pa.large_binary()).combine_chunks()), 1 << 22
+    # Over three quarters of that many comments are distinct.
+    assert sampling.distinct_count(sample, rows, rows) > 0.75 * rows
+
+
 def test_a_refuted_proposal_gives_way_to_the_next_best():
     values = np.where(unsampled(), rng.integers(2**20, size=ROWS), 7)
     assert ge.array(values, device="cpu").nbytes * 8 <= 20.3 * ROWS
@@ -101,7 +114,7 @@ def test_a_later_partition_is_ranked_only_if_it_differs(monkeypatch, later):
     hidden[sampling.rows(len(second))] = False
     second, encoding = {
         "alike": (second, ge.BitPacked),
-        "sorted": (np.sort(second), ge.TileFrame),
+        "sorted": (np.arange(len(second)) * 64, ge.Sequence),
         "few": (rng.choice(second[:9], len(second)), ge.Dictionary),
         "wide_unseen": (np.where(hidden, -(second << 40), second), ge.ZigZag),
     }[later]

@@ -12,6 +12,11 @@ from tests import oracle, samples
 rng = np.random.default_rng(0)
 
 
+@pytest.fixture(autouse=True)
+def _reseed():
+    rng.bit_generator.state = np.random.default_rng(0).bit_generator.state
+
+
 def root(array):
     return array._column.partitions[0].values
 
