@@ -211,7 +211,9 @@ class _Cascade:
 
         first, *others = sorted(costs, key=lambda each: discounted(each, costs[each]))
         best = self.build(first, values, like)
-        for encoding in others[: _MOST_ATTEMPTS - 1]:
+        # The last resort needs nothing from a sample that has misled the others.
+        last_resort = [each for each in others[_MOST_ATTEMPTS - 1 :] if each is FrameOfReference]
+        for encoding in others[: _MOST_ATTEMPTS - 1] + last_resort:
             least = discounted(best.encoding, _weight(best))
             if least <= _SURPRISE * costs[encoding] + _TINY_BYTES:
                 break
