@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from gpu_encodings.cuda.headers import include
 from gpu_encodings.dtypes import BOOL, F64, I128, TEXT, U64
 from gpu_encodings.plan import ops
 from gpu_encodings.plan.ops import TRUE, Op
@@ -48,7 +49,7 @@ def assemble(
     arguments = [policy.threads, *(["Program"] if program else []), *primitive.arguments]
     launch_bounds = filter(None, (policy.threads, policy.blocks_per_sm))
     lines = [
-        *(f'#include "{header}"' for header in sorted(headers)),
+        *map(include, sorted(headers)),
         "",
         "namespace ge {",
         *(_Writer(program, readers).struct() if program else ()),
