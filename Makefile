@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
-CODE := gpu_encodings kernels tests benches .ci
-CXX_CODE := $(wildcard kernels/*/*.cuh benches/*.cu tests/host_runtime/*.h tests/host_runtime/*.cpp)
+CODE := gpu_encodings kernels tests benches examples .ci
+CXX_CODE := $(wildcard kernels/*/*.cuh examples/*/*/*.cuh benches/*.cu tests/host_runtime/*.h tests/host_runtime/*.cpp)
 
 # cuda12 or cuda13, as the driver calls for; empty without a driver.
 CUDA := $(shell $(PYTHON) -c 'import ctypes as c; v = c.c_int(); \

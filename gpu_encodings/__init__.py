@@ -1,6 +1,6 @@
 """Compressed Arrow columns that stay compressed on the GPU, and are computed on there.
 
-The names in `__all__` are the public interface. Submodules are private.
+The names in `__all__` are the public interface. docs/reference.md lists the public submodules.
 """
 
 from gpu_encodings.arrays import Array, array, reduce_by_key
@@ -11,6 +11,7 @@ from gpu_encodings.encodings import (
     Constant,
     Delta,
     Dictionary,
+    Encoding,
     FrameOfReference,
     Plain,
     RunEnd,
@@ -20,6 +21,7 @@ from gpu_encodings.encodings import (
     ZigZag,
     Zstd,
 )
+from gpu_encodings.encodings.plugins import register
 from gpu_encodings.engines.duckdb import explain, sql
 from gpu_encodings.errors import Error
 from gpu_encodings.io.read import read
@@ -46,6 +48,7 @@ __all__ = [
     "DecodePolicy",
     "Delta",
     "Dictionary",
+    "Encoding",
     "Error",
     "Expr",
     "FrameOfReference",
@@ -69,6 +72,7 @@ __all__ = [
     "lit",
     "read",
     "reduce_by_key",
+    "register",
     "sql",
     "table",
     "tuning",

@@ -14,7 +14,7 @@ from gpu_encodings.columns import Column, Partition
 from gpu_encodings.compress.cascade import Recipe, compress, recipe_for
 from gpu_encodings.devices import Backend, mover
 from gpu_encodings.dtypes import TEXT, Vector
-from gpu_encodings.encodings import Encoding, Plain, sampling
+from gpu_encodings.encodings import Encoding, Plain, plugins, sampling
 from gpu_encodings.encodings.values import once
 from gpu_encodings.errors import InvalidTypeError
 from gpu_encodings.logical import has_kernels, logical, value_type
@@ -33,6 +33,7 @@ class ColumnLoader:
         backend: Backend,
         trusts: bool = False,
     ) -> None:
+        plugins.discover()
         self.label = label  # How errors name the column.
         self.given = given  # With Arrow's own encodings, if it has any.
         self.type = value_type(given)
@@ -51,6 +52,7 @@ class ColumnLoader:
             )
         recipe = recipe_for(encoding)
         forced, arrow = recipe.encoding, self.type
+        plugins.require_usable(forced)
         if not (forced.accepts(logical(arrow).dtype) if has_kernels(arrow) else forced is Plain):
             raise InvalidTypeError(
                 f"{forced.__name__} cannot encode {self.label}, which has type {arrow}: "

@@ -1,21 +1,18 @@
 """Kernels by encoding, operation and back end.
 
-An encoding must register two:
+An encoding must register three:
 
 | operation | back end | signature |
 |---|---|---|
 | `decode` | `cpu` | `(node, start, stop) -> Vector` |
 | `read` | `cuda` | `(node) -> Reader` |
+| `check` | `cpu` | `(node, Inspection) -> None`: states its layout, for reading files |
 
 One that can only be materialised registers `expand` instead of `read`, and must be the root of its
 tree. It gives a plain node of rows `start` to `stop`, which are whole tiles or end with the node.
 It is also called for no rows when a node is put on a GPU, so that it can refuse early.
 
 | `expand` | `cuda` | `(node, start, stop, Workspace) -> Node` |
-
-To be read from a file it also needs `check`, which states its layout (`encodings/inspection.py`).
-
-| `check` | `cpu` | `(node, Inspection) -> None` |
 
 The rest are shortcuts, which may decline by returning None:
 
@@ -28,10 +25,11 @@ The rest are shortcuts, which may decline by returning None:
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Any, Literal, Protocol, TypeAlias, TypeVar
+from typing import Any, Literal, Protocol, TypeAlias, TypeVar, get_args
 
 import numpy as np
 
@@ -51,6 +49,12 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _kernels: dict[tuple[type, Operation, BackEnd], Callable[..., Any]] = {}
 _expanding: set[type] = set()
 _by_name: dict[str, type] = {}
+_broken: dict[str, str] = {}  # Why each installed encoding that is not registered failed to load.
+_adding = threading.Lock()
+_KINDS = [
+    (operation, "cuda" if operation in ("read", "expand", "compare") else "cpu")
+    for operation in get_args(Operation)
+]
 
 
 def kernel(
@@ -65,11 +69,42 @@ def kernel(
             )
         if operation == "expand":
             _expanding.add(encoding)
-        if operation == "check":
-            _by_name[encoding.__name__] = encoding
         return function
 
+    if (operation, back_end) not in _KINDS:
+        known = ", ".join(f"{kind!r} on {where!r}" for kind, where in _KINDS)
+        raise InvalidValueError(f"there is no kernel {operation!r} on {back_end!r}, only {known}")
     return register
+
+
+def add(encoding: type) -> None:
+    name = encoding.__name__
+    with _adding:
+        if name in _by_name:
+            raise InvalidValueError(
+                f"an encoding named {name} is already registered, by {_by_name[name].__module__}: "
+                "files know encodings by name, so rename the class"
+            )
+        _by_name[name] = encoding
+
+
+def add_broken(name: str, cause: str) -> None:
+    _broken[name] = cause
+
+
+def has(encoding: type) -> bool:
+    return _by_name.get(encoding.__name__) is encoding
+
+
+def lacking(encoding: type) -> list[tuple[Operation, BackEnd]]:
+    """The required kernels that it has not registered."""
+    on_gpu: Operation = "expand" if encoding in _expanding else "read"
+    needed: list[tuple[Operation, BackEnd]] = [
+        ("decode", "cpu"),
+        (on_gpu, "cuda"),
+        ("check", "cpu"),
+    ]
+    return [kind for kind in needed if (encoding, *kind) not in _kernels]
 
 
 def _required(node: Node, operation: Operation, back_end: BackEnd, *arguments: object) -> Any:
@@ -151,7 +186,12 @@ def check(node: Node, inspection: object) -> None:
 def named(name: str) -> type:
     """The encoding that a file calls by this name."""
     if name not in _by_name:
-        raise InvalidValueError(f"it needs the encoding {name!r}, which is not installed")
+        if name in _broken:
+            raise InvalidValueError(f"it needs the encoding {name!r}, but {_broken[name]}")
+        raise InvalidValueError(
+            f"it needs the encoding {name!r}, which is not installed: install the package that "
+            "provides it, or import the module that registers it"
+        )
     return _by_name[name]
 
 

@@ -10,8 +10,8 @@ import pytest
 
 import gpu_encodings as ge
 from gpu_encodings import canonical, devices
+from gpu_encodings.testing.oracle import assert_rows
 from tests.errors import refused
-from tests.oracle import assert_rows
 
 ROWS = [10, None, 30, 40, 50]
 

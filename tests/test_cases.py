@@ -9,8 +9,9 @@ import pyarrow.compute as pc
 import pytest
 
 import gpu_encodings as ge
-from tests import oracle, samples
-from tests.oracle import assert_rows
+from gpu_encodings.testing import oracle
+from gpu_encodings.testing.oracle import assert_rows
+from tests import samples
 from tests.targets import HOST
 
 any_encoding = pytest.mark.parametrize("encoding", [None, ge.Plain, ge.Dictionary, ge.RunEnd])

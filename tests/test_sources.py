@@ -10,9 +10,9 @@ import pytest
 
 import gpu_encodings as ge
 from gpu_encodings import load
-from tests import oracle, samples
+from gpu_encodings.testing import oracle, pools
+from gpu_encodings.testing.oracle import assert_rows
 from tests.errors import refused
-from tests.oracle import assert_rows
 
 
 class Offering:
@@ -133,10 +133,10 @@ def as_runs(rows, kind, layout=oracle.arrow):
     [oracle.arrow, as_dictionary, as_runs, lambda rows, kind: as_runs(rows, kind, as_dictionary)],
     ids=["plain", "dictionary", "runs", "runs_of_dictionary"],
 )
-@pytest.mark.parametrize("name", samples.TYPES)
+@pytest.mark.parametrize("name", pools.TYPES)
 def test_chunked_and_sliced_arrow_layouts_load_as_their_rows(name, layout):
-    kind, pool = samples.TYPES[name]
-    rows = samples.draw_rows(pool, 1200, null_share=0.1)
+    kind, pool = pools.TYPES[name]
+    rows = pools.draw_rows(pool, 1200, null_share=0.1)
     whole, nulls = layout(rows, kind), layout([None] * 3, kind)
     source = pa.chunked_array([whole[3:], whole[:0], nulls, whole[77:1100], whole[-1:]])
     expected = [*rows[3:], None, None, None, *rows[77:1100], rows[-1]]

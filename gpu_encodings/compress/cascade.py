@@ -24,6 +24,7 @@ from gpu_encodings.encodings import (
     Sparse,
     TileFrame,
     ZigZag,
+    plugins,
 )
 from gpu_encodings.encodings import Sequence as Sequential
 from gpu_encodings.encodings.given import CodedValues, RunValues
@@ -124,11 +125,13 @@ def _kept(values: Values, root: _Cascade) -> Encodings:
 
 
 @cache
-def _candidates(above: frozenset[type[Encoding]], dtype: DType) -> Encodings:
-    return [each for each in CANDIDATES if each not in above and each.accepts(dtype)]
+def _candidates(above: frozenset[type[Encoding]], dtype: DType, added: Encodings) -> Encodings:
+    return [each for each in (*CANDIDATES, *added) if each not in above and each.accepts(dtype)]
 
 
-_SEQUENTIAL = frozenset(each for each in CANDIDATES if not each.random_access)
+@cache
+def _sequential(added: Encodings) -> frozenset[type[Encoding]]:
+    return frozenset(each for each in (*CANDIDATES, *added) if not each.random_access)
 
 
 def _weight(node: Node) -> float:
@@ -174,7 +177,9 @@ class _Cascade:
         return self._below(gathered).choose(values, among, like)
 
     def _below(self, gathered: bool) -> _Cascade:
-        return replace(self, above=self.above | _SEQUENTIAL) if gathered else self
+        if not gathered:
+            return self
+        return replace(self, above=self.above | _sequential(plugins.complete()))
 
     def cost(self, encoding: type[Encoding], values: Values) -> float:
         cascade = _Cascade(None, None, self.above | {encoding}, self.place)
@@ -183,7 +188,8 @@ class _Cascade:
     def _costs(self, values: Values, among: Encodings) -> dict[type[Encoding], float]:
         if values.length == 0:
             return {Plain: 0}
-        return {e: self.cost(e, values) for e in among or _candidates(self.above, values.dtype)}
+        among = among or _candidates(self.above, values.dtype, plugins.complete())
+        return {encoding: self.cost(encoding, values) for encoding in among}
 
     def build(
         self,
@@ -194,7 +200,8 @@ class _Cascade:
     ) -> Node:
         like = like if like and like.encoding is encoding else None
         cascade = _Cascade(recipe, like, self.above | {encoding}, self.place, self.follows)
-        return encoding.encode(values, cascade)
+        node = encoding.encode(values, cascade)
+        return plugins.vetted(node, encoding, values) if encoding in plugins.registered else node
 
     def choose(self, values: Values, among: Encodings, like: Node | None) -> Node:
         if len(among) == 1:

@@ -51,7 +51,7 @@ class Cascade(Protocol):
 
 
 class Encoding(ABC):
-    """A way to store values. Pass a subclass as `encoding` to force it."""
+    """A way to store values. Pass a subclass as `encoding` to force it, or `register` your own."""
 
     # Multiplies the size, so that cheaper decoding wins a near tie.
     decode_cost: ClassVar[float] = 1.0

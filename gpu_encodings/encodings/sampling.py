@@ -109,7 +109,7 @@ def distinct_count(sample: Vector, length: int, runs: float) -> float:
     estimate = seen + once * (once - 1) / (2 * twice + 2)
     # It is a lower bound, and close only if values are about equally common. Then as many occur
     # more often as those two counts predict. Free text has a few phrases that recur far more.
-    is_even = twice >= 30 and seen - once - twice <= 2 * twice**2 / max(once, 1) + 2
+    is_even = twice >= 30 and seen - once - twice <= 2 * twice**2 / (once or 1) + 2
     return float(min(estimate, most) if is_even or estimate < length / 16 else most)
 
 

@@ -9,9 +9,9 @@ from gpu_encodings import canonical, devices, encoded_arrow
 from gpu_encodings.arrow import carried, export
 from gpu_encodings.encodings import sampling
 from gpu_encodings.logical import is_packed
-from tests import oracle, samples
+from gpu_encodings.testing import oracle, pools
+from gpu_encodings.testing.oracle import assert_rows
 from tests.arrow.test_extension import through_ipc
-from tests.oracle import assert_rows
 
 RANDOM = np.random.default_rng(0).integers(0, 2**40, 8192)
 
@@ -39,12 +39,12 @@ def assert_exports(array, expected_form, rows):
 
 
 @pytest.mark.usefixtures("small_partitions")
-@pytest.mark.parametrize("type_name", samples.TYPES)
+@pytest.mark.parametrize("type_name", pools.TYPES)
 def test_a_forced_encoding_always_gives_its_own_form(type_name):
-    kind, pool = samples.TYPES[type_name]
+    kind, pool = pools.TYPES[type_name]
     forms = {ge.Dictionary: "dictionary", ge.RunEnd: "runs", ge.Plain: "plain", ge.Zstd: "plain"}
     forms |= {ge.BitPacked: "packed"} if oracle.is_integer(kind) else {}
-    drawn = samples.draw_rows(pool, 2100, null_share=0.1)
+    drawn = pools.draw_rows(pool, 2100, null_share=0.1)
     for rows in (drawn, [None] * 2048 + drawn[:99], [], [None] * 3, pool[:1]):
         for encoding, expected in forms.items():
             array = ge.array(oracle.arrow(rows, kind), encoding, "cpu")
@@ -58,7 +58,7 @@ def test_a_forced_encoding_always_gives_its_own_form(type_name):
     [(ge.Dictionary, "dictionary"), (ge.RunEnd, "runs"), (ge.BitPacked, "packed")],
 )
 def test_slices_and_nulls_export_from_every_device(device, encoding, expected):
-    for rows in (samples.draw_rows(list(range(50, 64)), 4200, null_share=0.1), [None] * 3, []):
+    for rows in (pools.draw_rows(list(range(50, 64)), 4200, null_share=0.1), [None] * 3, []):
         array = ge.array(pa.array(rows, pa.int64()), encoding, device)
         for part in (slice(None), slice(1030, 4100), slice(2048, 2048)):
             assert_exports(array[part], expected, rows[part])

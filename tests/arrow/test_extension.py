@@ -16,14 +16,15 @@ from gpu_encodings import encoded_arrow
 from gpu_encodings.arrow.extension import PackedType
 from gpu_encodings.encodings import row_bits, sampling
 from gpu_encodings.encodings.row_bits import Layout
-from tests import oracle, samples
+from gpu_encodings.testing import oracle, pools
+from gpu_encodings.testing.oracle import assert_rows
+from tests import samples
 from tests.errors import refused
-from tests.oracle import assert_rows
 from tests.spy import watching
 
 # Past this many rows, a GPU reads the bits itself.
 MANY = sampling.SAMPLE_ROWS + 1030
-INTEGER_TYPES = [name for name, (kind, _) in samples.TYPES.items() if oracle.is_integer(kind)]
+INTEGER_TYPES = [name for name, (kind, _) in pools.TYPES.items() if oracle.is_integer(kind)]
 
 
 def draw(length, low=1000, high=1999, null_share=0.1):
@@ -97,8 +98,8 @@ def test_equal_rows_still_take_a_bit():
 @pytest.mark.usefixtures("small_partitions")
 @pytest.mark.parametrize("type_name", INTEGER_TYPES)
 def test_every_integer_type_gives_its_own_values(type_name):
-    kind, pool = samples.TYPES[type_name]
-    rows = samples.draw_rows(pool, 2500, null_share=0.1)
+    kind, pool = pools.TYPES[type_name]
+    rows = pools.draw_rows(pool, 2500, null_share=0.1)
     source = oracle.arrow(rows, kind)
     exported = ge.array(source, ge.BitPacked, "cpu").to_arrow(encoded=True)
     column = through_ipc(pa.table({"x": exported}))["x"]
@@ -114,8 +115,8 @@ def test_every_integer_type_gives_its_own_values(type_name):
 
 @pytest.mark.parametrize("type_name", ["int8", "int64", "whole_seconds", "full_decimal"])
 def test_a_gpu_writes_and_reads_the_bits_itself(kernel_device, type_name, monkeypatch):
-    kind, pool = samples.TYPES[type_name]
-    rows = samples.draw_rows(pool, MANY, null_share=0.1 * (type_name != "int64"))
+    kind, pool = pools.TYPES[type_name]
+    rows = pools.draw_rows(pool, MANY, null_share=0.1 * (type_name != "int64"))
     expected = packed(rows, kind)
     array = ge.array(oracle.arrow(rows, kind), ge.FrameOfReference, "cpu").to_device(kernel_device)
     for host_work in ("pack", "offsets"):

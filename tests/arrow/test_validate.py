@@ -5,8 +5,8 @@ import pyarrow as pa
 import pytest
 
 import gpu_encodings as ge
+from gpu_encodings.testing.oracle import arrow, assert_rows
 from tests.errors import refused
-from tests.oracle import arrow, assert_rows
 
 
 def damaged(build, good, bad, dtype=np.int32):

@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 
 import gpu_encodings as ge
-from tests import oracle
+from gpu_encodings.testing import oracle
 
 ROWS = (1 << 16) + 300
 rng = np.random.default_rng(0)

@@ -6,7 +6,8 @@ import pytest
 import gpu_encodings as ge
 from gpu_encodings import load
 from gpu_encodings.encodings import sampling
-from tests import lineitem, oracle, samples
+from gpu_encodings.testing import oracle, pools
+from tests import lineitem
 from tests.compress.shapes import ROWS, SHAPES
 from tests.errors import refused
 
@@ -86,7 +87,7 @@ def test_a_refuted_proposal_gives_way_to_the_next_best():
 @pytest.mark.parametrize("length", [1, 100, 1025, 2049, 9000])
 @pytest.mark.parametrize("type_name", ["int8", "uint32", "int64", "float32", "fixed_binary"])
 def test_incompressible_rows_grow_by_less_than_a_percent(small_partitions, type_name, length):
-    kind = samples.TYPES[type_name][0]
+    kind = pools.TYPES[type_name][0]
     bitmap = pa.py_buffer(rng.bytes(-(-length // 8))) if length > 1025 else None
     data = pa.py_buffer(rng.bytes(length * kind.byte_width))
     source = pa.Array.from_buffers(kind, length, [bitmap, data])

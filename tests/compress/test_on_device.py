@@ -10,7 +10,8 @@ import gpu_encodings as ge
 from gpu_encodings import load
 from gpu_encodings.encodings import sampling
 from gpu_encodings.primitives import encode
-from tests import oracle, samples
+from gpu_encodings.testing import oracle, pools
+from tests import samples
 from tests.compress.shapes import ROWS, SHAPES
 from tests.spy import watching
 
@@ -76,8 +77,8 @@ def test_the_chosen_tree_has_the_same_bytes(kernel_device, name):
     ],
 )
 def test_a_forced_tree_of_extreme_values_has_the_same_bytes(kernel_device, type_name, tree):
-    kind, pool = samples.TYPES[type_name]
-    source = oracle.arrow(samples.draw_rows(pool, FEW_ROWS, null_share=0.1), kind)
+    kind, pool = pools.TYPES[type_name]
+    source = oracle.arrow(pools.draw_rows(pool, FEW_ROWS, null_share=0.1), kind)
     recipe = samples.trees_for(kind)[tree]
     assert_same_bytes(ge.array(source, recipe, kernel_device), source, recipe)
 

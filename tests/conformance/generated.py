@@ -9,7 +9,7 @@ import pyarrow as pa
 
 import gpu_encodings as ge
 from gpu_encodings import col, lit
-from tests import oracle, samples
+from gpu_encodings.testing import oracle, pools
 
 ZONE = "America/New_York"
 TEXTS = ["", "a", "ab", "a_b", "a%", "b\\a", "é", "東京", "aéb", "a long text, with ab in it"]
@@ -20,7 +20,7 @@ OPERANDS = {
     "j": (pa.uint8(), range(7)),
     "rising": (pa.int32(), range(-50_000, 50_000, 250)),
     "f": (pa.float64(), [0.0, -0.0, 0.5, 1.5, 2.5, -2.25, 1024.0, -7.0, 100.125]),
-    "odd": (pa.float32(), [0.0, -0.0, 1.5, -3.0, samples.NAN, samples.INF, -samples.INF]),
+    "odd": (pa.float32(), [0.0, -0.0, 1.5, -3.0, pools.NAN, pools.INF, -pools.INF]),
     "d": (pa.decimal128(7, 2), range(-20_000, 20_000, 35)),
     "b": (pa.bool_(), [False, True]),
     "s": (pa.string(), [text.encode() for text in TEXTS]),
@@ -53,13 +53,13 @@ def _stand_in(kind):
 def tables(rng, device):
     """A table with the operands and three columns of any type, and its rows for DuckDB."""
     length = rng.choice([0, 1, 33, *[700, 1024, 2049, 2500, 4200, 4200] * 4])
-    others = {f"any_{name}": samples.TYPES[name] for name in rng.sample(list(samples.TYPES), 3)}
+    others = {f"any_{name}": pools.TYPES[name] for name in rng.sample(list(pools.TYPES), 3)}
     ours, theirs, encodings = {}, {}, {}
     for name, (kind, pool) in (OPERANDS | others).items():
         pool = rng.sample(pool, min(len(pool), rng.choice([1, 3, *[20, 1000] * 5])))
         nulls = rng.choice([1, *[0, 0, 0, 0.02, 0.3] * 6])
         runs = rng.choice([(300,), *[(1,), (1, 1, 2, 7, 40)] * 3])
-        rows = samples.draw_rows(pool, length, rng.random(), nulls, runs)
+        rows = pools.draw_rows(pool, length, rng.random(), nulls, runs)
         if name == "rising":
             rows = sorted(rng.choices(pool, k=length))
         ours[name] = oracle.arrow(rows, kind)

@@ -14,8 +14,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import gpu_encodings as ge
-from tests import oracle, samples
-from tests.oracle import assert_rows
+from gpu_encodings.testing import oracle, pools
+from gpu_encodings.testing.oracle import assert_rows
+from tests import samples
 
 OPERATIONS = (add, sub, mul, truediv, floordiv, mod)
 WIDE = pa.decimal128(38, 0)
@@ -102,7 +103,7 @@ def assert_exact_or_raises(operation, pairs, kinds, device):
     ids="-".join,
 )
 def test_arithmetic_is_exact_or_raises(device, names, operation):
-    kinds, pools = zip(*(samples.TYPES[name] for name in names), strict=True)
+    kinds, pools = zip(*(pools.TYPES[name] for name in names), strict=True)
     left, right = (
         [*pool, None]
         + ([n for n in (-1, 0, 1, 2) if n >= oracle.bounds(k)[0]] if oracle.is_integer(k) else [])
@@ -113,8 +114,8 @@ def test_arithmetic_is_exact_or_raises(device, names, operation):
 
 @st.composite
 def operands(draw):
-    names = [name for name, (kind, _) in samples.TYPES.items() if oracle.is_number(kind)]
-    kind, pool = samples.TYPES[draw(st.sampled_from(names))]
+    names = [name for name, (kind, _) in pools.TYPES.items() if oracle.is_number(kind)]
+    kind, pool = pools.TYPES[draw(st.sampled_from(names))]
     if pa.types.is_floating(kind):
         return kind, draw(st.lists(st.sampled_from(pool), min_size=1, max_size=3))
     # Bounds near a power of two are where the choice of an arithmetic width changes.
@@ -146,8 +147,8 @@ def test_a_literal_may_stand_on_either_side(device, operation):
 @pytest.mark.usefixtures("small_partitions")
 @pytest.mark.parametrize("starts", [(1, 0), (0, 1025), (1024, 0), (2047, 33)], ids=str)
 def test_operands_may_be_out_of_step(device, starts):
-    pool = samples.TYPES["small_int64"][1]
-    x, y = (samples.draw_rows(pool, 6500, seed, null_share=0.1) for seed in (1, 2))
+    pool = pools.TYPES["small_int64"][1]
+    x, y = (pools.draw_rows(pool, 6500, seed, null_share=0.1) for seed in (1, 2))
     a = ge.array(x, samples.packed(6), device)[starts[0] :][:4400]
     b = ge.array(y, samples.TREES["run_end"], device)[starts[1] :][:4400]
     pairs = list(zip(x[starts[0] :][:4400], y[starts[1] :], strict=False))
@@ -200,7 +201,7 @@ def test_a_float_beside_a_decimal_means_the_decimal_that_it_prints_as(device):
     ids=lambda each: each if isinstance(each, str) else "",
 )
 def test_a_literal_is_compared_by_its_value(device, name, literals):
-    kind, pool = samples.TYPES[name]
+    kind, pool = pools.TYPES[name]
     array = ge.array(oracle.arrow([*pool, None], kind), device=device)
     values = [Fraction(row) / 10 ** scale(kind) for row in pool]
     for literal in literals:
@@ -217,7 +218,7 @@ def test_a_literal_is_compared_by_its_value(device, name, literals):
     ids="-".join,
 )
 def test_numbers_of_different_types_are_compared_exactly(device, names):
-    kinds, pools = zip(*(samples.TYPES[name] for name in names), strict=True)
+    kinds, pools = zip(*(pools.TYPES[name] for name in names), strict=True)
     pairs = [(x, y) for x in [*pools[0], 0] for y in [*pools[1], 0]]
     left, right = (
         ge.array(oracle.arrow([pair[side] for pair in pairs], kinds[side]), ge.Plain, device)

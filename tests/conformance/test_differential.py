@@ -13,7 +13,7 @@ import pytest
 import gpu_encodings as ge
 from gpu_encodings import col, execute, factoring, pipeline
 from gpu_encodings.primitives import hash_tables
-from tests import oracle
+from gpu_encodings.testing import oracle
 from tests.conformance import generated
 from tests.queries.groups import is_same
 from tests.targets import TARGETS

@@ -3,8 +3,8 @@
 import pytest
 
 import gpu_encodings as ge
-from tests import oracle, samples
-from tests.conformance import laws
+from gpu_encodings.testing import laws, oracle, pools
+from tests import samples
 from tests.targets import skip_without_nvcomp
 
 pytestmark = pytest.mark.usefixtures("small_partitions")
@@ -80,8 +80,8 @@ MAIN_LAWS = [
 def make_sample(type_name, tree, nullable, device):
     if tree == "zstd":
         skip_without_nvcomp(device)
-    kind, pool = samples.TYPES[type_name]
-    rows = samples.draw_rows(pool, ROWS, null_share=0.15 * nullable)
+    kind, pool = pools.TYPES[type_name]
+    rows = pools.draw_rows(pool, ROWS, null_share=0.15 * nullable)
     array = ge.array(oracle.arrow(rows, kind), samples.trees_for(kind)[tree], device)
     return laws.Sample(array, rows, kind, pool)
 
@@ -92,10 +92,16 @@ def _name(value):
     return value.__name__
 
 
-@pytest.mark.parametrize("law", laws.LAWS, ids=_name)
+@pytest.mark.parametrize("law", laws.ARRAY_LAWS, ids=_name)
 @pytest.mark.parametrize("column", EVERY_LAW, ids=_name)
 def test_every_reader_keeps_every_law(device, column, law):
     law(make_sample(*column, device))
+
+
+@pytest.mark.parametrize("law", laws.TABLE_LAWS, ids=_name)
+@pytest.mark.parametrize("column", EVERY_LAW, ids=_name)
+def test_every_encoding_keeps_the_laws_of_tables(column, law):
+    law(make_sample(*column, "cpu"))
 
 
 @pytest.mark.parametrize(
@@ -113,10 +119,10 @@ def test_every_type_keeps_the_main_laws(device, column, law):
     law(make_sample(*column, device))
 
 
-@pytest.mark.parametrize("type_name", samples.TYPES)
+@pytest.mark.parametrize("type_name", pools.TYPES)
 def test_every_type_round_trips_through_every_tree(type_name):
-    kind, pool = samples.TYPES[type_name]
-    for rows in (samples.draw_rows(pool, 2100, null_share=0.1), [], [None] * 3, pool[:1]):
+    kind, pool = pools.TYPES[type_name]
+    for rows in (pools.draw_rows(pool, 2100, null_share=0.1), [], [None] * 3, pool[:1]):
         source = oracle.arrow(rows, kind)
         for tree in samples.trees_for(kind).values():
             laws.round_trips(laws.Sample(ge.array(source, tree, "cpu"), rows, kind, pool))

@@ -9,8 +9,8 @@ import gpu_encodings as ge
 from gpu_encodings.compress.cascade import Recipe
 from gpu_encodings.dtypes import I64
 from gpu_encodings.logical import logical
-from tests import oracle, samples
-from tests.conformance import laws
+from gpu_encodings.testing import laws, oracle, pools
+from tests import samples
 
 pytestmark = pytest.mark.usefixtures("small_partitions")
 
@@ -44,8 +44,8 @@ def trees(draw, dtype, depth=3):
 @st.composite
 def columns(draw):
     """The arguments of `make_sample`, which print more briefly than its rows."""
-    type_name = draw(st.sampled_from(list(samples.TYPES)))
-    kind, pool = samples.TYPES[type_name]
+    type_name = draw(st.sampled_from(list(pools.TYPES)))
+    kind, pool = pools.TYPES[type_name]
     values = st.sampled_from(pool)
     if pa.types.is_integer(kind) or pa.types.is_decimal(kind):
         values |= st.integers(*oracle.bounds(kind))
@@ -61,19 +61,19 @@ def columns(draw):
 
 
 def make_sample(device, kind, pool, tree, length, offset, **shape):
-    rows = samples.draw_rows(pool, offset + length + 2, **shape)
+    rows = pools.draw_rows(pool, offset + length + 2, **shape)
     array = ge.array(oracle.arrow(rows, kind), tree, device)
     return laws.Sample(array, rows, kind, pool)[offset : offset + length]
 
 
-@pytest.mark.parametrize("law", laws.LAWS, ids=lambda law: law.__name__)
+@pytest.mark.parametrize("law", laws.ARRAY_LAWS, ids=lambda law: law.__name__)
 @settings(max_examples=30)
 @given(column=columns())
 def test_any_tree_keeps_the_law_on_the_cpu(law, column):
     law(make_sample("cpu", **column))
 
 
-@pytest.mark.parametrize("law", laws.LAWS, ids=lambda law: law.__name__)
+@pytest.mark.parametrize("law", laws.ARRAY_LAWS, ids=lambda law: law.__name__)
 # Shrinking would compile a kernel for every attempt.
 @settings(max_examples=3, phases=[Phase.generate])
 @given(column=columns())

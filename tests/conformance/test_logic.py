@@ -6,8 +6,8 @@ import pytest
 
 import gpu_encodings as ge
 from gpu_encodings import col
-from tests import oracle
-from tests.oracle import assert_rows
+from gpu_encodings.testing import oracle
+from gpu_encodings.testing.oracle import assert_rows
 
 TRUTHS = (True, False, None)
 LEFT, RIGHT = map(list, zip(*list(itertools.product(TRUTHS, TRUTHS)) * 130, strict=True))

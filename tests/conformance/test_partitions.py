@@ -10,9 +10,9 @@ import gpu_encodings as ge
 from gpu_encodings import col, load
 from gpu_encodings.compress import cascade
 from gpu_encodings.primitives.spans import MAX_VARIANTS
-from tests import oracle, samples
-from tests.conformance import laws
-from tests.oracle import assert_rows
+from gpu_encodings.testing import laws, oracle
+from gpu_encodings.testing.oracle import assert_rows
+from tests import samples
 
 
 @pytest.fixture
@@ -37,7 +37,7 @@ def varied_rows(shapes):
 
 
 @pytest.mark.usefixtures("unshared_trees")
-@pytest.mark.parametrize("law", laws.LAWS, ids=lambda law: law.__name__)
+@pytest.mark.parametrize("law", laws.ARRAY_LAWS, ids=lambda law: law.__name__)
 @pytest.mark.parametrize("shapes", [2, 7], ids=["few_trees", "many_trees"])
 def test_partitions_with_different_trees_keep_the_laws(device, shapes, law):
     rows = varied_rows(shapes)

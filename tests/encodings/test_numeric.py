@@ -7,7 +7,8 @@ import pytest
 import gpu_encodings as ge
 from gpu_encodings import load
 from gpu_encodings.encodings import sampling
-from tests import oracle, samples
+from gpu_encodings.testing import oracle
+from tests import samples
 
 rng = np.random.default_rng(0)
 

@@ -14,7 +14,7 @@ from gpu_encodings import col, devices, load
 from gpu_encodings.columns import Column
 from gpu_encodings.cuda import compiler, nvcomp
 from gpu_encodings.encodings import zstd
-from tests import oracle, samples
+from gpu_encodings.testing import oracle, pools
 from tests.errors import refused
 from tests.spy import watching
 from tests.targets import HOST, skip_without_nvcomp
@@ -63,8 +63,8 @@ def same(array, expected):
 def test_slices_cross_frames_and_partitions(device, name, monkeypatch):
     monkeypatch.setattr(zstd, "FRAME_BYTES", 256)
     monkeypatch.setattr(load, "PARTITION_ROWS", 4096)
-    kind, pool = samples.TYPES[name]
-    rows = samples.draw_rows(pool, 9000, null_share=0.1 * (name in ("int8", "string")))
+    kind, pool = pools.TYPES[name]
+    rows = pools.draw_rows(pool, 9000, null_share=0.1 * (name in ("int8", "string")))
     array = ge.array(oracle.arrow(rows, kind), ge.Zstd, device)
     for start, stop in ((0, 9000), (2047, 2049), (3100, 8200), (4096, 4096), (9000, 9000)):
         oracle.assert_rows(array[start:stop], rows[start:stop], kind)

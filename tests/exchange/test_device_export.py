@@ -10,10 +10,10 @@ import pyarrow as pa
 import pytest
 
 import gpu_encodings as ge
-from tests import oracle, samples
+from gpu_encodings.testing import oracle, pools
+from gpu_encodings.testing.oracle import assert_rows
 from tests.errors import refused
 from tests.exchange.producers import Foreign, downloaded, moved, opened, release
-from tests.oracle import assert_rows
 
 SOURCE = pa.table({"n": [1, None, 3], "s": ["a", "bc", None]}, metadata={"from": "here"})
 
@@ -27,8 +27,8 @@ def values_of(array):
     "name", ["bool", "int16", "price", "string", "large_binary", "fixed_binary"]
 )
 def test_a_slice_is_exported_in_arrows_layout(kernel_device, name):
-    kind, pool = samples.TYPES[name]
-    rows = samples.draw_rows(pool, 2200, null_share=0.1)
+    kind, pool = pools.TYPES[name]
+    rows = pools.draw_rows(pool, 2200, null_share=0.1)
     array = ge.array(oracle.arrow(rows, kind), ge.Plain, kernel_device)
     for part in (slice(1037, None), slice(37, 90), slice(0, 0)):
         assert_rows(downloaded(array[part], kernel_device), rows[part], kind)

@@ -9,10 +9,10 @@ import pytest
 
 import gpu_encodings as ge
 from gpu_encodings import col
-from tests import oracle, samples
+from gpu_encodings.testing import oracle, pools
+from gpu_encodings.testing.oracle import assert_rows
 from tests.errors import refused
 from tests.exchange.producers import Producer
-from tests.oracle import assert_rows
 from tests.targets import HOST
 
 
@@ -20,8 +20,8 @@ from tests.targets import HOST
     "name", ["bool", "int16", "price", "string", "large_binary", "fixed_binary"]
 )
 def test_offsets_unknown_null_counts_and_odd_buffers_are_honoured(kernel_device, name):
-    kind, pool = samples.TYPES[name]
-    rows = samples.draw_rows(pool, 1105, null_share=0.1)
+    kind, pool = pools.TYPES[name]
+    rows = pools.draw_rows(pool, 1105, null_share=0.1)
     for start, skew, encoding in (
         (0, 0, ge.Plain),
         (37, 1, ge.Plain),

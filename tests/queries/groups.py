@@ -9,7 +9,7 @@ import pyarrow as pa
 
 import gpu_encodings as ge
 from gpu_encodings import col
-from tests import oracle
+from gpu_encodings.testing import oracle
 
 
 def table_of(columns, device, encodings=None):

@@ -12,14 +12,14 @@ import pytest
 
 import gpu_encodings as ge
 from gpu_encodings import col
-from tests import oracle, samples
+from gpu_encodings.testing import oracle, pools
+from gpu_encodings.testing.oracle import assert_rows
 from tests.errors import refused
-from tests.oracle import assert_rows
 from tests.queries.groups import assert_groups, is_same, table_of
 
 NUMBERS = {
     name: kind
-    for name, (kind, _) in samples.TYPES.items()
+    for name, (kind, _) in pools.TYPES.items()
     if (oracle.is_number(kind) or name == "bool") and not name.startswith(("small", "far"))
 }
 IN_KERNELS = {
@@ -47,7 +47,7 @@ def computed(expr, rows, kind, device, encoding=ge.Plain):
 
 
 def edge_rows(name):
-    kind, pool = samples.TYPES[name]
+    kind, pool = pools.TYPES[name]
     if pa.types.is_floating(kind):
         edges = [
             0.5,
@@ -224,12 +224,12 @@ def test_abs_keeps_the_type_and_overflows_at_its_minimum(device):
 
 
 @pytest.mark.usefixtures("small_partitions")
-@pytest.mark.parametrize("name", samples.TYPES)
+@pytest.mark.parametrize("name", pools.TYPES)
 def test_a_conditional_keeps_values_of_any_type_and_can_be_a_key(device, name):
     if device != "cpu" and name not in ("uint64", "float16", "full_decimal", "string_view"):
         pytest.skip("the kernels are those of another type")
-    kind, pool = samples.TYPES[name]
-    a, b = (samples.draw_rows(pool, 2100, seed, 0.2, (1, 2)) for seed in (1, 2))
+    kind, pool = pools.TYPES[name]
+    a, b = (pools.draw_rows(pool, 2100, seed, 0.2, (1, 2)) for seed in (1, 2))
     table = table_of({"a": (a, kind), "b": (b, kind)}, device, {"a": ge.Plain})
     larger = ge.when(col("a") > col("b")).then(col("a")).otherwise(col("b")).alias("larger")
     query = table.select(larger, col("a").fill_null(col("b")).alias("filled"))

@@ -11,9 +11,9 @@ import pytest
 
 import gpu_encodings as ge
 from gpu_encodings import col
-from tests import oracle, samples
+from gpu_encodings.testing import oracle, pools
+from gpu_encodings.testing.oracle import assert_rows
 from tests.errors import refused
-from tests.oracle import assert_rows
 from tests.queries.groups import table_of
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -165,7 +165,7 @@ def test_matching_needs_strings():
 @both_forms
 @pytest.mark.parametrize("name", ["int64", "wide_decimal", "float64", "string"])
 def test_is_in_takes_thousands_of_members(device, name, encoding):
-    kind, pool = samples.TYPES[name]
+    kind, pool = pools.TYPES[name]
     make = {"float64": float, "string": lambda n: b"%d" % n}.get(name, int)
     rows = [*pool, None, *map(make, range(-500, 500))]
     members = [*pool[::2], *map(make, range(-9000, 9000, 3))]

@@ -8,7 +8,7 @@ import pytest
 
 import gpu_encodings as ge
 from gpu_encodings import col, factoring
-from tests import oracle, samples
+from gpu_encodings.testing import oracle, pools
 from tests.errors import refused
 from tests.queries.groups import assert_groups, grouped, table_of
 
@@ -19,12 +19,12 @@ COMMON = ("bool", "int8", "int64", "uint64", "float16", "float64", "full_decimal
 
 
 @pytest.mark.parametrize("encoding", [ge.Plain, ge.Dictionary, ge.RunEnd])
-@pytest.mark.parametrize("name", samples.TYPES)
+@pytest.mark.parametrize("name", pools.TYPES)
 def test_any_flat_type_is_a_key(device, name, encoding):
     if device != "cpu" and name not in (COMMON if encoding is ge.Plain else COMMON[-3:]):
         pytest.skip("the kernels are those of another type")
-    kind, pool = samples.TYPES[name]
-    columns = {"key": (samples.draw_rows(pool, ROWS, 1, 0.1), kind), "x": COUNTER}
+    kind, pool = pools.TYPES[name]
+    columns = {"key": (pools.draw_rows(pool, ROWS, 1, 0.1), kind), "x": COUNTER}
     table = table_of(columns, device, {"key": encoding})
     assert_groups(table, columns, ["key"], [("sum", "x")])
     assert_groups(table, columns, ["x"], [("min", "key"), ("max", "key"), ("n_unique", "key")])
@@ -43,8 +43,8 @@ def test_any_flat_type_is_a_key(device, name, encoding):
 def test_each_of_several_keys_may_be_null(device, names):
     columns = {"x": COUNTER}
     for seed, name in enumerate(names):
-        kind, pool = samples.TYPES[name]
-        columns[name] = samples.draw_rows(pool, ROWS, seed, 0.2), kind
+        kind, pool = pools.TYPES[name]
+        columns[name] = pools.draw_rows(pool, ROWS, seed, 0.2), kind
     assert_groups(table_of(columns, device), columns, names, [("sum", "x")])
 
 
@@ -52,7 +52,7 @@ def test_each_of_several_keys_may_be_null(device, names):
 def test_groups_merge_across_different_dictionaries(device, monkeypatch, most):
     monkeypatch.setattr(factoring, "MAX_VALUES", most)
     pools = [b"pear", b"fig"], [b"plum", b"fig", b"", None], [None], [b"apple", b"pear"]
-    rows = [row for pool in pools for row in samples.draw_rows(pool, 2048)]
+    rows = [row for pool in pools for row in pools.draw_rows(pool, 2048)]
     columns = {"key": (rows, pa.string()), "x": ([i % 3 for i in range(len(rows))], pa.int64())}
     table = table_of(columns, device, {"key": ge.Dictionary})
     assert ("dense" in grouped(table, ["key"], [("sum", "x")]).explain()) == (most > 3)
@@ -63,7 +63,7 @@ def test_groups_merge_across_different_dictionaries(device, monkeypatch, most):
 @pytest.mark.parametrize("name", ["int32", "float64", "string", "wide_decimal"])
 @pytest.mark.parametrize("length", [0, 40], ids=["no_rows", "only_nulls"])
 def test_a_column_without_values_can_be_grouped_and_aggregated(device, name, length):
-    columns = {"key": ([None] * length, samples.TYPES[name][0])}
+    columns = {"key": ([None] * length, pools.TYPES[name][0])}
     table, names = table_of(columns, device), ("min", "count", "n_unique")
     assert_groups(table, columns, ["key"], [(each, "key") for each in names])
     totals = table.agg(*(getattr(col("key"), each)() for each in names)).to_arrow()
@@ -150,7 +150,7 @@ def test_a_wide_sum_may_pass_128_bits_on_the_way(device):
         (pa.float64(), lambda rng: 1e9 + 0.3),
         (pa.float64(), lambda rng: 1e140),
         (pa.float64(), lambda rng: rng.random() * 1e-100),
-        (pa.float64(), lambda rng: rng.choice([1.0, samples.INF])),
+        (pa.float64(), lambda rng: rng.choice([1.0, pools.INF])),
         (pa.int64(), lambda rng: 2**62 + rng.randrange(10)),
         (pa.decimal128(15, 2), lambda rng: rng.randrange(-(10**6), 10**6)),
     ],

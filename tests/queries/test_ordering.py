@@ -5,9 +5,9 @@ import pytest
 
 import gpu_encodings as ge
 from gpu_encodings import col, execute, pipeline
-from tests import oracle, samples
+from gpu_encodings.testing import oracle, pools
+from gpu_encodings.testing.oracle import assert_rows
 from tests.errors import refused
-from tests.oracle import assert_rows
 from tests.queries.groups import table_of
 
 pytestmark = pytest.mark.usefixtures("small_partitions")
@@ -18,8 +18,8 @@ IN_KERNELS = ("bool", "int64", "float64", "full_decimal", "string")
 def load(names, device, encoding=ge.Plain, null_share=0.1):
     columns = {"row": (list(range(ROWS)), pa.int64())}
     for seed, name in enumerate(names):
-        kind, pool = samples.TYPES[name]
-        columns[name] = samples.draw_rows(pool, ROWS, seed, null_share), kind
+        kind, pool = pools.TYPES[name]
+        columns[name] = pools.draw_rows(pool, ROWS, seed, null_share), kind
     return table_of(columns, device, dict.fromkeys(names, encoding)), columns
 
 
@@ -45,7 +45,7 @@ def sorted_lengths(monkeypatch):
 
 @pytest.mark.usefixtures("sorted_lengths")
 @pytest.mark.parametrize("encoding", [ge.Plain, ge.Dictionary])
-@pytest.mark.parametrize("name", samples.TYPES)
+@pytest.mark.parametrize("name", pools.TYPES)
 def test_sort_and_top_k_are_stable_with_nulls_last(device, name, encoding):
     if device != "cpu" and name not in (IN_KERNELS if encoding is ge.Plain else ["string"]):
         pytest.skip("the kernels are those of another type")

@@ -8,7 +8,7 @@ import gpu_encodings as ge
 from gpu_encodings import col, execute
 from gpu_encodings.primitives import group_by, hash_tables
 from gpu_encodings.primitives.group_by import Strategy
-from tests import oracle, samples
+from gpu_encodings.testing import oracle, pools
 from tests.errors import refused
 from tests.queries.groups import assert_groups, grouped, table_of
 
@@ -26,12 +26,12 @@ STRATEGIES = {
     "runs": (RUNS, 300, 1000),
 }
 VALUES = {
-    "signed": (pa.int32(), samples.TYPES["int32"][1]),
-    "small": (pa.int64(), samples.TYPES["small_int64"][1]),
-    "wide": samples.TYPES["wide_decimal"],
-    "float": (pa.float64(), [0.5, -2.25, 1024.0, 7.0, 0.0, -0.0] * 30 + [samples.NAN]),
+    "signed": (pa.int32(), pools.TYPES["int32"][1]),
+    "small": (pa.int64(), pools.TYPES["small_int64"][1]),
+    "wide": pools.TYPES["wide_decimal"],
+    "float": (pa.float64(), [0.5, -2.25, 1024.0, 7.0, 0.0, -0.0] * 30 + [pools.NAN]),
     "flag": (pa.bool_(), [False, True]),
-    "text": samples.TYPES["string"],
+    "text": pools.TYPES["string"],
 }
 AGGREGATES = {
     "sums": [("sum", "signed"), ("sum", "small"), ("count", "small"), ("sum", "flag")],
@@ -71,7 +71,7 @@ def load(strategy, device, skewed=False):
     names = list(columns)
     for seed, (name, (kind, pool)) in enumerate(VALUES.items()):
         share = 0.2 * (name not in ("signed", "wide"))
-        columns[name] = samples.draw_rows(pool, ROWS, seed, share, (1, 1, 2)), kind
+        columns[name] = pools.draw_rows(pool, ROWS, seed, share, (1, 1, 2)), kind
     encodings = dict.fromkeys(columns, ge.Plain) | {"small": ge.BitPacked}
     return table_of(columns, device, encodings), columns, names
 

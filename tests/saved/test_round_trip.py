@@ -12,7 +12,8 @@ import pytest
 import gpu_encodings as ge
 from gpu_encodings import col
 from gpu_encodings.saved import container, reader, writer
-from tests import oracle, samples
+from gpu_encodings.testing import oracle, pools
+from tests import samples
 from tests.errors import refused
 from tests.saved import tables
 from tests.targets import lacks_nvcomp
@@ -57,10 +58,10 @@ def test_the_kept_file_has_every_encoding():
     assert set(tables.encodings().values()) == {e for e in public if hasattr(e, "decode_cost")}
 
 
-@pytest.mark.parametrize("type_name", samples.TYPES)
+@pytest.mark.parametrize("type_name", pools.TYPES)
 def test_every_type_is_saved_in_every_tree(type_name, path):
-    kind, pool = samples.TYPES[type_name]
-    for rows in (samples.draw_rows(pool, 2100, null_share=0.1), [], [None] * 3):
+    kind, pool = pools.TYPES[type_name]
+    for rows in (pools.draw_rows(pool, 2100, null_share=0.1), [], [None] * 3):
         trees = samples.trees_for(kind)
         source = pa.table(dict.fromkeys(trees, oracle.arrow(rows, kind)))
         ge.table(source, trees, "cpu").save(path)

@@ -10,8 +10,8 @@ import gpu_encodings as ge
 from gpu_encodings import col
 from gpu_encodings.cuda.compiler import compile_source
 from gpu_encodings.encodings.fsst_table import TABLE_BYTES
+from gpu_encodings.testing import oracle
 from gpu_encodings.vortex import mapping, wire
-from tests import oracle
 from tests.errors import refused
 from tests.spy import watching
 from tests.targets import HOST

@@ -4,30 +4,37 @@ A column is a list of rows. A row is None, a bool, a float, bytes, or the intege
 so that a decimal is unscaled and a timestamp is a count of its unit.
 """
 
+from __future__ import annotations
+
 import itertools
 import math
 import operator
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from fractions import Fraction
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
-import pytest
+
+Row: TypeAlias = Any
+Rows: TypeAlias = Sequence[Row]
 
 COMPARISONS = (operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge)
 AGGREGATES = ("sum", "min", "max", "mean", "count")
 STRINGS = (pa.string(), pa.large_string(), pa.string_view())
 
 
-def is_integer(kind):
+def is_integer(kind: pa.DataType) -> bool:
     """Whether rows of this type are stored as integers."""
     return pa.types.is_integer(kind) or pa.types.is_decimal(kind) or pa.types.is_temporal(kind)
 
 
-def is_number(kind):
+def is_number(kind: pa.DataType) -> bool:
     return pa.types.is_integer(kind) or pa.types.is_decimal(kind) or pa.types.is_floating(kind)
 
 
-def bounds(kind):
+def bounds(kind: pa.DataType) -> tuple[int, int]:
     if pa.types.is_decimal(kind):
         return 1 - 10**kind.precision, 10**kind.precision - 1
     if pa.types.is_unsigned_integer(kind):
@@ -35,7 +42,7 @@ def bounds(kind):
     return -(2 ** (kind.bit_width - 1)), 2 ** (kind.bit_width - 1) - 1
 
 
-def arrow(rows, kind):
+def arrow(rows: Rows, kind: pa.DataType) -> pa.Array:
     valid = np.array([row is not None for row in rows], bool)
     if pa.types.is_floating(kind):
         return pa.array(
@@ -54,11 +61,11 @@ def arrow(rows, kind):
     return pa.Array.from_buffers(kind, len(rows), [validity, pa.py_buffer(data)])
 
 
-def scalar(row, kind):
+def scalar(row: Row, kind: pa.DataType) -> pa.Scalar:
     return arrow([row], kind)[0]
 
 
-def rows_of(column):
+def rows_of(column: Any) -> list[Row]:
     if hasattr(column, "to_arrow"):
         column = column.to_arrow()
     if isinstance(column, pa.Scalar):
@@ -76,7 +83,12 @@ def rows_of(column):
     ]
 
 
-def assert_rows(column, expected, kind=None):
+def assert_equal(actual: object, expected: object) -> None:
+    __tracebackhide__ = True
+    assert actual == expected, f"{str(actual)[:500]} is not {str(expected)[:500]}"
+
+
+def assert_rows(column: Any, expected: Rows, kind: pa.DataType = None) -> None:
     """Tells -0.0 from 0.0 and True from 1, and takes NaN to be NaN."""
     __tracebackhide__ = True
     if kind is not None:
@@ -89,53 +101,53 @@ def assert_rows(column, expected, kind=None):
             for i, (a, e) in enumerate(zip(actual, expected, strict=True))
             if repr(a) != repr(e)
         ]
-        pytest.fail(f"{len(wrong)} rows differ; (row, actual, expected): {wrong[:5]}")
+        raise AssertionError(f"{len(wrong)} rows differ; (row, actual, expected): {wrong[:5]}")
 
 
-def key(row):
+def key(row: Row) -> Any:
     """Orders rows as SQL does: NaN equals itself and is above every number."""
     return None if row is None else (1, 0) if row != row else (0, row)
 
 
-def compare(operation, left, right):
+def compare(operation: Callable[[Any, Any], bool], left: Row, right: Row) -> Row:
     return None if left is None or right is None else operation(key(left), key(right))
 
 
-def both(left, right):
+def both(left: Row, right: Row) -> Row:
     return False if False in (left, right) else None if None in (left, right) else True
 
 
-def either(left, right):
+def either(left: Row, right: Row) -> Row:
     return True if True in (left, right) else None if None in (left, right) else False
 
 
-def is_in(row, members):
-    found = False
+def is_in(row: Row, members: Rows) -> Row:
+    found: Row = False
     for member in members:
         found = either(found, compare(operator.eq, row, member))
     return None if row is None else found
 
 
-def kept(rows, mask):
+def kept(rows: Rows, mask: Rows) -> list[Row]:
     return [row for row, keep in zip(rows, mask, strict=True) if keep]
 
 
-def taken(rows, indices):
+def taken(rows: Rows, indices: Rows) -> list[Row]:
     return [None if index is None else rows[index] for index in indices]
 
 
-def runs(keys, values):
+def runs(keys: Rows, values: Rows) -> tuple[list[Row], list[list[Row]]]:
     """The first key, and the values, of each run of equal keys."""
     pairs = itertools.groupby(zip(keys, values, strict=True), lambda pair: key(pair[0]))
     groups = [list(group) for _, group in pairs]
     return [group[0][0] for group in groups], [[value for _, value in group] for group in groups]
 
 
-def aggregates_for(kind):
+def aggregates_for(kind: pa.DataType) -> tuple[str, ...]:
     return AGGREGATES if is_number(kind) or kind == pa.bool_() else ("min", "max", "count")
 
 
-def aggregate_type(name, kind):
+def aggregate_type(name: str, kind: pa.DataType) -> pa.DataType:
     if name in ("min", "max"):
         return kind
     if name == "mean" or (name == "sum" and pa.types.is_floating(kind)):
@@ -145,7 +157,7 @@ def aggregate_type(name, kind):
     return kind if name == "sum" and kind == pa.uint64() else pa.int64()
 
 
-def aggregate(name, rows, kind):
+def aggregate(name: str, rows: Rows, kind: pa.DataType) -> Row:
     """Raises OverflowError where the library must."""
     rows = [row for row in rows if row is not None]
     if name == "count":
@@ -165,13 +177,16 @@ def aggregate(name, rows, kind):
     return sum(rows)
 
 
-def assert_aggregates(name, compute, groups, kind):
+def assert_aggregates(
+    name: str, compute: Callable[[], Any], groups: Sequence[Rows], kind: pa.DataType
+) -> None:
     """`compute()` gives a row for each group of rows, or raises if one overflows."""
     try:
         expected = [aggregate(name, rows, kind) for rows in groups]
     except OverflowError:
-        with pytest.raises(OverflowError):
+        with suppress(OverflowError):
             compute()
+            raise AssertionError(f"{name} did not raise OverflowError") from None
         return
     result, result_type = compute(), aggregate_type(name, kind)
     if not pa.types.is_floating(result_type):

@@ -1,0 +1,61 @@
+"""What an encoding in another package is written with. docs/extending.md has the contract."""
+
+from __future__ import annotations
+
+import operator
+import os
+from functools import lru_cache
+from pathlib import Path
+from typing import SupportsIndex
+
+from gpu_encodings import registry
+from gpu_encodings.dtypes import TILE_ROWS, DType, stored_as
+from gpu_encodings.encodings.base import Cascade
+from gpu_encodings.encodings.inspection import Inspection
+from gpu_encodings.encodings.values import Values
+from gpu_encodings.errors import InvalidValueError
+from gpu_encodings.nodes import DeviceBuffer, Node
+from gpu_encodings.registry import Reader, decode, kernel, reader
+
+__all__ = [
+    "TILE_ROWS",
+    "Cascade",
+    "DType",
+    "Inspection",
+    "Node",
+    "Reader",
+    "Values",
+    "compose",
+    "decode",
+    "kernel",
+    "reader",
+    "stored_as",
+]
+
+
+def compose(
+    header: str | os.PathLike[str], type_name: str, *members: SupportsIndex | DeviceBuffer | Reader
+) -> Reader:
+    """The C++ reader of that type, which the file `header` defines.
+
+    Its members are, in this order, an 8-byte integer for each integer, a pointer for each of a
+    node's buffers, and a reader for each reader.
+    """
+    words = [each if isinstance(each, Reader) else _word(each) for each in members]
+    # An empty struct would take one byte, so a reader has at least one member.
+    inner = registry.compose(_absolute(os.fspath(header)), type_name, *words or [0])
+    # A struct of another size would shift every descriptor that follows it.
+    sized = f"Sized<{type_name}, {len(inner.words)}>"
+    return registry.compose("common/extension.cuh", sized, inner)
+
+
+def _word(member: SupportsIndex | DeviceBuffer) -> int:
+    word = member.address if isinstance(member, DeviceBuffer) else operator.index(member)
+    if not -(2**63) <= word < 2**64:
+        raise InvalidValueError(f"a reader's member has 8 bytes, which cannot hold {word}")
+    return word % 2**64
+
+
+@lru_cache(maxsize=256)
+def _absolute(header: str) -> str:
+    return str(Path(header).resolve())

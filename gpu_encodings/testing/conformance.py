@@ -1,0 +1,90 @@
+"""Pairs the laws with columns in one encoding."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from gpu_encodings import devices
+from gpu_encodings.arrays import Array
+from gpu_encodings.columns import Column
+from gpu_encodings.dtypes import TILE_ROWS, DType
+from gpu_encodings.encodings import Encoding
+from gpu_encodings.errors import InvalidTypeError, InvalidValueError
+from gpu_encodings.loaders import ColumnLoader
+from gpu_encodings.logical import has_kernels, logical
+from gpu_encodings.testing import laws, oracle, pools
+from gpu_encodings.testing.oracle import Rows
+
+# Two partitions, the second of which ends within a tile.
+_ROWS, _PARTITION_ROWS = 2700, 2 * TILE_ROWS
+_LAWS = (*laws.ARRAY_LAWS, *laws.TABLE_LAWS)
+_KEEPING = (laws.round_trips, laws.saving_keeps_the_encoding_and_the_rows)
+
+
+@dataclass(frozen=True, repr=False)
+class Case:
+    """One law over one column. It prints as a name for its test."""
+
+    _encoding: type[Encoding]
+    _name: str
+    _kind: pa.DataType
+    _rows: Rows
+    _law: Callable[[laws.Sample], None]
+
+    def __repr__(self) -> str:
+        return f"{self._name}-{self._law.__name__}"
+
+    def run(self, device: str | None = None) -> None:
+        """Raises `AssertionError` if the law is broken."""
+        backend, kind, rows = devices.resolve(device), self._kind, list(self._rows)
+        loader = ColumnLoader(f"the column {self._name}", kind, self._encoding, backend)
+        partitions = [
+            loader.from_arrow(
+                pa.chunked_array([oracle.arrow(rows[start:][:_PARTITION_ROWS], kind)])
+            )
+            for start in range(0, max(len(rows), 1), _PARTITION_ROWS)
+        ]
+        array = Array(Column(logical(kind), partitions, 0, len(rows)), backend)
+        self._law(laws.Sample(array, rows, kind, [row for row in rows if row is not None]))
+
+
+def cases(encoding: type[Encoding], *columns: pa.Array | pa.ChunkedArray) -> list[Case]:
+    """Every law over each column given, or else over made-up ones of each type that it accepts."""
+    if not (isinstance(encoding, type) and issubclass(encoding, Encoding)):
+        raise InvalidTypeError(f"cases takes a subclass of ge.Encoding, not {encoding!r}")
+    planned = list(_given(columns) if columns else _made_up(encoding))
+    if not planned:
+        raise InvalidValueError(f"{encoding.__name__} accepts no type, so nothing would be tested")
+    return [
+        Case(encoding, name, kind, rows, law) for name, kind, rows, held in planned for law in held
+    ]
+
+
+_Planned = tuple[str, pa.DataType, Rows, Sequence[Callable[[laws.Sample], None]]]
+
+
+def _given(columns: Sequence[pa.Array | pa.ChunkedArray]) -> Iterator[_Planned]:
+    for number, column in enumerate(columns):
+        if not (isinstance(column, pa.Array | pa.ChunkedArray) and has_kernels(column.type)):
+            raise InvalidTypeError("cases takes pyarrow arrays, of types that can be encoded")
+        if column.null_count == len(column):
+            raise InvalidValueError("a column must have a value, for the laws to compare rows with")
+        yield f"column{number}", column.type, oracle.rows_of(column), _LAWS
+
+
+def _made_up(encoding: type[Encoding]) -> Iterator[_Planned]:
+    """Each physical type meets every law. Other logical types would compile the same readers."""
+    met: set[DType] = set()
+    for name, (kind, pool) in pools.TYPES.items():
+        dtype = logical(kind).dtype
+        if not encoding.accepts(dtype):
+            continue
+        rows = pools.draw_rows(pool, _ROWS, null_share=0.15 * (len(met) % 2))
+        yield name, kind, rows, _KEEPING if dtype in met else _LAWS
+        if dtype not in met:
+            for shape, few in (("empty", []), ("all-null", [None] * 3), ("one-row", pool[:1])):
+                yield f"{name}-{shape}", kind, few, _KEEPING
+        met.add(dtype)

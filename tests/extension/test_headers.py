@@ -1,0 +1,54 @@
+import io
+import re
+import shutil
+import sys
+
+import numpy as np
+import pytest
+
+import gpu_encodings as ge
+from gpu_encodings import extension as ext
+from gpu_encodings.cuda import headers
+from gpu_encodings.cuda.compiler import compile_source
+from tests.errors import refused
+from tests.spy import watching
+from tests.targets import HOST
+
+TICKS = np.arange(3000) * 1000 + np.arange(3000) ** 2 % 251
+
+
+def test_the_example_is_fused_into_one_kernel_that_spills_nothing(trend):
+    pytest.importorskip("cuda.core")
+    array = ge.array(TICKS, trend, HOST)
+    with watching(HOST) as calls:
+        assert array.sum().as_py() == TICKS.sum()
+    (source,), report = calls.sources, io.StringIO()
+    assert calls.names == ["ge_reduce"]
+    compile_source(source, "sm_90", report)
+    assert set(re.findall(r"(\d+) bytes spill", report.getvalue())) == {"0"}
+
+    # One member too few: every descriptor after the first would be misread.
+    with pytest.raises(Exception, match="must have the members that were given to compose"):
+        compile_source(re.sub(r"(Sized<.*, )(\d+)>", r"\1\2 - 1>", source), "sm_90")
+
+
+def test_an_edited_header_is_another_source(trend, tmp_path):
+    header = shutil.copy(sys.modules["trend_encoding"].HEADER, tmp_path)
+    lines = {headers.include.__wrapped__(header)}
+    for edited in (tmp_path / "trend.cuh", tmp_path / "included.cuh"):
+        edited.write_text("// Edited.")
+        lines.add(headers.include.__wrapped__(header))
+    assert len(lines) == 3
+
+
+def test_a_header_that_cannot_be_included_is_named(tmp_path):
+    with refused(FileNotFoundError, r"absent\.cuh is missing: ship it as package data"):
+        headers.include(str(tmp_path / "absent.cuh"))
+    with refused(ValueError, "cannot include"):
+        headers.include(str(tmp_path / 'a"b.cuh'))
+
+
+def test_members_are_words():
+    assert ext.compose("a.cuh", "A", -1, np.uint8(7)).words == (2**64 - 1, 7)
+    with refused(ValueError, "8 bytes, which cannot hold"):
+        ext.compose("a.cuh", "A", 2**64)
