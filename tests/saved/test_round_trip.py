@@ -54,7 +54,7 @@ def test_the_file_of_format_version_1_opens_whole(device):
 
 
 def test_the_kept_file_has_every_encoding():
-    public = (getattr(ge, name) for name in ge.__all__)
+    public = (getattr(ge, name) for name in ge.__all__ if name != "Encoding")
     assert set(tables.encodings().values()) == {e for e in public if hasattr(e, "decode_cost")}
 
 
