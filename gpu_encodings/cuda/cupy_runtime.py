@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
+from functools import cache
 from typing import Any
 
 import cupy
@@ -32,6 +33,7 @@ class CupyRuntime(Runtime):
         self.multiprocessors = attributes["MultiProcessorCount"]
         self.l2_bytes = attributes["L2CacheSize"]
         self.shared_limit = attributes["MaxSharedMemoryPerBlockOptin"]
+        self.model = runtime.getDeviceProperties(index)["name"].decode()
         compiler.compiler_version()  # A missing NVRTC is reported now, not at the first query.
 
     def activate(self) -> AbstractContextManager[object]:
@@ -114,6 +116,18 @@ class CupyRuntime(Runtime):
     def synchronize(self) -> None:
         runtime.streamSynchronize(_stream())
 
+    def free_bytes(self) -> int:
+        return int(self._device.mem_info[0])
+
+    def timed(self, submit: Callable[[], object]) -> Callable[[], float]:
+        start, end = cupy.cuda.Event(), cupy.cuda.Event()
+        # The GPU stays busy while Python submits the work, so the events time the work alone.
+        _spin()((1,), (1,), ())
+        start.record()
+        submit()
+        end.record()
+        return lambda: float(cupy.cuda.get_elapsed_time(start, end))
+
     def _compile(self, source: str, name: str) -> Kernel:
         module = cupy.cuda.Module()
         module.load(compiler.cubin(source, "sm_{}{}".format(*self.capability)))
@@ -144,6 +158,12 @@ def _stagefuls(arrays: Sequence[NDArray]) -> Iterator[list[NDArray]]:
         room -= len(left)
     if room < _STAGE_BYTES:
         yield pieces
+
+
+@cache
+def _spin() -> Any:
+    body = "for (auto t = clock64(); clock64() - t < 200000;);"
+    return cupy.RawKernel(f'extern "C" __global__ void spin() {{ {body} }}', "spin")
 
 
 def _stream() -> int:

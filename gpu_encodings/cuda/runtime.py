@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import threading
+import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -46,6 +47,7 @@ class Runtime(ABC):
     multiprocessors: int
     l2_bytes: int
     shared_limit: int  # Bytes for one block.
+    model = "unnamed device"  # Tuned tables are saved under it.
 
     def __init__(self) -> None:
         self._local = threading.local()
@@ -124,6 +126,21 @@ class Runtime(ABC):
         buffer = self.empty(size, dtype)
         self.fill(buffer, 0)
         return buffer
+
+    def free_bytes(self) -> int:
+        """A runtime without memory of its own admits to little."""
+        return 1 << 27
+
+    def timed(self, submit: Callable[[], object]) -> Callable[[], float]:
+        """Submits one launch or fill. Once the stream is idle, the result gives its time in ms."""
+        start = time.perf_counter()
+        submit()
+        self.synchronize()
+        elapsed = time.perf_counter() - start
+        return lambda: elapsed * 1e3
+
+    def has_kernel(self, source: str) -> bool:
+        return source in self._kernels
 
     def kernel(self, source: str, name: str) -> Kernel:
         """Threads that want the same source wait for one compilation."""

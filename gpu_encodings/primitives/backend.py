@@ -24,7 +24,7 @@ from gpu_encodings.primitives import (
     spans,
 )
 from gpu_encodings.primitives.launch import workload
-from gpu_encodings.tune.environment import policy_for
+from gpu_encodings.tune.environment import choose
 from gpu_encodings.tune.policies import Policy
 
 
@@ -69,15 +69,17 @@ class CudaBackend:
         frame: Frame,
         groups: tuple[Aggregation, Reduction] | None = None,
     ) -> Sequence[str]:
-        with self.runtime.activate():
-            variants = spans.variants(self.runtime, program.sources, frame)
+        runtime = self.runtime
+        with runtime.activate():
+            variants = spans.variants(runtime, program.sources, frame)
         tested = {op.args[0].detail for op in program.parameters if op.kind == "within"}
-        lines = [
-            f"policy: {policy_for(kind, self.runtime.capability, workload(program, variants))}"
-        ]
+        lines = []
         if groups:
-            strategy, policy = group_by.choose(self.runtime, *groups)
-            lines = [f"strategy: {strategy.value}", f"policy: {policy}"]
+            strategy, choice = group_by.choose(runtime, *groups)
+            lines.append(f"strategy: {strategy.value}")
+        else:
+            choice = choose(kind, runtime.capability, workload(program, variants), runtime.model)
+        lines += f"policy: {choice.policy}", f"  from {choice.origin}"
         for variant in variants:
             lines.append(f"kernel over {variant.count} partition(s):")
             for source, types in zip(program.sources, variant.readers, strict=True):

@@ -21,13 +21,15 @@ from gpu_encodings.plan import ops
 from gpu_encodings.plan.plans import Aggregation
 from gpu_encodings.plan.programs import Accumulator, Frame, Reduction
 from gpu_encodings.primitives.hash_tables import HashTable, HashTables, with_tables
-from gpu_encodings.primitives.launch import Pass, running
+from gpu_encodings.primitives.launch import Pass, halved, running
 from gpu_encodings.primitives.reduce import accumulator_type
-from gpu_encodings.tune.environment import policy_for
+from gpu_encodings.tune import environment
 from gpu_encodings.tune.policies import GroupByPolicy
+from gpu_encodings.tune.tables import Choice
 
 # A thread of the private strategy sees this many tiles at most, which sizes its packed sums.
-_PRIVATE_TILES = 16
+PRIVATE_TILES = 16
+_PRIVATE_THREADS = 128
 _PRIVATE_BYTES = 64 << 10
 # Each range of groups reads the input again. Past this many, global atomics are faster.
 _MOST_RANGES = 5
@@ -59,7 +61,7 @@ def _private_layout(reduction: Reduction) -> _Layout:
     """Packs small sums into shared 8-byte words, widest first; the rest get words of their own."""
     accumulators, bits = reduction.accumulators, {}
     for index, each in enumerate(accumulators):
-        low, high = each.bounds(32 * _PRIVATE_TILES)
+        low, high = each.bounds(32 * PRIVATE_TILES)
         needed = max(max(-low, high).bit_length() + (low < 0), 1)
         if _is_exact_sum(each) and needed <= 64:
             bits[index] = needed
@@ -104,21 +106,33 @@ def _shared_layout(reduction: Reduction) -> _Layout:
     return _Layout(tuple(entries), 4 * offset)
 
 
-def choose(
-    runtime: Runtime, plan: Aggregation, reduction: Reduction
-) -> tuple[Strategy, GroupByPolicy]:
+def choose(runtime: Runtime, plan: Aggregation, reduction: Reduction) -> tuple[Strategy, Choice]:
     groups = plan.words[0].radix if plan.grouping == "dense" else None
     if groups:
-        policy = policy_for(GroupByPolicy, runtime.capability, "private")
-        if (groups + 1) * _private_layout(reduction).nbytes * policy.threads <= _PRIVATE_BYTES:
-            tiles = min(policy.tiles_per_warp, _PRIVATE_TILES)
-            return Strategy.PRIVATE, replace(policy, tiles_per_warp=tiles)
+        thread_bytes = (groups + 1) * _private_layout(reduction).nbytes
+        if private := _private(_choice(runtime, "private"), thread_bytes):
+            return Strategy.PRIVATE, private
         ranges = groups * _shared_layout(reduction).nbytes / runtime.shared_limit
-        workload = "shared" if reduction.program.is_light else ""
         if ranges <= _MOST_RANGES and not ops.remembers(reduction.program.masks):
-            return Strategy.SHARED, policy_for(GroupByPolicy, runtime.capability, workload)
-    strategy = Strategy.GLOBAL if groups else Strategy.HASHED
-    return strategy, policy_for(GroupByPolicy, runtime.capability, "cached" if groups else "hashed")
+            return Strategy.SHARED, _choice(runtime, "shared" if reduction.program.is_light else "")
+        return Strategy.GLOBAL, _choice(runtime, "cached")
+    return Strategy.HASHED, _choice(runtime, "hashed")
+
+
+def _choice(runtime: Runtime, workload: str) -> Choice:
+    return environment.choose(GroupByPolicy, runtime.capability, workload, runtime.model)
+
+
+def _private(choice: Choice, thread_bytes: int) -> Choice | None:
+    """A table never moves a query to another strategy: its policy gives up threads instead."""
+    policy = choice.policy
+    if thread_bytes * (policy.threads if choice.is_given else _PRIVATE_THREADS) > _PRIVATE_BYTES:
+        return None
+    while thread_bytes * policy.threads > _PRIVATE_BYTES:
+        policy = halved(policy)
+    if policy.tiles_per_warp > PRIVATE_TILES:
+        policy = replace(policy, tiles_per_warp=PRIVATE_TILES)
+    return choice if policy is choice.policy else choice._replace(policy=policy)
 
 
 def group_by(runtime: Runtime, plan: Aggregation, frame: Frame) -> list[Node]:
@@ -134,10 +148,10 @@ def _attempt(runtime: Runtime, plan: Aggregation, frame: Frame, tables: HashTabl
         totals, locks = _allocate(runtime, plan, groups)
     remaining = iter(totals)
     for reduction in plan.passes:
-        strategy, policy = choose(runtime, plan, reduction)
+        strategy, choice = choose(runtime, plan, reduction)
         arrays = [next(remaining) for _ in reduction.accumulators]
         words = locks, *(array.address for array in arrays)
-        with running(runtime, policy, reduction.program, frame, tables) as current:
+        with running(runtime, choice, reduction.program, frame, tables) as current:
             _fill_identities(current, reduction.accumulators, arrays)
             current.outlive_with(totals[0])
             if strategy is Strategy.PRIVATE:

@@ -20,8 +20,9 @@ from gpu_encodings.primitives import spans
 from gpu_encodings.primitives.arguments import Arguments
 from gpu_encodings.primitives.hash_tables import HashTables
 from gpu_encodings.registry import Access
-from gpu_encodings.tune.environment import is_set, policy_for
+from gpu_encodings.tune.environment import choose
 from gpu_encodings.tune.policies import Policy
+from gpu_encodings.tune.tables import Choice
 
 # A small input is spread until each multiprocessor has this many warps' worth of it.
 _WARPS_PER_SM = 64
@@ -38,14 +39,23 @@ def _kernel(
     return runtime.kernel(assemble(primitive, policy, program, readers), f"ge_{primitive.name}")
 
 
+def _too_large(runtime: Runtime, policy: Policy, needed: int) -> InvalidValueError:
+    return InvalidValueError(
+        f"{policy} needs {needed:,} bytes of shared memory for these columns, and this GPU has "
+        f"{runtime.shared_limit:,}: use fewer threads"
+    )
+
+
+def halved(policy: Policy) -> Policy:
+    """With half the warps, rounded up."""
+    return replace(policy, threads=-(-policy.threads // 64) * 32, blocks_per_sm=0)
+
+
 @lru_cache(maxsize=4096)
 def _sized(runtime: Runtime, kernel: Kernel, policy: Policy, more_shared: int) -> Kernel:
     needed = kernel.shared_bytes + more_shared
     if needed > runtime.shared_limit:
-        raise InvalidValueError(
-            f"{policy} needs {needed:,} bytes of shared memory for these columns, and this GPU has "
-            f"{runtime.shared_limit:,}: use fewer threads"
-        )
+        raise _too_large(runtime, policy, needed)
     if policy.max_blocks_per_sm:
         needed = max(needed, runtime.shared_limit // (policy.max_blocks_per_sm + 1))
     return replace(kernel, shared_bytes=needed)
@@ -69,7 +79,7 @@ class Pass:
     def __init__(
         self,
         runtime: Runtime,
-        policy: Policy | type[Policy],
+        policy: Choice | type[Policy],
         program: Program,
         frame: Frame,
         tables: HashTables | None,
@@ -80,9 +90,11 @@ class Pass:
         self._scratch: list[DeviceBuffer] = []
         self._arguments = Arguments(runtime, program, frame.literals, tables)
         self._variants = spans.variants(runtime, program.sources, frame)
-        if not isinstance(policy, Policy):
-            policy = policy_for(policy, runtime.capability, workload(program, self._variants))
-        self._adopt(policy)
+        if not isinstance(policy, Choice):
+            name = workload(program, self._variants)
+            policy = choose(policy, runtime.capability, name, runtime.model)
+        self._is_given = policy.is_given
+        self._adopt(policy.policy)
 
     def _adopt(self, policy: Policy) -> None:
         self.policy, self.blocks = policy, 0
@@ -109,14 +121,10 @@ class Pass:
         """
         while True:
             used = max([self._kernel(primitive, v.readers).shared_bytes for v in self._variants])
-            room, policy = self.runtime.shared_limit - used, self.policy
-            if (
-                room >= spare
-                or policy.threads == 32
-                or is_set(type(policy), self.runtime.capability)
-            ):
+            room = self.runtime.shared_limit - used
+            if room >= spare or self._is_given or self.policy.threads == 32:
                 return room
-            self._adopt(replace(policy, threads=-(-policy.threads // 64) * 32, blocks_per_sm=0))
+            self._adopt(halved(self.policy))
 
     def launch(
         self, primitive: Primitive, *arguments: int, more_shared: int = 0, resident: bool = False
@@ -141,8 +149,12 @@ class Pass:
 
     def launch_threads(self, primitive: Primitive, threads: int, *arguments: int) -> None:
         """Runs a kernel that takes no program, on at least that many threads."""
-        kernel, block = _kernel(self.runtime, primitive, self.policy), self.policy.threads
-        self.runtime.launch(kernel, max(-(-threads // block), 1), block, arguments)
+        runtime, policy = self.runtime, self.policy
+        while (kernel := _kernel(runtime, primitive, policy)).shared_bytes > runtime.shared_limit:
+            if self._is_given or policy.threads == 32:
+                raise _too_large(runtime, policy, kernel.shared_bytes)
+            policy = halved(policy)
+        runtime.launch(kernel, max(-(-threads // policy.threads), 1), policy.threads, arguments)
 
     def _kernel(self, primitive: Primitive, readers: tuple[ReaderType, ...]) -> Kernel:
         return _kernel(self.runtime, primitive, self.policy, self.program, readers)
@@ -151,7 +163,7 @@ class Pass:
 @contextmanager
 def running(
     runtime: Runtime,
-    policy: Policy | type[Policy],
+    policy: Choice | type[Policy],
     program: Program,
     frame: Frame,
     tables: HashTables | None = None,

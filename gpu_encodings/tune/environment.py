@@ -2,22 +2,30 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
-from importlib.resources import files
-from typing import TypeAlias, TypeVar
+from typing import NamedTuple, TypeAlias, TypeVar, cast
 
 from gpu_encodings.errors import InvalidTypeError
+from gpu_encodings.threads import inherited
+from gpu_encodings.tune import limits, store
+from gpu_encodings.tune.limits import Capability
 from gpu_encodings.tune.policies import Policy
+from gpu_encodings.tune.tables import Choice, Table, row_name, shipped_table
 
-Capability: TypeAlias = tuple[int, int]
 Selector: TypeAlias = Callable[[Capability], Policy]
 P = TypeVar("P", bound=Policy)
 
-_entries: ContextVar[tuple[Policy | Selector, ...]] = ContextVar("tuning", default=())
+
+class _Trial(NamedTuple):
+    table: Table
+    reached: set[str]
+
+
+_Entries: TypeAlias = tuple[Policy | Selector | _Trial, ...]
+_entries: ContextVar[_Entries] = inherited(ContextVar("tuning", default=()))  # Innermost first.
 
 
 @contextmanager
@@ -40,28 +48,54 @@ def tuning(*policies: Policy | Selector) -> Iterator[None]:
         _entries.reset(token)
 
 
-def policy_for(kind: type[P], capability: Capability, workload: str = "") -> P:
-    """The tuned table may have a row for a class of workload. The environment overrides all."""
-    return _from_environment(kind, capability) or _tuned(kind, capability, workload)  # type: ignore[arg-type, return-value]
+@contextmanager
+def trial(table: Table) -> Iterator[set[str]]:
+    """Runs a block as if this were the table in use. Yields the rows that it has asked for."""
+    entry = _Trial(table, set())
+    token = _entries.set((entry,))
+    try:
+        yield entry.reached
+    finally:
+        _entries.reset(token)
 
 
-def is_set(kind: type[Policy], capability: Capability) -> bool:
-    return _from_environment(kind, capability) is not None
-
-
-def _from_environment(kind: type[P], capability: Capability) -> P | None:
+def choose(kind: type[Policy], capability: Capability, workload: str, model: str | None) -> Choice:
+    """The innermost policy of this type, or else the table's row for the class of workload."""
     for entry in _entries.get():
+        if isinstance(entry, _Trial):
+            entry.reached.add(name := row_name(kind, workload))
+            return entry.table.choice(name)
         policy = entry if isinstance(entry, Policy) else entry(capability)
         if not isinstance(policy, Policy):
             raise InvalidTypeError(f"the selector {entry!r} returned {policy!r}, not a policy")
         if isinstance(policy, kind):
-            return policy
-    return None
+            if policy.blocks_per_sm:
+                limits.check(policy, capability)
+            if policy is entry:
+                return Choice(policy, "ge.tuning", True)
+            name = getattr(entry, "__name__", type(entry).__name__)
+            return Choice(policy, f"the selector {name} in ge.tuning", True)
+    return _from_table(kind, capability, workload, model)  # type: ignore[arg-type]
+
+
+def policy_for(kind: type[P], capability: Capability, workload: str = "") -> P:
+    """For a kernel that the tuner never times, and that so takes no saved row."""
+    return cast(P, choose(kind, capability, workload, None).policy)
 
 
 @cache
-def _tuned(kind: type[Policy], capability: Capability, workload: str) -> Policy:
-    tables = json.loads(files(__package__).joinpath("tables.json").read_text())
-    table = tables.get("sm_{}{}".format(*capability), tables["untuned"])
-    row = table.get(f"{kind.__name__}/{workload}", table[kind.__name__])
-    return kind(**row["policy"])
+def table_in_use(capability: Capability, model: str | None) -> Table:
+    """Read once, so that a process keeps one tuning and warns of damage once."""
+    return shipped_table(capability) if model is None else store.load(capability, model)
+
+
+@cache
+def _from_table(
+    kind: type[Policy], capability: Capability, workload: str, model: str | None
+) -> Choice:
+    return table_in_use(capability, model).choice(row_name(kind, workload))
+
+
+def reload_tables() -> None:
+    table_in_use.cache_clear()
+    _from_table.cache_clear()
