@@ -45,7 +45,7 @@ def _print_version(wanted: bool) -> None:
         raise typer.Exit
 
 
-def _scale_factor(text: str) -> float:
+def _positive(text: str) -> float:
     try:
         return positive(text)
     except ValueError as error:
@@ -64,7 +64,7 @@ def _options(
 @app.command()
 def demo(
     scale_factor: Annotated[
-        float, Option(parser=_scale_factor, metavar="NUMBER", help=SCALE_FACTOR_HELP)
+        float, Option(parser=_positive, metavar="NUMBER", help=SCALE_FACTOR_HELP)
     ] = 1.0,
     device: Device = None,
 ) -> None:
@@ -159,6 +159,38 @@ def sql(
             commands.explain(query, tables or [], device)
         else:
             commands.run(query, tables or [], device, strict, form, output, max_rows)
+
+
+@app.command()
+def tune(
+    budget: Annotated[
+        float, Option(parser=_positive, metavar="SECONDS", help="Stop after this long.")
+    ] = 120.0,
+    only: Annotated[
+        list[str] | None,
+        Option(
+            metavar="ROW",
+            help="A policy type, or one row, such as ReducePolicy/streaming. It may be repeated.",
+        ),
+    ] = None,
+    rows: Annotated[
+        int | None,
+        Option(min=1024, metavar="N", help="The size of each job. By default, up to 2^28."),
+    ] = None,
+    export: Annotated[
+        str | None,
+        Option(metavar="FILE", help="Also write the library's tables, with this GPU's among them."),
+    ] = None,
+    device: Annotated[str, Option("--device", metavar="DEVICE", help="cuda or cuda:N.")] = "cuda",
+) -> None:
+    """Find the launch policies that suit this GPU, and save them.
+
+    Later runs on the same model of GPU use them. Ctrl-C keeps what has been found.
+    """
+    with reported():
+        from gpu_encodings.cli.tune import run
+
+        run(budget, only or [], rows, export, device)
 
 
 @app.command()

@@ -16,11 +16,14 @@ import numpy as np
 import pyarrow as pa
 
 import gpu_encodings as ge
+from gpu_encodings import devices
 from gpu_encodings.cli.failures import one_line
 from gpu_encodings.cli.layout import count, grid, say
 from gpu_encodings.cuda import compiler
 from gpu_encodings.describe import size
 from gpu_encodings.errors import DeviceError
+from gpu_encodings.primitives.backend import CudaBackend
+from gpu_encodings.tune.environment import table_in_use
 
 # Each extra's purpose, and its packages with their least versions, as in pyproject.toml.
 EXTRAS: dict[str, tuple[str, dict[str, str]]] = {
@@ -68,6 +71,7 @@ def run() -> None:
             _fact("", "cannot run a kernel")
         else:
             _fact("", "compiled and ran a kernel, and its answer is right")
+            _fact("", f"policies: {_table(f'cuda:{index}')}")
     if not gpus:
         visible = os.environ.get("CUDA_VISIBLE_DEVICES")
         hint = "" if visible is None else f" (CUDA_VISIBLE_DEVICES is {visible!r})"
@@ -126,6 +130,13 @@ def probe(device: str) -> None:
                 os.environ[_CACHE_VARIABLE] = usual
     if found != (expected := values[values < 500].sum()):
         raise DeviceError(f"a kernel gave the sum {found}, where {expected} is right")
+
+
+def _table(device: str) -> str:
+    backend = devices.resolve(device)
+    assert isinstance(backend, CudaBackend)
+    table = table_in_use(backend.runtime.capability, backend.runtime.model)
+    return f"{table}{'' if table.saved else ' (`gpu-encodings tune` measures this GPU)'}"
 
 
 def _nvrtc() -> str:

@@ -1,0 +1,1 @@
+"""The search for policies that `gpu-encodings tune` runs."""
