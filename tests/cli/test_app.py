@@ -10,7 +10,7 @@ import gpu_encodings as ge
 def test_help_names_every_command_and_loads_no_heavy_library():
     command = [sys.executable, "-X", "importtime", "-m", "gpu_encodings", "--help"]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
-    assert {"demo", "info", "compress", "sql", "doctor"} <= set(done.stdout.split())
+    assert {"demo", "info", "compress", "sql", "tune", "doctor"} <= set(done.stdout.split())
     assert not {"duckdb", "cupy", "polars", "vortex"} & set(done.stderr.split())
 
 
@@ -30,6 +30,7 @@ def test_no_arguments_give_help(cli):
         (["sql", "SELECT 1", "--format", "xml"], "xml"),
         (["sql", "SELECT 1", "--explain", "--output", "a.csv"], "--explain takes no"),
         (["demo", "--scale-factor", "nan"], "must be a positive number"),
+        (["tune", "--budget", "0"], "must be a positive number"),
     ],
 )
 def test_wrong_usage_is_one_line_and_status_2(cli, arguments, cause):

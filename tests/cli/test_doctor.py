@@ -8,9 +8,12 @@ from pathlib import Path
 
 import pytest
 
+import gpu_encodings as ge
 from gpu_encodings import devices
 from gpu_encodings.cli import doctor
 from gpu_encodings.primitives.backend import CudaBackend
+from gpu_encodings.tune import environment, store
+from gpu_encodings.tune.tables import Row, Table
 from tests.host_runtime import HostRuntime
 from tests.targets import HOST
 
@@ -87,6 +90,19 @@ def test_a_working_gpu_runs_a_kernel(cli, monkeypatch):
     assert "compiled and ran a kernel" in cli("doctor").text
     assert runtime._kernels
     assert dict(os.environ) == before
+
+
+def test_the_table_in_use_is_named(cli, monkeypatch, tuned_folder):
+    monkeypatch.setattr(doctor, "find_driver", lambda: doctor.Driver(13000, ["Model 1"]))
+    monkeypatch.setattr(doctor, "probe", lambda device: None)
+    runtime = HostRuntime()
+    monkeypatch.setitem(devices.BACKENDS, "cuda:0", CudaBackend(HOST, runtime))
+    assert "policies: the shipped sm_90 table" in cli("doctor").text
+    runtime.capability = (8, 9)
+    assert "policies: the untuned defaults (`gpu-encodings tune`" in cli("doctor").text
+    store.save(Table(saved={"ReducePolicy": Row(ge.ReducePolicy())}), (8, 9), runtime.model)
+    environment.reload_tables()
+    assert f"1 of 26 rows from {tuned_folder}" in cli("doctor").text
 
 
 def test_a_real_gpu_passes(gpu):

@@ -1,3 +1,5 @@
+import asyncio
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -5,6 +7,8 @@ import pytest
 
 import gpu_encodings as ge
 from gpu_encodings import col, devices
+from gpu_encodings.primitives import encode
+from gpu_encodings.threads import parallel_map
 from tests.errors import refused
 from tests.spy import watching
 
@@ -81,6 +85,56 @@ def test_a_block_is_local_to_its_thread(table):
         default = pool.submit(threads, table).result()
         with ge.tuning(ge.ReducePolicy(threads=352)):
             assert pool.submit(threads, table).result() == default != threads(table)
+
+
+def test_a_block_is_local_to_its_task_and_reaches_those_that_it_starts(table):
+    async def child():
+        return threads(table)
+
+    async def task(count, barrier):
+        with ge.tuning(ge.ReducePolicy(threads=count)):
+            await barrier.wait()
+            found = await asyncio.create_task(child()), await asyncio.to_thread(threads, table)
+            await barrier.wait()
+            return found
+
+    async def main():
+        barrier = asyncio.Barrier(2)
+        return await asyncio.gather(task(32, barrier), task(352, barrier))
+
+    assert asyncio.run(main()) == [(32, 32), (352, 352)]
+
+
+def test_a_block_reaches_the_threads_of_a_parallel_map(table):
+    with ge.tuning(ge.ReducePolicy(threads=352)):
+        plans = parallel_map(lambda query: query.explain(), [table.agg(col("value").sum())] * 2)
+    assert all("threads=352" in plan for plan in plans)
+
+
+def test_a_block_reaches_the_threads_that_encode(kernel_device, monkeypatch):
+    class AskedError(Exception):
+        pass
+
+    def selector(capability):
+        raise AskedError(threading.current_thread())
+
+    monkeypatch.setattr(encode, "UPLOAD_ROWS", 0)
+    with ge.tuning(selector), pytest.raises(AskedError) as caught:
+        ge.array(np.tile(ROWS, 8), ge.BitPacked, kernel_device)
+    assert caught.value.args[0] is not threading.current_thread()
+
+
+@pytest.mark.parametrize("kind", [ge.ReducePolicy, ge.GroupByPolicy])
+def test_explain_names_the_policy_and_its_origin(table, kind):
+    def by_capability(capability):
+        return kind(threads=64)
+
+    query = (table if kind is ge.ReducePolicy else table.group_by("key")).agg(col("value").sum())
+    assert f", for {kind.__name__}/" in query.explain()
+    with ge.tuning(by_capability):
+        assert "from the selector by_capability in ge.tuning" in query.explain()
+        with ge.tuning(kind(threads=96)):
+            assert f"policy: {kind(threads=96)}\n      from ge.tuning\n" in query.explain()
 
 
 @each_policy

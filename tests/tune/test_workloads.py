@@ -1,0 +1,49 @@
+import pytest
+
+from gpu_encodings import load
+from gpu_encodings.tune.environment import trial
+from gpu_encodings.tune.tables import KINDS, Row, Table
+from gpu_encodings.tuner.data import Data, default_rows
+from gpu_encodings.tuner.workloads import JOBS, rows_named
+from tests.tune.runtimes import IdleRuntime, install
+
+MARK = 96  # Threads that no table has, and that no policy is narrowed to.
+
+
+@pytest.fixture(scope="module")
+def idle():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(load, "PARTITION_ROWS", 1 << 17)
+        backend = install(patch, IdleRuntime())
+        yield backend.runtime, Data(backend, 1 << 20)
+
+
+def test_every_row_has_several_jobs():
+    assert JOBS.keys() == KINDS.keys()
+    assert all(len({job.title for job in jobs}) == len(jobs) > 1 for jobs in JOBS.values())
+
+
+@pytest.mark.parametrize("row", JOBS)
+def test_every_job_launches_under_the_row_that_it_tunes(idle, row):
+    runtime, data = idle
+    for job in JOBS[row]:
+        data.prepare(job.columns)
+        runtime.launches.clear()
+        with trial(Table(saved={row: Row(KINDS[row](MARK))})):
+            job.bind(*(data[name] for name in job.columns))()
+        assert MARK in {threads for _, _, threads in runtime.launches}, job.title
+
+
+def test_copies_of_a_partition_share_no_memory(idle):
+    _, data = idle
+    data.prepare(["bits8"])
+    assert len(data["bits8"]) == data["bits8"].nbytes == 1 << 20
+
+
+@pytest.mark.parametrize(("gigabytes", "bits"), [(7, 25), (23, 27), (79, 28), (140, 28)])
+def test_jobs_are_sized_for_the_free_memory(gigabytes, bits):
+    assert default_rows(gigabytes * 10**9) == 1 << bits
+
+
+def test_a_policy_type_names_all_of_its_rows():
+    assert len(rows_named(["GroupByPolicy", "ReducePolicy/text", "GroupByPolicy/shared"])) == 6
