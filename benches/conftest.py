@@ -5,7 +5,9 @@ pytest-benchmark gives each call's wall time. On a GPU, the summary adds its dev
 """
 
 import contextlib
+import os
 import statistics
+import tempfile
 import timeit
 
 import numpy as np
@@ -13,12 +15,14 @@ import pytest
 
 import gpu_encodings as ge
 from gpu_encodings import devices
+from gpu_encodings.tune import store
 from tests import lineitem
 
 ON_GPU = devices.driver()[0] > 0
 _results = {}
 _sizes = {}
 _loads = {}
+_tunings = []
 
 
 def _shapes(shapes, tiles):
@@ -43,6 +47,15 @@ def pytest_addoption(parser):
     parser.addoption("--scale-factor", type=float, default=10 if ON_GPU else 1, help="of lineitem")
     parser.addoption("--copies", type=int, default=10 if ON_GPU else 1, help="of lineitem")
     parser.addoption("--sweep", action="store_true", help="also time other launch policies")
+    parser.addoption("--tuned", action="store_true", help="use what `gpu-encodings tune` saved")
+
+
+def pytest_configure(config):
+    # Otherwise figures would depend on who last tuned this machine.
+    if not config.getoption("tuned"):
+        folder = tempfile.TemporaryDirectory()
+        config.add_cleanup(folder.cleanup)
+        os.environ[store.FOLDER_VARIABLE] = folder.name
 
 
 @pytest.fixture(scope="session")
@@ -142,7 +155,20 @@ def report_load(benchmark, request):
     return report
 
 
+@pytest.fixture
+def report_tuning(benchmark):
+    """Takes a row's name, its verdict, and each job's tuned and untuned ms and verdict."""
+
+    def report(row, verdict, jobs):
+        benchmark.extra_info.update(verdict=verdict, jobs=jobs)
+        _tunings.append((row, verdict, jobs))
+
+    return report
+
+
 def pytest_terminal_summary(terminalreporter):
+    if _tunings:
+        _write_tunings(terminalreporter)
     if _loads:
         terminalreporter.section("loading")
         for name, figures in _loads.items():
@@ -152,6 +178,18 @@ def pytest_terminal_summary(terminalreporter):
         _write_sizes(terminalreporter)
     if _results:
         _write_times(terminalreporter)
+
+
+def _write_tunings(terminalreporter):
+    write = terminalreporter.write_line
+    terminalreporter.section("tuned against untuned policies, device times in ms")
+    write(f"{'':42} {'tuned':>7} {'untuned':>7}")
+    for row, verdict, jobs in _tunings:
+        write(f"{row:58}  {verdict}")
+        for title, (tuned, untuned, each) in jobs.items():
+            write(f"  {title:40} {tuned:7.3f} {untuned:7.3f}  {each}")
+    slower = [row for row, verdict, _ in _tunings if "SLOWER" in verdict]
+    write(f"{len(slower)} of {len(_tunings)} rows are slower when tuned. {', '.join(slower)}")
 
 
 def _write_sizes(terminalreporter):

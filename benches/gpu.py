@@ -17,10 +17,6 @@ from gpu_encodings.cuda import nvcomp
 
 SOURCE = Path(__file__).with_name("peers.cu")
 ROUNDS = 9
-_SPIN = cupy.RawKernel(
-    'extern "C" __global__ void spin() { for (auto t = clock64(); clock64() - t < 200000;); }',
-    "spin",
-)
 
 
 @functools.cache
@@ -55,14 +51,11 @@ def cub(name, *arguments):
 
 
 def _between_events(call, pairs, unnamed="fill"):
+    runtime = devices.resolve("cuda").runtime
+
     def timed(*arguments):
-        start, end = cupy.cuda.Event(), cupy.cuda.Event()
-        # The GPU stays busy while Python submits the work, so the events time the work alone.
-        _SPIN((1,), (1,), ())
-        start.record()
-        call(*arguments)
-        end.record()
-        pairs.append((getattr(next(iter(arguments), None), "name", unnamed), start, end))
+        read = runtime.timed(functools.partial(call, *arguments))
+        pairs.append((getattr(next(iter(arguments), None), "name", unnamed), read))
 
     return timed
 
@@ -77,8 +70,8 @@ def _medians(run, pairs, count=ROUNDS):
         run()
         cupy.cuda.Device().synchronize()
         times = {}
-        for name, start, end in pairs:
-            times[name] = times.get(name, 0) + cupy.cuda.get_elapsed_time(start, end)
+        for name, read in pairs:
+            times[name] = times.get(name, 0) + read()
         rounds.append(times)
     shares = {name: statistics.median(each[name] for each in rounds) for name in rounds[0]}
     return statistics.median(sum(each.values()) for each in rounds), shares
