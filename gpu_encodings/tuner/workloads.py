@@ -83,6 +83,7 @@ JOBS: dict[str, tuple[Job, ...]] = {
     "DecodePolicy/streaming": (
         _decode("unpack 8 bits", "bits8"),
         _decode("unpack 24 bits", "bits24"),
+        _decode("unpack 40 bits", "sparse20"),
         _decode("unpack with nulls", "nullable"),
         _compute("compare 12 bits", "bits12", a < 1000),
     ),
@@ -137,6 +138,7 @@ JOBS: dict[str, tuple[Job, ...]] = {
         _select("1% of 12 bits", "bits12", a < 41),
         _select("5% of 24 bits", "bits24 bits12", b < 205),
         _select("50% of 12 bits", "bits12", a < 2048),
+        _select("50% of 40 bits", "sparse20", a < 2**39),
     ),
     "SelectPolicy/gathering": (
         _select("2% of a dictionary of 2^16", "dictionary16", a < 2**30 // 50),

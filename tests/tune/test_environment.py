@@ -1,4 +1,5 @@
 import asyncio
+import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -88,13 +89,16 @@ def test_a_block_is_local_to_its_thread(table):
 
 
 def test_a_block_is_local_to_its_task_and_reaches_those_that_it_starts(table):
+    def explained():
+        return int(re.search(r"threads=(\d+)", table.agg(col("value").sum()).explain())[1])
+
     async def child():
-        return threads(table)
+        return explained()
 
     async def task(count, barrier):
         with ge.tuning(ge.ReducePolicy(threads=count)):
             await barrier.wait()
-            found = await asyncio.create_task(child()), await asyncio.to_thread(threads, table)
+            found = await asyncio.create_task(child()), await asyncio.to_thread(explained)
             await barrier.wait()
             return found
 

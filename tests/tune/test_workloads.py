@@ -23,9 +23,11 @@ def test_every_row_has_several_jobs():
     assert all(len({job.title for job in jobs}) == len(jobs) > 1 for jobs in JOBS.values())
 
 
+@pytest.mark.parametrize("shared_kb", [99, 227])  # The least and the most that GPUs have.
 @pytest.mark.parametrize("row", JOBS)
-def test_every_job_launches_under_the_row_that_it_tunes(idle, row):
+def test_every_job_launches_under_the_row_that_it_tunes(idle, row, shared_kb):
     runtime, data = idle
+    runtime.shared_limit = shared_kb << 10
     for job in JOBS[row]:
         data.prepare(job.columns)
         runtime.launches.clear()
