@@ -1,13 +1,20 @@
+import os
+import tempfile
+
 import pytest
 from hypothesis import HealthCheck, settings
 
 from gpu_encodings import devices, load
 from gpu_encodings.cpu import morsels
 from gpu_encodings.primitives.backend import CudaBackend
+from gpu_encodings.tune import store
 from tests.host_runtime import HostRuntime
 from tests.targets import GPU, HOST, TARGETS
 
 devices.BACKENDS[HOST] = CudaBackend(HOST, HostRuntime())
+# No test, and no process that one starts, may meet the tables that this machine was tuned to.
+_tuned_tables = tempfile.TemporaryDirectory()
+os.environ[store.FOLDER_VARIABLE] = _tuned_tables.name
 
 settings.register_profile(
     "seeded",
