@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
 
-from gpu_encodings import devices, expansion
+from gpu_encodings import devices, expansion, slicing
 from gpu_encodings.arrow import export
 from gpu_encodings.arrow.decoded import DecodedColumn
 from gpu_encodings.columns import AnyColumn, CarriedColumn, Column
@@ -40,7 +42,10 @@ def is_canonical(column: Column) -> bool:
     first, *others = column.partitions
     if others or not plain.is_canonical(first.values, column.logical.dtype):
         return False
-    return first.validity is None or plain.is_canonical(first.validity, BOOL)
+    if first.validity and not plain.is_canonical(first.validity, BOOL):
+        return False
+    # Other libraries are promised memory on the device.
+    return not (first.loaded and column.spilled_bytes)
 
 
 def canonicalize(column: AnyColumn, backend: Backend) -> AnyColumn:
@@ -88,14 +93,17 @@ def to_arrow(column: AnyColumn, backend: Backend) -> pa.ChunkedArray:
         return column.data
     if isinstance(column, DecodedColumn):
         return pa.chunked_array([column.to_arrow()])
-    chunks = []
-    for start in range(0, max(column.length, 1), EXPORT_ROWS):
-        piece = column
-        if column.length > EXPORT_ROWS:
-            piece = column.slice(start, min(EXPORT_ROWS, column.length - start))
-        # Decoding a slice also cuts it out, so that only its own rows cross the bus.
-        is_cut = backend is not CPU and piece.starts[-1] - piece.length >= TILE_ROWS
-        if is_cut or not is_canonical(piece):
-            piece = decode(piece, backend)
-        chunks += export.to_arrow(devices.move(piece, backend, CPU))
-    return pa.chunked_array(chunks, column.type)
+    rows = EXPORT_ROWS
+    if column.room is not None:
+        rows = min(slicing.rows_within(column.room, slicing.row_bytes(column)), rows)
+    pieces = slicing.by_slices(partial(_chunks, column, backend), column.length, rows)
+    return pa.chunked_array([chunk for piece in pieces for chunk in piece], column.type)
+
+
+def _chunks(column: Column, backend: Backend, start: int, rows: int) -> Sequence[pa.Array]:
+    piece = column if rows == column.length else column.slice(start, rows)
+    # Decoding a slice also cuts it out, so that only its own rows cross the bus.
+    is_cut = backend is not CPU and piece.starts[-1] - piece.length >= TILE_ROWS
+    if is_cut or not is_canonical(piece):
+        piece = decode(piece, backend)
+    return list(export.to_arrow(devices.move(piece, backend, CPU)))

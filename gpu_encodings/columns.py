@@ -9,13 +9,13 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from operator import le
-from typing import NamedTuple, TypeAlias
+from typing import ClassVar, NamedTuple, TypeAlias
 
 import pyarrow as pa
 
 from gpu_encodings.dtypes import Bounds
 from gpu_encodings.logical import Logical
-from gpu_encodings.nodes import Node, total_bytes
+from gpu_encodings.nodes import Node, spilled_bytes, total_bytes
 
 next_serial = itertools.count().__next__
 
@@ -30,6 +30,7 @@ class Partition:
     # Made by an encoder, so that even null rows are within bounds and hold nothing but its values.
     loaded: bool = False
     forced: bool = False  # Its encoding was asked for, so an export keeps it whatever its size.
+    room: int | None = None  # The device memory that its table's `memory_limit` leaves for work.
 
     def map_nodes(self, move: Callable[[Node], Node]) -> Partition:
         validity = move(self.validity) if self.validity else None
@@ -72,6 +73,14 @@ class Column:
         )
 
     @cached_property
+    def spilled_bytes(self) -> int:
+        return spilled_bytes(n for part in self.partitions for n in (part.values, part.validity))
+
+    @property
+    def room(self) -> int | None:
+        return self.partitions[0].room
+
+    @cached_property
     def encodings(self) -> frozenset[builtins.type]:
         """Those at the roots of the values' trees."""
         return frozenset(part.values.encoding for part in self.partitions)
@@ -108,6 +117,8 @@ class CarriedColumn:
     """A column of a type with no kernels. It stays in host memory, as Arrow holds it."""
 
     data: pa.ChunkedArray
+    spilled_bytes: ClassVar[int] = 0
+    room: ClassVar[None] = None
 
     @property
     def type(self) -> pa.DataType:

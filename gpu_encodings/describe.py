@@ -4,19 +4,19 @@ from __future__ import annotations
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from gpu_encodings import canonical, execute, expansion, pipeline
 from gpu_encodings.columns import AnyColumn, CarriedColumn, Column, Partition
-from gpu_encodings.devices import Backend
+from gpu_encodings.devices import CPU, Backend
 from gpu_encodings.dtypes import BOOL, TEXT, U32
 from gpu_encodings.encodings import plain
 from gpu_encodings.execute import Batch
 from gpu_encodings.factoring import factored
-from gpu_encodings.nodes import DeviceBuffer, Node, total_bytes
+from gpu_encodings.nodes import DeviceBuffer, Node, spilled_bytes, total_bytes
 from gpu_encodings.plan import ops
 from gpu_encodings.plan.plans import Aggregation, Projection
 from gpu_encodings.plan.programs import Frame, Program, Reduction
@@ -79,6 +79,8 @@ def tree(column: AnyColumn) -> str:
     if isinstance(column, CarriedColumn):
         return f"{heading}\n{_CARRIED}"
     heading += f" ({size(arrow_bytes(column))} in Arrow)"
+    if column.spilled_bytes:
+        heading += f", {size(column.spilled_bytes)} of it in host memory"
     groups = defaultdict(list)
     for nodes in map(_nodes, column.partitions):
         groups[tuple((depth, role, node.encoding) for depth, role, node in nodes)].append(nodes)
@@ -139,8 +141,16 @@ def summary(batch: Batch) -> pa.Table:
             "ratio": pc.divide(
                 *(pc.max_element_wise(each, 1.0) for each in (plain_sizes, encoded))
             ),
+            "host_bytes": pa.array(
+                (_host_bytes(c, batch.backend) for c in batch.columns), pa.int64()
+            ),
         }
     )
+
+
+def _host_bytes(column: AnyColumn, backend: Backend) -> int:
+    is_on_gpu = backend is not CPU and isinstance(column, Column)
+    return column.spilled_bytes if is_on_gpu else column.nbytes
 
 
 def _facts(nodes: list[Node]) -> str:
@@ -202,7 +212,9 @@ def _explain_stage(steps: Stage, batch: Batch) -> Iterator[str]:
         pruning = dict.fromkeys(names[op.detail.column] for op in tested if op.kind == "read")
         if pruning and batch.backend.tiled:
             yield f"  partitions are pruned by {', '.join(pruning)}; emptied tiles are skipped"
-        yield f"  bytes to read: at most {size(_bytes_read(program, frame))}"
+        yield f"  bytes to read: at most {size(_bytes_read(program, frame, total_bytes))}"
+        if spilled := _bytes_read(program, frame, spilled_bytes):
+            yield f"  of those, from host memory: {size(spilled)}"
 
 
 def _passes(
@@ -236,10 +248,10 @@ def _passes(
                 yield title, GroupByPolicy, each.program, (body, each)
 
 
-def _bytes_read(program: Program, frame: Frame) -> float:
+def _bytes_read(program: Program, frame: Frame, count: Callable[[list[Node]], int]) -> float:
     total = 0.0
     for source in program.sources:
         for partition, start, stop in frame.column(source).pieces(0, frame.length):
             node = partition.validity if source.validity else partition.values
-            total += node.nbytes * (stop - start) / node.length if node and node.length else 0
+            total += count([node]) * (stop - start) / node.length if node and node.length else 0
     return total

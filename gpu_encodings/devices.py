@@ -9,6 +9,7 @@ import threading
 import warnings
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from functools import cache
 from typing import Any, Protocol, TypeVar
 from weakref import WeakKeyDictionary
@@ -24,6 +25,7 @@ from gpu_encodings.nodes import DeviceBuffer, Node
 from gpu_encodings.plan.plans import Aggregation
 from gpu_encodings.plan.programs import Frame, Output, Program, Reduction
 from gpu_encodings.primitives.backend import CudaBackend
+from gpu_encodings.residency import Limited
 from gpu_encodings.threads import parallel_map
 from gpu_encodings.tune.policies import Policy
 
@@ -132,6 +134,17 @@ def _open(name: str, index: int) -> Backend:
         ) from error
 
 
+def for_loading(backend: Backend, memory_limit: int | None) -> Backend:
+    """A back end that spills what does not fit. Its columns must then pass through `loaded`."""
+    return Limited(backend, memory_limit) if isinstance(backend, CudaBackend) else backend
+
+
+def loaded(backend: Backend, columns: list[AnyColumn]) -> tuple[Backend, list[AnyColumn]]:
+    if isinstance(backend, Limited):
+        return backend.whole, backend.settle(columns)
+    return backend, columns
+
+
 def mover(source: Backend, target: Backend) -> Callable[[Partition], Partition]:
     """Moves one column's partitions, from any thread. Nodes that they share stay shared.
 
@@ -145,7 +158,12 @@ def mover(source: Backend, target: Backend) -> Callable[[Partition], Partition]:
         return buffer if source is target else target.upload(source.download(buffer))
 
     def move_partition(partition: Partition) -> Partition:
-        moved = partition.map_nodes(lambda node: node.map_buffers(move_buffer, done))
+        if partition.room is not None:
+            partition = replace(partition, room=None)
+        if isinstance(target, Limited):
+            moved = target.keep(partition, done)
+        else:
+            moved = partition.map_nodes(lambda node: node.map_buffers(move_buffer, done))
         if isinstance(target, CudaBackend) and registry.expands([moved.values.encoding]):
             # A missing library is reported now, not at the first query.
             target.expand([(moved.values, 0, 0)], False)

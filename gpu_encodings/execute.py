@@ -55,6 +55,11 @@ class Batch:
         """The columns that must be expanded before a kernel reads their values."""
         return tuple(i for i, c in enumerate(self.columns) if expansion.is_needed(c, self.backend))
 
+    @cached_property
+    def room(self) -> int | None:
+        """The device memory that a `memory_limit` leaves for work."""
+        return min((each.room for each in self.columns if each.room is not None), default=None)
+
     def to(self, backend: Backend) -> Batch:
         columns = [devices.move(column, self.backend, backend) for column in self.columns]
         return Batch(backend, self.names, columns, self.length)

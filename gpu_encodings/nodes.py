@@ -4,16 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpu_encodings.dtypes import DType
+from gpu_encodings.dtypes import DType, NDArray
+
+
+class Pinned(NamedTuple):
+    """Owns host memory that kernels can read."""
+
+    memory: NDArray
 
 
 @dataclass(slots=True, eq=False)
 class DeviceBuffer:
-    """A typed range of GPU memory, which lives as long as `owner`."""
+    """A typed range of memory that kernels can read, which lives as long as `owner`."""
 
     address: int
     size: int
@@ -23,6 +29,10 @@ class DeviceBuffer:
     @property
     def nbytes(self) -> int:
         return self.size * self.dtype.itemsize
+
+    @property
+    def is_spilled(self) -> bool:
+        return isinstance(self.owner, Pinned)
 
     def head(self, size: int) -> DeviceBuffer:
         return self.part(0, size)
@@ -70,7 +80,15 @@ class Node:
         return done.setdefault(self, replace(self, buffers=buffers, children=children))
 
 
-def total_bytes(roots: Iterable[Node | None]) -> int:
-    """Counts a shared node once."""
+def _buffers(roots: Iterable[Node | None]) -> Iterator[Any]:
+    """Those of a shared node come once."""
     nodes = {node for root in roots if root for _, _, node in root.walk("")}
-    return sum(buffer.nbytes for node in nodes for buffer in node.buffers.values())
+    return (buffer for node in nodes for buffer in node.buffers.values())
+
+
+def total_bytes(roots: Iterable[Node | None]) -> int:
+    return sum(buffer.nbytes for buffer in _buffers(roots))
+
+
+def spilled_bytes(roots: Iterable[Node | None]) -> int:
+    return sum(b.nbytes for b in _buffers(roots) if isinstance(b, DeviceBuffer) and b.is_spilled)

@@ -21,7 +21,7 @@ from gpu_encodings.plan.stages import Step, stage
 FIRST_ROWS = 1 << 20
 # Top-k finds its threshold among this many rows, if the table has several times more.
 SAMPLE_ROWS = 1 << 15
-_ROW_WISE = ("filter", "select", "with_columns")
+ROW_WISE = ("filter", "select", "with_columns")
 
 
 class Relation(NamedTuple):
@@ -39,7 +39,7 @@ class Segment(NamedTuple):
 def segments(steps: Sequence[Step]) -> Iterator[Segment]:
     start = 0
     for index, step in enumerate(steps):
-        if index >= start and step.kind not in _ROW_WISE:
+        if index >= start and step.kind not in ROW_WISE:
             is_top = [each.kind for each in steps[index : index + 2]] == ["sort", "head"]
             yield Segment(tuple(steps[start:index]), tuple(steps[index : index + 1 + is_top]))
             start = index + 1 + is_top

@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,16 +16,18 @@ from gpu_encodings import canonical, describe, devices, encoded_arrow, execute, 
 from gpu_encodings.arrays import Array, index_column, make_array, slice_range
 from gpu_encodings.arrow.stretches import Stretch, of_batches
 from gpu_encodings.encodings import Encoding
-from gpu_encodings.errors import InvalidTypeError, InvalidValueError
+from gpu_encodings.errors import InvalidTypeError, InvalidValueError, OutOfMemoryError
 from gpu_encodings.exchange import device_export, host
 from gpu_encodings.exchange.device_import import Resident, ResidentTable
 from gpu_encodings.execute import Batch
 from gpu_encodings.load import load
 from gpu_encodings.loaders import ColumnLoader
+from gpu_encodings.pipeline import Relation
 from gpu_encodings.plan.expressions import Expr, col, lit, output_name
 from gpu_encodings.plan.scopes import find_column
 from gpu_encodings.plan.stages import Step
 from gpu_encodings.saved import writer
+from gpu_encodings.streaming import Stream, stream
 from gpu_encodings.vortex import arrays as vortex
 
 if TYPE_CHECKING:
@@ -107,7 +111,7 @@ class Table(_Verbs):
         return table, (self.to_arrow(), None, self.device)
 
     def describe(self) -> pa.Table:
-        """A row for each column: its type, its encodings, its size, and Arrow's beside it."""
+        """A row for each column: its type, encodings and size, and how much is on the host."""
         return describe.summary(self._batch)
 
     def slice(self, offset: int = 0, length: int | None = None) -> Table:
@@ -152,7 +156,7 @@ class Table(_Verbs):
         # pyarrow.dataset is slow to import.
         from gpu_encodings.dataset.datasets import dataset
 
-        return dataset(pipeline.Relation(self._batch, self._schema), strict)
+        return dataset(Relation(self._batch, self._schema), strict)
 
     def __arrow_c_schema__(self) -> object:
         return self._schema.__arrow_c_schema__()
@@ -174,6 +178,8 @@ class Table(_Verbs):
 
     def __repr__(self) -> str:
         facts = f"{len(self):,} rows, {describe.size(self.nbytes)} on {self.device}"
+        if spilled := sum(column.spilled_bytes for column in self._batch.columns):
+            facts += f", {describe.size(spilled)} of it in host memory"
         return "\n".join([f"<gpu_encodings.Table: {facts}>", *describe.first_columns(self._batch)])
 
     def _then(self, step: Step) -> Query:
@@ -199,11 +205,19 @@ class Query(_Verbs):
         self._table, self._steps = table, steps
 
     def collect(self) -> Table:
-        """The result, on the table's device."""
+        """The result, on the table's device. One that does not fit there is compressed."""
         return self._run().to_device(self._table.device)
 
     def to_arrow(self) -> pa.Table:
-        return self._run().to_arrow()
+        first, *others = self._pieces(sys.maxsize)
+        return pa.concat_tables([first, *others]) if others else first
+
+    def to_reader(self) -> pa.RecordBatchReader:
+        """The result in batches. Filters and projections at the end run as more are asked for."""
+        return _reader(self._pieces(host.STREAM_ROWS))
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        return self.to_reader().__arrow_c_stream__(requested_schema)
 
     def explain(self) -> str:
         """The passes, with their readers, shortcuts, policies and bytes to read."""
@@ -219,9 +233,35 @@ class Query(_Verbs):
             )
         return Query(self._table, (*self._steps, step))
 
+    def _stream(self) -> tuple[Stream, int | None]:
+        """Also the device memory that it may use, if that is limited."""
+        batch = self._table._batch
+        return stream(self._steps, Relation(batch, self._table.schema)), batch.room
+
+    def _pieces(self, rows: int) -> Iterator[pa.Table]:
+        rest, room = self._stream()
+        return rest.pieces(_export, min(rest.rows_within(room), rows))
+
     def _run(self) -> Table:
-        source = pipeline.Relation(self._table._batch, self._table.schema)
-        return Table(*pipeline.run(self._steps, source))
+        rest, room = self._stream()
+        if rest.source.batch.length <= rest.rows_within(room):
+            with suppress(OutOfMemoryError):
+                return Table(*pipeline.run(*rest))
+        share = None if room is None else room // 2
+        rows = _reader(rest.pieces(_export, min(rest.rows_within(share), host.STREAM_ROWS)))
+        stretches, device = of_batches(rows.schema, rows), self._table.device
+        return from_stretches(rows.schema, stretches, None, {}, device, True, share)
+
+
+def _export(result: Relation) -> pa.Table:
+    return Table(*result).to_arrow()
+
+
+def _reader(pieces: Iterator[pa.Table]) -> pa.RecordBatchReader:
+    """The first piece is worked out now, so a query that cannot run raises now."""
+    first = next(pieces)
+    batches = (batch for piece in chain([first], pieces) for batch in piece.to_batches())
+    return pa.RecordBatchReader.from_batches(first.schema, batches)
 
 
 def _expression(expr: object) -> Expr:
@@ -258,6 +298,8 @@ def table(
         backend = devices.resolve(device)
         schema, columns, length = vortex.table(data, backend)
         data = Table(Batch(backend, tuple(schema.names), columns, length), schema)
+    if isinstance(data, Query):
+        device, data = data._table.device if device is None else device, data.to_reader()
     if isinstance(data, Table):
         batch = data._batch
         arrays = [Array(column, batch.backend) for column in batch.columns]
@@ -265,16 +307,14 @@ def table(
         return _encoded_again(data.schema, arrays, len(data), encodings, device)
     if isinstance(data, Mapping):
         return _from_columns(data, encodings, device)
-    stream = sources.table(data)
-    if isinstance(stream, ResidentTable):
-        device = stream.backend.name if device is None else device
-        return _encoded_again(stream.schema, stream.columns, stream.length, encodings, device)
+    given = sources.table(data)
+    if isinstance(given, ResidentTable):
+        device = given.backend.name if device is None else device
+        return _encoded_again(given.schema, given.columns, given.length, encodings, device)
     batches, rows = (
-        (stream.to_batches(), len(stream)) if isinstance(stream, pa.Table) else (stream, None)
+        (given.to_batches(), len(given)) if isinstance(given, pa.Table) else (given, None)
     )
-    return from_stretches(
-        stream.schema, of_batches(stream.schema, batches), rows, encodings, device
-    )
+    return from_stretches(given.schema, of_batches(given.schema, batches), rows, encodings, device)
 
 
 def _encoded_again(
@@ -301,8 +341,9 @@ def from_stretches(
     encodings: Mapping[str, type[Encoding]],
     device: str | None,
     validated: bool = False,
+    memory_limit: int | None = None,
 ) -> Table:
-    backend = devices.resolve(device)
+    backend = devices.for_loading(devices.resolve(device), memory_limit)
     for name in encodings:
         find_column(schema.names, name)
     loaders = [
@@ -310,6 +351,7 @@ def from_stretches(
         for f in schema
     ]
     columns, length = load(loaders, stretches, rows)
+    backend, columns = devices.loaded(backend, columns)
     fields = [field.with_type(column.type) for field, column in zip(schema, columns, strict=True)]
     batch = Batch(backend, tuple(schema.names), columns, length)
     return Table(batch, pa.schema(fields, schema.metadata))

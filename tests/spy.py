@@ -1,5 +1,7 @@
 """Records what the library asks of a runtime."""
 
+import threading
+import weakref
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -7,6 +9,7 @@ from typing import NamedTuple
 import pytest
 
 from gpu_encodings import devices
+from gpu_encodings.errors import OutOfMemoryError
 
 
 class Launch(NamedTuple):
@@ -51,3 +54,43 @@ def watching(device):
         patch.setitem(vars(runtime), "empty", watch_empty)
         patch.setitem(vars(runtime), "_compile", watch_compile)
         yield calls
+
+
+@dataclass
+class Memory:
+    """Bytes of device memory."""
+
+    capacity: int
+    live: int = 0
+    peak: int = 0
+
+
+class _Allocation:
+    def __init__(self, owner):
+        self.owner = owner
+
+
+@contextmanager
+def metered(device, capacity=1 << 36):
+    """Counts what is allocated within the block, and refuses what goes past the capacity."""
+    runtime, memory, lock = devices.resolve(device).runtime, Memory(capacity), threading.RLock()
+    empty = runtime.empty
+
+    def count(size):
+        with lock:
+            if size > 0 and memory.live + size > memory.capacity:
+                raise OutOfMemoryError(f"{device} has no room for {size} more bytes")
+            memory.live += size
+            memory.peak = max(memory.peak, memory.live)
+
+    def metered_empty(size, dtype):
+        buffer = empty(size, dtype)
+        count(buffer.nbytes)
+        buffer.owner = _Allocation(buffer.owner)
+        weakref.finalize(buffer.owner, count, -buffer.nbytes)
+        return buffer
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(vars(runtime), "empty", metered_empty)
+        patch.setitem(vars(runtime), "free_bytes", lambda: memory.capacity - memory.live)
+        yield memory

@@ -9,7 +9,9 @@ from gpu_encodings import devices
 ROOT = Path(__file__).parent.parent
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/guide.md", "docs/engines.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/guide.md", "docs/engines.md", "docs/scale.md", "docs/tuning.md"]
+)
 def test_the_examples_run(page, device, tmp_path, monkeypatch):
     if "engines" in page:
         pytest.importorskip("duckdb")

@@ -31,6 +31,10 @@ class DecodedColumn(Column):
             Partition(plain.from_vector(self.values, self.logical.dtype), validity, self.bounds)
         ]
 
+    @property
+    def room(self) -> None:
+        return None
+
     def take(self, rows: NDArray) -> DecodedColumn:
         valid = None if self.valid is None else self.valid.take(rows)
         return DecodedColumn(self.logical, self.values.take(rows), valid, self.bounds)

@@ -20,6 +20,7 @@ from gpu_encodings.nodes import DeviceBuffer
 _STAGE_BYTES = 8 << 20
 _UNSTAGED_BYTES = 1 << 16  # The driver sends this much along with its commands.
 _MAX_DYNAMIC_SHARED_SIZE_BYTES = 8  # A CUfunction_attribute.
+_HOST_ALLOC_PORTABLE = 1
 
 
 class CupyRuntime(Runtime):
@@ -74,7 +75,7 @@ class CupyRuntime(Runtime):
     def download(self, buffer: DeviceBuffer) -> NDArray:
         array, stream = np.empty(buffer.size, buffer.dtype), _stream()
         if buffer.size:
-            kind = runtime.memcpyDeviceToHost
+            kind = runtime.memcpyDefault  # It may be spilled.
             runtime.memcpyAsync(array.ctypes.data, buffer.address, buffer.nbytes, kind, stream)
             runtime.streamSynchronize(stream)
         return array
@@ -117,7 +118,21 @@ class CupyRuntime(Runtime):
         runtime.streamSynchronize(_stream())
 
     def free_bytes(self) -> int:
-        return int(self._device.mem_info[0])
+        with self._device:
+            pool = cupy.get_default_memory_pool()
+            free, limit = runtime.memGetInfo()[0] + pool.free_bytes(), pool.get_limit()
+            return int(max(min(free, limit - pool.used_bytes()), 0) if limit else free)
+
+    def pinned(self, size: int) -> NDArray:
+        # CuPy's pool of pinned memory would round up to a power of two, and never give it back.
+        try:
+            memory = cupy.cuda.PinnedMemory(size, _HOST_ALLOC_PORTABLE)
+        except runtime.CUDARuntimeError as error:
+            raise OutOfMemoryError(
+                f"the table does not fit on cuda:{self._device.id}, and the host cannot pin "
+                f"{size:,} more bytes for the rest ({error}): read fewer columns or files"
+            ) from error
+        return np.frombuffer(cupy.cuda.PinnedMemoryPointer(memory, 0), np.uint8, size)
 
     def timed(self, submit: Callable[[], object]) -> Callable[[], float]:
         start, end = cupy.cuda.Event(), cupy.cuda.Event()

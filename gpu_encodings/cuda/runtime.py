@@ -128,8 +128,12 @@ class Runtime(ABC):
         return buffer
 
     def free_bytes(self) -> int:
-        """A runtime without memory of its own admits to little."""
-        return 1 << 27
+        """About how much more `empty` could give."""
+        return 1 << 36
+
+    def pinned(self, size: int) -> NDArray:
+        """Host bytes that kernels can read at the same address, for as long as a table lives."""
+        return self._shared_with_host(size)
 
     def timed(self, submit: Callable[[], object]) -> Callable[[], float]:
         """Submits one launch or fill. Once the stream is idle, the result gives its time in ms."""

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Sequence
+from numbers import Real
 
 import pyarrow as pa
 
 from gpu_encodings import devices
 from gpu_encodings.arrow.stretches import Stretch
 from gpu_encodings.devices import Backend
-from gpu_encodings.errors import InvalidTypeError
+from gpu_encodings.errors import InvalidTypeError, InvalidValueError
 from gpu_encodings.execute import Batch
 from gpu_encodings.io import hive
 from gpu_encodings.io.datasets import Dataset
@@ -23,27 +25,42 @@ from gpu_encodings.tables import Table, from_stretches
 
 
 def read(
-    path: Path | Sequence[Path], columns: Sequence[str] | None = None, device: str | None = None
+    path: Path | Sequence[Path],
+    columns: Sequence[str] | None = None,
+    device: str | None = None,
+    memory_limit: int | None = None,
 ) -> Table:
     """Loads a file, a list or glob of files, or a folder, which may be Hive-partitioned.
 
     A file may be Parquet, Arrow IPC, Feather, Vortex or a saved table. Its name does not matter.
+    What does not fit in `memory_limit` bytes of GPU memory, by default those that are free, stays
+    in host memory, where kernels read it.
     """
     if columns is not None and (isinstance(columns, str) or not isinstance(columns, Iterable)):
         raise InvalidTypeError(f"columns takes a list of names: pass [{columns!r}]")
+    limit = None if memory_limit is None else _bytes(memory_limit)
     files, root = locate(path)
     with unchanged(files):
-        return _load(Dataset(files, root, columns), device)
+        return _load(Dataset(files, root, columns), device, limit)
 
 
-def _load(dataset: Dataset, device: str | None) -> Table:
+def _bytes(limit: object) -> int:
+    """A float will do, since people write 20e9."""
+    if isinstance(limit, bool) or not isinstance(limit, Real):
+        raise InvalidTypeError(f"memory_limit takes a number of bytes, such as 20e9, not {limit!r}")
+    if not 0 <= float(limit) < math.inf:
+        raise InvalidValueError(f"memory_limit must be 0 or more, and finite, not {limit!r}")
+    return int(float(limit))
+
+
+def _load(dataset: Dataset, device: str | None, limit: int | None) -> Table:
     first, *others = dataset.files
     if isinstance(first, EncodedFile) and not others:
-        return _as_encoded(dataset, first, devices.resolve(device))
+        return _as_encoded(dataset, first, devices.for_loading(devices.resolve(device), limit))
     pieces = list(dataset.pieces())
     counts = [piece.rows for piece in pieces if piece.rows is not None]
     rows = sum(counts) if len(counts) == len(pieces) else None
-    return from_stretches(dataset.schema, read_ahead(pieces), rows, {}, device, validated=True)
+    return from_stretches(dataset.schema, read_ahead(pieces), rows, {}, device, True, limit)
 
 
 def _as_encoded(dataset: Dataset, file: EncodedFile, backend: Backend) -> Table:
@@ -58,6 +75,5 @@ def _as_encoded(dataset: Dataset, file: EncodedFile, backend: Backend) -> Table:
         (found[label],), _ = load([loader], stretches, rows)
     fields = [field.with_type(value_type(field.type)) for field in dataset.schema]
     schema = pa.schema(fields, dataset.schema.metadata)
-    return Table(
-        Batch(backend, tuple(schema.names), [*map(found.__getitem__, dataset.labels)], rows), schema
-    )
+    backend, columns = devices.loaded(backend, [*map(found.__getitem__, dataset.labels)])
+    return Table(Batch(backend, tuple(schema.names), columns, rows), schema)

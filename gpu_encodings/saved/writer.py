@@ -25,6 +25,8 @@ from gpu_encodings.saved.container import ALIGNMENT
 
 # A segment ends with the partition that takes it past this. It is one allocation when read.
 SEGMENT_BYTES = 1 << 28
+# A large buffer starts at a multiple of this, so that a warp reads it over the bus in one request.
+_LINE = 128
 
 
 def save(
@@ -139,6 +141,9 @@ class _ColumnWriter:
         return self._numbers[node]
 
     def _buffer(self, buffer: Any) -> list[object]:
+        lead = np.zeros(-self._size % _LINE * (buffer.nbytes >= _LINE**2), np.uint8)
+        self._pending.append(lead)
+        self._size += len(lead)
         place = [len(self._segments), self._size, stored_as(buffer.dtype).name, buffer.size]
         padding = np.zeros(-buffer.nbytes % ALIGNMENT, np.uint8)
         self._pending += self._backend.download(buffer).view(np.uint8), padding
