@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterator
-from functools import cache, cached_property
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, cached_property, partial
 from typing import Any, Self, overload
 
 import numpy as np
@@ -27,7 +27,6 @@ from gpu_encodings.plan.expressions import Expr, Operators, col, lit
 from gpu_encodings.plan.stages import Stage, Step, stage
 from gpu_encodings.vortex import arrays as vortex
 
-_NAMES = ("a", "b", "c")
 _RUN_AGGREGATES = ("sum", "min", "max", "mean", "count")
 _FILTER = stage([Step("filter", (col("b"),)), Step("select", (col("a"),), ("a",))])
 
@@ -198,23 +197,13 @@ class Array(Operators):
 
     @cached_property
     def _batch(self) -> Batch:
-        return Batch(self._backend, _NAMES[:1], [self._column], len(self))
+        return Batch(self._backend, ("a",), [self._column], len(self))
 
     def _aggregate(self, name: str) -> pa.Scalar:
         return execute.scalar(_aggregate_stage(name), _computable(self)._batch)
 
     def _apply(self, name: str, *operands: object) -> Self:
-        arrays: list[Array] = []
-        args = []
-        for operand in operands:
-            if isinstance(operand, Expr) and operand._op != "literal":
-                raise InvalidTypeError("an Array cannot be combined with an expression on a table")
-            if isinstance(operand, Array) or _is_sequence(operand):
-                args.append(col(_NAMES[len(arrays)]))
-                arrays.append(_computable(_operand(operand, self._backend, "the operand")))
-            else:
-                args.append(lit(operand))
-        (result,) = _run(stage([Step("select", (Expr(name, tuple(args)),), ("a",))]), *arrays)
+        result = elementwise(partial(Expr, name), operands)
         return type(self)(result._column, result._backend)
 
 
@@ -270,6 +259,27 @@ def reduce_by_key(keys: Any, values: Any, op: str = "sum") -> tuple[Array, Array
     return run_keys, aggregates
 
 
+def elementwise(build: Callable[[tuple[Expr, ...]], Expr], operands: Sequence[object]) -> Array:
+    """Computes an expression of columns and plain values, on the device of the first array."""
+    given = [each._backend for each in operands if isinstance(each, Array)]
+    backend = given[0] if given else devices.resolve(None)
+    arrays: list[Array] = []
+    args = []
+    for operand in operands:
+        if isinstance(operand, Expr) and operand._op != "literal":
+            raise InvalidTypeError("an Array cannot be combined with an expression on a table")
+        if is_column(operand):
+            args.append(col(_name(len(arrays))))
+            arrays.append(_computable(_operand(operand, backend, "the operand")))
+        else:
+            args.append(lit(operand))
+    return _run(stage([Step("select", (build(tuple(args)),), ("a",))]), *arrays)[0]
+
+
+def _name(index: int) -> str:
+    return chr(ord("a") + index % 26) * (1 + index // 26)
+
+
 @cache
 def _aggregate_stage(name: str) -> Stage:
     return stage([Step("agg", (Expr(name, (col("a"),)),), ("a",))])
@@ -285,7 +295,8 @@ def _run(steps: Stage, *arrays: Array) -> list[Array]:
     if any(len(each) != length for each in arrays):
         lengths = " and ".join(f"{len(each):,}" for each in arrays)
         raise InvalidValueError(f"the arrays must have the same length, not {lengths}")
-    batch = Batch(backend, _NAMES[: len(arrays)], [each._column for each in arrays], length)
+    names = tuple(map(_name, range(len(arrays))))
+    batch = Batch(backend, names, [each._column for each in arrays], length)
     return [Array(column, backend) for column in execute.run(steps, batch)[1].columns]
 
 
@@ -300,7 +311,7 @@ def _computable(values: Array) -> Array:
     return values
 
 
-def _is_sequence(value: object) -> bool:
+def is_column(value: object) -> bool:
     is_scalar = isinstance(value, str | bytes | bytearray | pa.Scalar | np.generic)
     return not is_scalar and hasattr(value, "__len__")
 

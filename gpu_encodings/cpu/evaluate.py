@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 from gpu_encodings import vectors
 from gpu_encodings.cpu import groups, pairs
 from gpu_encodings.dtypes import I128, TEXT, NDArray, Vector
+from gpu_encodings.functions import builds
 from gpu_encodings.plan import ops
 from gpu_encodings.plan.functions import Pattern
 from gpu_encodings.plan.literals import Literal
@@ -43,6 +44,8 @@ class Rows:
         return stretch(self._known[op], self.length)
 
     def _apply(self, op: Op, args: list[Vector]) -> Vector:
+        if op.kind == "call":  # Even on constants, it must not run where there are no rows.
+            args = [stretch(arg, self.length) for arg in args]
         if op.kind != "first":
             return apply(op, self._arguments.get(op), args)
         valid, *key = (stretch(arg, self.length) for arg in args)
@@ -148,6 +151,17 @@ def _match(texts: Vector, pattern: Pattern) -> NDArray:
     return vectors.to_mask(pc.match_substring_regex(texts, b"(?s)^" + regex + b"$"))
 
 
+def _call(op: Op, args: Sequence[NDArray]) -> NDArray:
+    exact = (vectors.convert(vector, arg.dtype) for vector, arg in zip(args, op.args, strict=True))
+    rows = max(map(len, args)) if all(map(len, args)) else 0
+    live, *columns = (np.ascontiguousarray(stretch(vector, rows)) for vector in exact)
+    results = np.zeros(rows, op.dtype.host)
+    addresses = (array.ctypes.data for array in (live, results, *columns))
+    if status := builds.loop(op.detail)(rows, *addresses):
+        raise op.detail.error(status)
+    return results
+
+
 _FUNCTIONS: dict[str, Any] = {
     "add": np.add,
     "subtract": np.subtract,
@@ -192,6 +206,8 @@ def apply(op: Op, argument: Any, args: Sequence[Vector]) -> Vector:
             return args[0] // args[1]
         case "parameter":
             return vectors.filled(argument, op.dtype)
+        case "call":
+            return _call(op, args)
         case "cast":
             return vectors.convert(args[0], op.dtype)
         case "within":

@@ -8,8 +8,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from gpu_encodings.cuda.compiler import CallingSource
 from gpu_encodings.cuda.headers import include
 from gpu_encodings.dtypes import BOOL, F64, I128, TEXT, U64
+from gpu_encodings.functions.function import Function, passed_as
 from gpu_encodings.plan import ops
 from gpu_encodings.plan.ops import TRUE, Op
 from gpu_encodings.plan.programs import Fault, Program
@@ -48,17 +50,27 @@ def assemble(
     )
     arguments = [policy.threads, *(["Program"] if program else []), *primitive.arguments]
     launch_bounds = filter(None, (policy.threads, policy.blocks_per_sm))
+    # Functions that differ only in where they were written are the same code.
+    functions = {each.symbol: each for each in program.functions} if program else {}
     lines = [
-        *map(include, sorted(headers)),
+        *map(include, sorted(headers | {"common/calls.cuh"} if functions else headers)),
         "",
         "namespace ge {",
+        *map(_declaration, functions.values()),
         *(_Writer(program, readers).struct() if program else ()),
         f"using Kernel = {primitive.template}<{', '.join(map(str, arguments))}>;",
         "}",
         "",
         f"GE_ENTRY(ge::Kernel, ge_{primitive.name}, {', '.join(map(str, launch_bounds))})",
     ]
-    return "\n".join(lines) + "\n"
+    text = "\n".join(lines) + "\n"
+    return CallingSource(text, tuple(functions.values())) if functions else text
+
+
+def _declaration(function: Function) -> str:
+    _, parameters, result = function.signature
+    types = f"{passed_as(result)}*", *(passed_as(dtype).name for dtype in parameters)
+    return f'extern "C" __device__ u32 {function.symbol}({", ".join(types)});'
 
 
 def _indent(lines: Iterable[str]) -> list[str]:
@@ -160,7 +172,10 @@ class _Writer:
 
     def _run(self) -> list[str]:
         program = self.program
-        self._check(program.filter_faults, 0)
+        if program.functions:
+            self.lines.append("Calls calls{faults};")
+        first = sum(function.statuses for function in program.functions)
+        self._check(program.filter_faults, first)
         if program.keep is not TRUE:
             self.lines.append("if (pruned) return;")
             self.possible.update(self.required)
@@ -168,7 +183,7 @@ class _Writer:
                 self.lines.append(f"keep &= {self._mask(part)};")
                 self.lines.append(_PHASE_END.format("keep"))
         self._hold_shared_conditions()
-        self._check(program.faults, len(program.filter_faults))
+        self._check(program.faults, first + len(program.filter_faults))
         # Values first: their loads are then in flight while a bitmap is waited for and turned.
         self._function("values", program.values, "tuple({})", ", ")
         masks = ", ".join(self._mask(mask) for mask in program.masks)
@@ -327,6 +342,11 @@ class _Writer:
             case "first":
                 key = ", ".join(args[1:])
                 return f"Mask{{keep}}[slot] && {args[0]} && {argument}.find(tuple({key})).inserted"
+            case "call":
+                functions = self.program.functions
+                first = sum(each.statuses for each in functions[: functions.index(op.detail)])
+                live = f"Mask{{keep}}[slot] & {args[0]}"
+                return f"calls.run({', '.join([op.detail.symbol, str(first), live, *args[1:]])})"
             case "gather":
                 return f"convert<{op.dtype}>(inputs.input{self.input[op.detail]}.at({args[0]}))"
             case "cast":

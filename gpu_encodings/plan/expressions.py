@@ -294,6 +294,8 @@ def describe(expr: Expr, show: Callable[[Literal], str] = str) -> str:
             text = _PREFIX[op] + args[0][1]
         elif op in ("column", "literal"):
             text = node._detail if op == "column" else show(node._detail)
+        elif op == "call":
+            text = f"{node._detail.name}({', '.join(alone for alone, _ in args)})"
         else:
             details = [] if node._detail is None else [str(node._detail)]
             text = f"{op}({', '.join([alone for alone, _ in args] + details)})"

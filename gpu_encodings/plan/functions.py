@@ -8,7 +8,7 @@ from typing import NamedTuple
 from gpu_encodings.dtypes import BOOL, F64
 from gpu_encodings.errors import InvalidValueError
 from gpu_encodings.logical import BOOLEAN, Kind, is_string
-from gpu_encodings.plan import casts, comparisons, ops
+from gpu_encodings.plan import calls, casts, comparisons, ops
 from gpu_encodings.plan.literals import Literal
 from gpu_encodings.plan.ops import TRUE
 from gpu_encodings.plan.programs import Fault, merged, only_where
@@ -36,24 +36,30 @@ def when(site: Site, *operands: Operand) -> Value:
     """Conditions and values alternate, and the last operand is the value otherwise."""
     *values, result = casts.unify(site, [*operands[1::2], operands[-1]])
     conditions = [comparisons.boolean(site, each) for each in operands[:-1:2]]
-    holds = [ops.both(each.valid, each.op) for each in conditions]
+    branches = []
     faults: tuple[Fault, ...] = ()
     reached = TRUE
-    for condition, taken, value in zip(conditions, holds, values, strict=True):
+    for condition, value in zip(conditions, values, strict=True):
+        condition = calls.only_needed_where(reached, condition)
+        taken = ops.both(condition.valid, condition.op)
+        value = calls.only_needed_where(ops.both(reached, taken), value)
+        branches.append((taken, value))
         faults = merged(
             faults,
             only_where(reached, condition.faults),
             only_where(ops.both(reached, taken), value.faults),
         )
         reached = ops.both(reached, ops.negate(taken))
+    result = calls.only_needed_where(reached, result)
     op, valid = result.op, result.valid
-    for taken, value in reversed(list(zip(holds, values, strict=True))):
+    for taken, value in reversed(branches):
         op, valid = ops.choose(taken, value.op, op), ops.choose(taken, value.valid, valid)
     return Value(result.logical, op, valid, merged(faults, only_where(reached, result.faults)))
 
 
 def fill_null(site: Site, operand: Operand, filler: Operand) -> Value:
     value, other = casts.unify(site, [operand, filler])
+    other = calls.only_needed_where(ops.negate(value.valid), other)
     faults = merged(value.faults, only_where(ops.negate(value.valid), other.faults))
     op = ops.choose(value.valid, value.op, other.op)
     return Value(value.logical, op, ops.either(value.valid, other.valid), faults)

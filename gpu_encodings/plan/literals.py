@@ -60,6 +60,12 @@ class Literal:
             return literal(Decimal(repr(self.value)))
         return self
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Logical types are compared by identity, which a copy would not keep."""
+        if isinstance(self.value, list):
+            return literal_set, ([member.original for member in self.value],)
+        return literal, (self.original,)
+
     def __str__(self) -> str:
         if isinstance(self.value, list):
             shown = ", ".join(map(str, self.value[:8]))

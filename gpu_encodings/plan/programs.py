@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 from gpu_encodings.columns import AnyColumn, Column, Partition
 from gpu_encodings.dtypes import BOOL, I64, Bounds, DType, register_type
 from gpu_encodings.errors import Error
+from gpu_encodings.functions.function import Function
 from gpu_encodings.logical import Logical
 from gpu_encodings.nodes import Node
 from gpu_encodings.plan import ops
@@ -25,6 +26,10 @@ class Fault:
 
     condition: Op
     error: Callable[[Sequence[Literal]], Error]
+
+
+def _failure(function: Function, status: int, _: Sequence[Literal]) -> Error:
+    return function.error(status)
 
 
 def only_where(condition: Op, faults: Iterable[Fault]) -> tuple[Fault, ...]:
@@ -51,18 +56,28 @@ class Program:
     faults: tuple[Fault, ...] = ()  # Checked in the rows that are kept.
 
     @cached_property
+    def functions(self) -> tuple[Function, ...]:
+        return tuple(dict.fromkeys(op.detail for op in self.ops if op.kind == "call"))
+
+    @cached_property
     def all_faults(self) -> tuple[Fault, ...]:
-        return self.filter_faults + self.faults
+        """A kernel's flags. First is one for each status of each function, which a call sets."""
+        failures = (
+            Fault(FALSE, partial(_failure, function, status + 1))
+            for function in self.functions
+            for status in range(function.statuses)
+        )
+        return (*failures, *self.filter_faults, *self.faults)
 
     @cached_property
     def ops(self) -> list[Op]:
-        checks = [fault.condition for fault in self.all_faults]
+        checks = [fault.condition for fault in self.filter_faults + self.faults]
         return ops.ordered([self.keep, *self.values, *self.masks, *checks])
 
     @cached_property
     def is_light(self) -> bool:
         """Whether it needs so few registers that a policy may limit them."""
-        return len(self.ops) <= 10 and ops.registers(self.ops) <= 52
+        return not self.functions and len(self.ops) <= 10 and ops.registers(self.ops) <= 52
 
     @cached_property
     def sources(self) -> tuple[Source, ...]:

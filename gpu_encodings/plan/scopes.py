@@ -12,7 +12,7 @@ from gpu_encodings.columns import Signature
 from gpu_encodings.dtypes import BOOL, U64, register_type
 from gpu_encodings.errors import InvalidTypeError, OutOfRangeError, UnknownColumnError
 from gpu_encodings.logical import Kind
-from gpu_encodings.plan import arithmetic, casts, comparisons, dates, functions, ops
+from gpu_encodings.plan import arithmetic, calls, casts, comparisons, dates, functions, ops
 from gpu_encodings.plan.aggregates import Aggregates
 from gpu_encodings.plan.dictionaries import Dictionaries
 from gpu_encodings.plan.expressions import AGGREGATES, Expr, fold
@@ -105,6 +105,7 @@ _FUNCTIONS: dict[str, Callable[..., Value]] = {
     **_symbolic(functions.match, functions.MATCHES),
     **_symbolic(dates.part, _DATE_PARTS),
     "abs": functions.absolute,
+    "call": calls.call,
     "cast": casts.cast,
     "fill_null": functions.fill_null,
     "when": functions.when,

@@ -11,7 +11,7 @@ from gpu_encodings.columns import Signature
 from gpu_encodings.dtypes import TEXT, TILE_ROWS
 from gpu_encodings.errors import InvalidValueError
 from gpu_encodings.logical import BINARY, BOOLEAN, UINT64
-from gpu_encodings.plan import comparisons, keys, ops
+from gpu_encodings.plan import calls, comparisons, keys, ops
 from gpu_encodings.plan.dictionaries import Dictionaries
 from gpu_encodings.plan.expressions import Expr, conjuncts, flatten
 from gpu_encodings.plan.grouping import plan_aggregate
@@ -137,9 +137,10 @@ def _filter(kept: Program, scope: Scope, predicate: Expr) -> Program:
         value = comparisons.boolean(
             scope.site(term), null(BOOLEAN) if is_null else scope.value(term)
         )
+        value = calls.only_needed_where(kept.keep, value)
         faults = merged(kept.filter_faults, only_where(kept.keep, value.faults))
         kept = Program(ops.both(kept.keep, value.valid, value.op), filter_faults=faults)
-    return kept
+    return Program(calls.last_in_filter(kept.keep), filter_faults=kept.filter_faults)
 
 
 def _result(name: str, binding: Value | Carried) -> Result:

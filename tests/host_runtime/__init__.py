@@ -20,6 +20,7 @@ import pyarrow as pa
 
 from gpu_encodings.cuda import compiler
 from gpu_encodings.cuda.runtime import Kernel, Runtime
+from gpu_encodings.functions import builds
 from gpu_encodings.nodes import DeviceBuffer
 
 HERE = Path(__file__).parent
@@ -38,15 +39,21 @@ def _dependencies():
     return compiler.headers_digest() + (HERE / "cuda_shim.h").read_bytes()
 
 
-def _build(source, *flags):
-    key = hashlib.sha256(_dependencies() + repr((source, FLAGS, flags)).encode()).hexdigest()
-    path = BUILD / f"{key}.so"
+def _build(source, *flags, objects=()):
+    key = hashlib.sha256(_dependencies() + repr((source, FLAGS, flags)).encode())
+    for contents in objects:
+        key.update(contents)
+    path = BUILD / f"{key.hexdigest()}.so"
     if not path.exists():
         BUILD.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=BUILD) as folder:
             draft = Path(folder, "kernel.so")
             includes = f"-I{HERE}", f"-I{compiler.header_folder()}"
-            command = [os.environ.get("CXX", "g++"), *FLAGS, *flags, *includes, "-xc++", "-"]
+            linked = [Path(folder, f"{number}.o") for number in range(len(objects))]
+            for file, contents in zip(linked, objects, strict=True):
+                file.write_bytes(contents)
+            cxx = os.environ.get("CXX", "g++")
+            command = [cxx, *FLAGS, *flags, *includes, *linked, "-xc++", "-"]
             done = subprocess.run(
                 [*command, "-o", draft], input=source, text=True, capture_output=True
             )
@@ -126,7 +133,9 @@ class HostRuntime(Runtime):
         _fibers()
         entry = f'extern "C" void entry(const ge::Kernel* kernel) {{ {name}(*kernel); }}'
         text = f'#include "cuda_shim.h"\n{source}\n{entry}\n'
-        library = ctypes.CDLL(_build(text, "-O0", "-fno-gnu-unique", "-Wl,-Bsymbolic", *CHECKS))
+        objects = [builds.object_file(each) for each in getattr(source, "functions", ())]
+        flags = "-O0", "-fno-gnu-unique", "-Wl,-Bsymbolic", *CHECKS
+        library = ctypes.CDLL(_build(text, *flags, objects=objects))
         return Kernel(name, library.entry, *(ctypes.c_uint32 * 2).in_dll(library, "ge_layout"))
 
     def _shared_with_host(self, size):

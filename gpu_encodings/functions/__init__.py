@@ -1,0 +1,1 @@
+"""Users' Python functions: what they capture, what they mean, and their compilation."""

@@ -1,0 +1,130 @@
+"""Compiles a function and its helpers with Numba, in the same steps for either target."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba.core import cgutils, errors, types
+
+from gpu_encodings.dtypes import F64
+from gpu_encodings.errors import Error
+from gpu_encodings.functions import typed
+from gpu_encodings.functions.capture import Body
+from gpu_encodings.functions.failures import Failure, Line, Refusal
+from gpu_encodings.functions.function import Function, passed_as
+from gpu_encodings.functions.rewrite import Rewrite, stand_in
+from gpu_encodings.functions.scalars import FLOAT, INT, Emitter, Value
+from gpu_encodings.functions.typed import Argument, Operation, Typed
+
+STATUS = ir.IntType(32)
+# Numba numbers the exceptions of its own code from 1, so ours start above them.
+_OURS = 1 << 24
+
+
+def llvm_type(dtype: np.dtype[Any]) -> Any:
+    return FLOAT if passed_as(dtype) is F64 else INT
+
+
+class Compilation(ABC):
+    """numba-cuda has its own copy of Numba's compiler, so a subclass names the modules to use."""
+
+    nodes: Any
+    library_prefix: str
+    compiler: Any
+    extending: Any
+    ir_utils: Any
+
+    def __init__(self, function: Function) -> None:
+        self.function = function
+        self._compiled: dict[object, Any] = {}
+
+    @abstractmethod
+    def lower(self, graph: Any, parameters: Sequence[Any], result: Any) -> Any:
+        """Numba's compile result for some IR. If `result` is None it is inferred."""
+
+    @abstractmethod
+    def call_for_status(self, builder: Any, compiled: Any, args: Sequence[Value]) -> Any:
+        """Numba's status, and the result."""
+
+    def compile_main(self) -> Any:
+        signature, kinds = self.function.signature, {"b": types.boolean, "f": types.float64}
+        parameters = tuple(kinds.get(dtype.kind, types.int64) for dtype in signature.parameters)
+        return self._compile(self.function.body, parameters, signature.result)
+
+    def define_entry(self, module: Any, main: Any) -> Any:
+        """The C function that `Function` describes."""
+        function, signature = self.function, self.function.signature
+        parameters = llvm_type(signature.result).as_pointer(), *map(llvm_type, signature.parameters)
+        entry = ir.Function(module, ir.FunctionType(STATUS, parameters), function.symbol)
+        b = ir.IRBuilder(entry.append_basic_block())
+        args = [
+            b.icmp_signed("!=", x, INT(0)) if dtype.kind == "b" else x
+            for x, dtype in zip(entry.args[1:], signature.parameters, strict=True)
+        ]
+        status, result = self.call_for_status(b, main, args)
+        with b.if_then(status.is_error, likely=False):
+            other = STATUS(function.status(function.lines[0], Failure.VALUE))
+            is_ours = b.icmp_signed(">", status.code, STATUS(_OURS))
+            b.ret(b.select(is_ours, b.sub(status.code, STATUS(_OURS)), other))
+        b.store(result, entry.args[0])
+        b.ret(STATUS(0))
+        return entry
+
+    def refuse(self, line: Line, reason: object) -> Error:
+        return line.refusal(self.function.name, reason)
+
+    def intrinsic(self, line: Line, operation: Operation, known: Sequence[int | None]) -> Any:
+        def status(kind: Failure) -> int:
+            return _OURS + self.function.status(line, kind)
+
+        def checked(typing: Any, packed: Any) -> Any:
+            packed = typed.plain(packed)
+            try:
+                result, emit = operation(typing, list(map(Argument, packed, known)))
+            except Refusal as reason:
+                raise self.refuse(line, reason) from None
+
+            def generate(context: Any, builder: Any, _: Any, args: Sequence[Value]) -> Value:
+                values = cgutils.unpack_tuple(builder, args[0], len(packed))
+                return emit(context, Emitter(builder, self.library_prefix, status), values)
+
+            return result(packed), generate
+
+        return self.extending.intrinsic(checked)
+
+    def call(self, body: Body, _: Any, args: Sequence[Argument]) -> Typed:
+        helper = self._compile(body, tuple(kind for kind, _ in args), None)
+
+        def emit(context: Any, e: Emitter, values: Sequence[Value]) -> Value:
+            context.add_linking_libs([helper.library])
+            return context.call_internal(e.builder, helper.fndesc, helper.signature, values)
+
+        return Typed(helper.signature.return_type, emit)
+
+    def _compile(
+        self, body: Body, parameters: tuple[Any, ...], result: np.dtype[Any] | None
+    ) -> Any:
+        if (body, parameters) in self._compiled:
+            return self._compiled[body, parameters]
+        # The name must be unique among all the functions that one kernel may link.
+        name = f"{self.function.symbol}_{self.function.bodies.index(body)}"
+        returned = None if result is None else types.float64 if result.kind == "f" else types.int64
+        try:
+            graph = self.compiler.run_frontend(stand_in(body, name, self))
+            Rewrite(self, body, graph, result).run()
+            graph._definitions = self.ir_utils.build_definitions(graph.blocks)
+            compiled = self._compiled[body, parameters] = self.lower(graph, parameters, returned)
+            compiled.library.finalize()
+        except (errors.NumbaError, errors.UnsupportedBytecodeError) as error:
+            number = getattr(getattr(error, "loc", None), "line", None) or body.code.co_firstlineno
+            raise self.refuse(Line(body, number), _summary(error)) from error
+        return compiled
+
+
+def _summary(error: Exception) -> str:
+    lines = (line.strip() for line in str(error).splitlines())
+    return next(line for line in lines if line and not line.startswith("Failed in"))

@@ -1,0 +1,74 @@
+"""Compiles a function to LTO-IR with numba-cuda. It needs no GPU and no driver."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from gpu_encodings.functions.compilation import Compilation
+from gpu_encodings.functions.function import Function
+from gpu_encodings.functions.scalars import Value
+
+
+@contextmanager
+def _with_row_stack() -> Iterator[None]:
+    """numba-cuda names `np.row_stack` as it loads, and NumPy 2.5 has dropped that alias."""
+    before = vars(np).get("row_stack")
+    vars(np).setdefault("row_stack", lambda arrays: np.vstack(arrays))
+    try:
+        yield
+    finally:
+        if before is None:
+            del vars(np)["row_stack"]
+
+
+with _with_row_stack():
+    from numba.core.compiler_lock import global_compiler_lock as numba_lock
+    from numba.cuda import compiler, extending, utils
+    from numba.cuda.core import ir as nodes
+    from numba.cuda.core import ir_utils
+    from numba.cuda.core.compiler_lock import global_compiler_lock
+    from numba.cuda.descriptor import cuda_target
+    from numba.cuda.flags import CUDAFlags
+
+    with numba_lock, global_compiler_lock:
+        cuda_target.target_context.refresh()
+
+
+class _ForCuda(Compilation):
+    nodes, compiler, extending, ir_utils = nodes, compiler, extending, ir_utils
+    library_prefix = "__nv_"
+
+    def __init__(self, function: Function, capability: tuple[int, int]) -> None:
+        super().__init__(function)
+        self._capability = capability
+
+    def lower(self, graph: Any, parameters: Sequence[Any], result: Any) -> Any:
+        flags = CUDAFlags()
+        flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
+        flags.compute_capability = self._capability
+        contexts = cuda_target.typing_context, cuda_target.target_context
+        return compiler.compile_ir(
+            *contexts, graph, parameters, result, flags, {}, pipeline_class=compiler.CUDACompiler
+        )
+
+    def call_for_status(self, builder: Any, compiled: Any, args: Sequence[Value]) -> Any:
+        call = compiled.fndesc.call_conv.call_internal_no_propagate
+        return call(builder, compiled.fndesc, compiled.signature, args)
+
+
+def lto_ir(function: Function, architecture: str) -> bytes:
+    """`cuda.compile` would drop the status, and cannot be told not to fuse multiplications."""
+    capability = divmod(int(architecture.removeprefix("sm_")), 10)
+    with numba_lock, global_compiler_lock, utils.numba_target_override():
+        compilation, context = _ForCuda(function, capability), cuda_target.target_context
+        main, module = compilation.compile_main(), context.create_module("entry")
+        compilation.define_entry(module, main)
+        library = context.codegen().create_library("entry", nvvm_options={"fma": False})
+        library.add_ir_module(module)
+        library.add_linking_library(main.library)
+        library.finalize()
+        return bytes(library.get_ltoir(capability))

@@ -1,0 +1,253 @@
+"""Rewrites a body's Numba IR so that it reads only what was captured, and only computes through
+the library's operations. Numba is left with control flow, tuples and type inference."""
+
+from __future__ import annotations
+
+import dis
+import inspect
+import re
+from collections.abc import Callable, Sequence
+from functools import partial
+from types import CellType, FunctionType
+from typing import Any, Protocol
+
+import numpy as np
+
+from gpu_encodings.functions import scalars, typed
+from gpu_encodings.functions.capture import (
+    Body,
+    Builtin,
+    Data,
+    Frozen,
+    Path,
+    Table,
+    Unusable,
+    freeze,
+)
+from gpu_encodings.functions.failures import Line, Refusal
+from gpu_encodings.functions.typed import Argument, Operation, Typed
+
+# What Numba's reader of bytecode would accept with another meaning, or refuse obscurely.
+_REFUSED = {
+    r"MAKE_FUNCTION|LOAD_FAST_AND_CLEAR": "a nested function or a comprehension: write a loop",
+    r"(STORE|DELETE)_(GLOBAL|DEREF|ATTR|SUBSCR|SLICE)": "changing anything but a local variable",
+    r"DELETE_FAST": "del",
+    r"IMPORT_NAME": "import: move it out of the function",
+    r"PUSH_EXC_INFO": "try or with",
+    r"RETURN_GENERATOR": "yield or async",
+    r"BUILD_(LIST|SET|MAP|CONST_KEY_MAP)": "making a list, a set or a dict: use a tuple",
+    r"(BUILD|BINARY)_SLICE": "a slice",
+    r"CALL_FUNCTION_EX|UNPACK_EX": "unpacking with *",
+}
+_STRUCTURE = ("build_tuple", "exhaust_iter", "iternext", "pair_first", "pair_second")
+
+
+class Compiler(Protocol):
+    """What a rewrite asks of the compilation that it is part of."""
+
+    @property
+    def nodes(self) -> Any:
+        """The module of Numba's IR."""
+
+    def refuse(self, line: Line, reason: object) -> Exception: ...
+
+    def intrinsic(self, line: Line, operation: Operation, known: Sequence[int | None]) -> Any: ...
+
+    def call(self, body: Body, typing: Any, args: Sequence[Argument]) -> Typed: ...
+
+
+def stand_in(body: Body, name: str, compiler: Compiler) -> FunctionType:
+    """A function with the body's code, no surroundings, and only positional parameters."""
+    code = body.code
+    if code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS):
+        raise compiler.refuse(Line(body, code.co_firstlineno), "it cannot take *args or **kwargs")
+    number = code.co_firstlineno
+    for instruction in dis.get_instructions(code):
+        number = (instruction.positions and instruction.positions.lineno) or number
+        for pattern, what in _REFUSED.items():
+            if re.fullmatch(pattern, instruction.opname):
+                raise compiler.refuse(Line(body, number), f"there is no support for {what}")
+    code = code.replace(
+        co_name=name,
+        co_qualname=name,
+        co_argcount=code.co_argcount + code.co_kwonlyargcount,
+        co_posonlyargcount=0,
+        co_kwonlyargcount=0,
+    )
+    cells = tuple(CellType(None) for _ in code.co_freevars)
+    return FunctionType(code, {"__name__": "ge"}, closure=cells)
+
+
+class Rewrite:
+    def __init__(
+        self, compiler: Compiler, body: Body, graph: Any, result: np.dtype[Any] | None
+    ) -> None:
+        """`result` is the annotated type, or None for a helper, which may return anything."""
+        self._compiler, self._nodes, self._body = compiler, compiler.nodes, body
+        self._graph, self._result = graph, result
+        self._captured = dict(body.captured)
+        self._definitions = dict(graph._definitions)
+        self._statements: list[Any] = []
+
+    def run(self) -> None:
+        blocks = self._graph.blocks
+        # Numba would give these the value zero.
+        unassigned = self._graph.variable_lifetime.livemap[min(blocks)]
+        for block in blocks.values():
+            self._scope, self._statements = block.scope, []
+            raises = isinstance(block.terminator, self._nodes.Raise)
+            for statement in block.body:
+                # What a raise builds is never seen, and is usually text.
+                if raises and not (statement.is_terminator or self._is(statement, "Arg")):
+                    continue
+                self._at, self._line = statement.loc, Line(self._body, statement.loc.line)
+                try:
+                    self._check_reads(statement, unassigned)
+                    self._rewrite(statement)
+                except Refusal as reason:
+                    raise self._compiler.refuse(self._line, reason) from None
+            block.body = self._statements
+
+    def _is(self, statement: Any, kind: str) -> bool:
+        return isinstance(getattr(statement, "value", None), getattr(self._nodes, kind))
+
+    def _check_reads(self, statement: Any, unassigned: set[str]) -> None:
+        for variable in statement.list_vars():
+            if variable.name in unassigned and variable is not getattr(statement, "target", None):
+                name = variable.unversioned_name
+                raise Refusal(f"{name} may be read before it is assigned: give it a value first")
+
+    def _rewrite(self, statement: Any) -> None:
+        nodes = self._nodes
+        if isinstance(statement, nodes.Raise):
+            self._assign(self._apply(typed.raised, []))
+            statement = nodes.StaticRaise(ValueError, None, self._at)  # Never reached.
+        elif isinstance(statement, nodes.Assign):
+            path = self._path(statement.value)
+            is_data = isinstance(self._frozen(statement.value), Data | Table)
+            if path and not is_data and len(self._definitions[statement.target.name]) == 1:
+                return  # A function or a module: its uses look it up for themselves.
+            statement = nodes.Assign(self._value(statement.value), statement.target, self._at)
+        self._statements.append(statement)
+
+    def _defined(self, value: Any) -> Any:
+        """What a variable stands for, if it is assigned only once."""
+        while isinstance(value, self._nodes.Var) and len(self._definitions[value.name]) == 1:
+            (value,) = self._definitions[value.name]
+        return value
+
+    def _path(self, value: Any) -> Path | None:
+        value = self._defined(value)
+        if isinstance(value, self._nodes.Global | self._nodes.FreeVar):
+            return (value.name,)
+        is_attribute = isinstance(value, self._nodes.Expr) and value.op == "getattr"
+        owner = self._path(value.value) if is_attribute else None
+        return owner and (*owner, value.attr)
+
+    def _frozen(self, value: Any) -> Frozen | None:
+        value, path = self._defined(value), self._path(value)
+        if path in self._captured:
+            return self._captured[path]
+        # Numba tests a branch's condition with a `bool` of its own.
+        if isinstance(value, self._nodes.Const) or path == ("bool",):
+            return freeze(value.value)
+        return path and Unusable("must be written out in full wherever it is used")
+
+    def _data(self, frozen: Frozen, name: str) -> Any:
+        if isinstance(frozen, Data | Table):
+            return self._nodes.Global("captured", frozen.value, self._at)
+        reason = frozen.reason if isinstance(frozen, Unusable) else "can only be called"
+        raise Refusal(f"{name} {reason}")
+
+    def _name(self, value: Any) -> str:
+        return ".".join(self._path(value) or ()) or repr(self._defined(value).value)
+
+    def _value(self, value: Any) -> Any:
+        if frozen := self._frozen(value):
+            return self._data(frozen, self._name(value))
+        if isinstance(value, self._nodes.Var | self._nodes.Arg):
+            return value
+        if value.op == "call":
+            return self._call(value)
+        if value.op == "getattr":
+            raise Refusal(f"there is no support for attributes of variables, such as .{value.attr}")
+        for variable in value.list_vars():
+            self._value(variable)
+        match value.op:
+            case "binop" | "inplace_binop":
+                name = (value.fn if value.op == "binop" else value.immutable_fn).__name__
+                order = (value.rhs, value.lhs) if name == "contains" else (value.lhs, value.rhs)
+                return self._apply(typed.named(f"operator.{name}"), order)
+            case "unary":
+                return self._apply(typed.named(f"operator.{value.fn.__name__}"), [value.value])
+            case "getitem":
+                return self._apply(typed.item, [value.value, value.index])
+            case "getiter":
+                return self._nodes.Expr.getiter(self._iterable(value.value), self._at)
+            case "cast" if self._result is not None:
+                return self._returned(self._result, value.value)
+            case "cast" | "static_getitem":  # The second comes from unpacking a tuple.
+                return value
+        if value.op not in _STRUCTURE:
+            raise Refusal("there is no support for this kind of expression")
+        return value
+
+    def _returned(self, result: np.dtype[Any], variable: Any) -> Any:
+        if self._frozen(variable) == freeze(None):
+            raise Refusal(f"it can return None, but is annotated {result}")
+        convert = typed.on_numbers("return", partial(scalars.returned, result))
+        return self._nodes.Expr.cast(self._assign(self._apply(convert, [variable])), self._at)
+
+    def _call(self, call: Any) -> Any:
+        callee = self._frozen(call.func)
+        if isinstance(callee, Unusable):
+            raise Refusal(f"{self._name(call.func)} {callee.reason}")
+        if not isinstance(callee, Body | Builtin):
+            raise Refusal("only a function that is defined outside this one can be called")
+        operation = self._operation(callee)
+        for variable in (*call.args, *(variable for _, variable in call.kws)):
+            self._value(variable)
+        if isinstance(callee, Body):
+            return self._apply(operation, self._bind(callee, call.args, dict(call.kws)))
+        if call.kws:
+            raise Refusal(f"{self._name(call.func)} takes only positional arguments here")
+        if callee.name not in ("builtins.enumerate", "builtins.zip"):
+            return self._apply(operation, call.args)
+        count = 1 if callee.name == "builtins.enumerate" else len(call.args)
+        args = [*map(self._iterable, call.args[:count]), *call.args[count:]]
+        return self._invoke(enumerate if callee.name == "builtins.enumerate" else zip, args)
+
+    def _operation(self, callee: Body | Builtin) -> Operation:
+        if isinstance(callee, Body):
+            return partial(self._compiler.call, callee)
+        is_loop = callee.name in ("builtins.enumerate", "builtins.zip")
+        return typed.iterable if is_loop else typed.named(callee.name)
+
+    def _bind(self, callee: Body, args: Sequence[Any], keywords: dict[str, Any]) -> list[Any]:
+        code, defaults = callee.code, dict(callee.defaults)
+        names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+        given = dict(zip(names[: code.co_argcount], args, strict=False))
+        is_known = set(keywords) <= set(names[code.co_posonlyargcount :]) - set(given)
+        if len(given) < len(args) or not is_known or set(names) - {*given, *keywords, *defaults}:
+            raise Refusal(f"these arguments do not fit {code.co_name}({', '.join(names)})")
+        given |= keywords
+        return [given.get(n) or self._assign(self._data(defaults[n], n)) for n in names]
+
+    def _iterable(self, variable: Any) -> Any:
+        return self._assign(self._apply(typed.iterable, [variable]))
+
+    def _apply(self, operation: Operation, variables: Sequence[Any]) -> Any:
+        frozen = (self._frozen(v) if v.name in self._definitions else None for v in variables)
+        values = (each.value if isinstance(each, Data) else None for each in frozen)
+        known = [value if type(value) is int else None for value in values]
+        packed = self._assign(self._nodes.Expr.build_tuple(list(variables), self._at))
+        return self._invoke(self._compiler.intrinsic(self._line, operation, known), [packed])
+
+    def _invoke(self, function: Callable[..., Any], args: Sequence[Any]) -> Any:
+        callee = self._assign(self._nodes.Global(function.__name__, function, self._at))
+        return self._nodes.Expr.call(callee, list(args), (), self._at)
+
+    def _assign(self, value: Any) -> Any:
+        variable = self._scope.redefine("$checked", self._at)
+        self._statements.append(self._nodes.Assign(value, variable, self._at))
+        return variable
