@@ -345,7 +345,7 @@ class _Writer:
             case "call":
                 functions = self.program.functions
                 first = sum(each.statuses for each in functions[: functions.index(op.detail)])
-                live = f"Mask{{keep}}[slot] & {args[0]}"
+                live = "Mask{keep}[slot]" + ("" if op.args[0] is TRUE else f" & {args[0]}")
                 return f"calls.run({', '.join([op.detail.symbol, str(first), live, *args[1:]])})"
             case "gather":
                 return f"convert<{op.dtype}>(inputs.input{self.input[op.detail]}.at({args[0]}))"

@@ -86,7 +86,7 @@ Frozen: TypeAlias = Data | Table | Builtin | Unusable | Body
 class Wrapper:
     """Stands for a Python function, which is what other functions call."""
 
-    __wrapped__: FunctionType
+    __wrapped__: Any
 
 
 def _unpickle(marshalled: bytes, captured: Any, defaults: Any) -> Body:

@@ -16,7 +16,6 @@ from gpu_encodings.errors import Error
 from gpu_encodings.functions.capture import Body
 from gpu_encodings.functions.failures import Failure, Line
 
-
 SCALAR_TYPES = tuple(
     map(np.dtype, ("?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f4", "f8"))
 )

@@ -6,6 +6,7 @@ from __future__ import annotations
 import dis
 import inspect
 import re
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import partial
 from types import CellType, FunctionType
@@ -91,9 +92,8 @@ class Rewrite:
 
     def run(self) -> None:
         blocks = self._graph.blocks
-        # Numba would give these the value zero.
-        unassigned = self._graph.variable_lifetime.livemap[min(blocks)]
-        for block in blocks.values():
+        unassigned = self._unassigned()
+        for label, block in blocks.items():
             self._scope, self._statements = block.scope, []
             raises = isinstance(block.terminator, self._nodes.Raise)
             for statement in block.body:
@@ -102,7 +102,7 @@ class Rewrite:
                     continue
                 self._at, self._line = statement.loc, Line(self._body, statement.loc.line)
                 try:
-                    self._check_reads(statement, unassigned)
+                    self._check_reads(statement, unassigned[label])
                     self._rewrite(statement)
                 except Refusal as reason:
                     raise self._compiler.refuse(self._line, reason) from None
@@ -111,11 +111,30 @@ class Rewrite:
     def _is(self, statement: Any, kind: str) -> bool:
         return isinstance(getattr(statement, "value", None), getattr(self._nodes, kind))
 
+    def _unassigned(self) -> dict[int, set[str]]:
+        """For each block, the variables that some path to it has not assigned."""
+        blocks, found = self._graph.blocks, defaultdict[int, set[str]](set)
+        pending = [(min(blocks), set(self._definitions))]
+        while pending:
+            label, names = pending.pop()
+            if names := names - found[label]:
+                found[label] |= names
+                names -= {each.target.name for each in blocks[label].find_insts(self._nodes.Assign)}
+                pending += [(target, names) for target in blocks[label].terminator.get_targets()]
+        return found
+
     def _check_reads(self, statement: Any, unassigned: set[str]) -> None:
-        for variable in statement.list_vars():
-            if variable.name in unassigned and variable is not getattr(statement, "target", None):
-                name = variable.unversioned_name
+        """Where Python would raise, Numba would read zero."""
+        is_assignment = isinstance(statement, self._nodes.Assign)
+        reads = statement.list_vars()
+        if is_assignment:
+            reads.remove(statement.target)
+        for variable in reads:
+            name = variable.unversioned_name
+            if variable.name in unassigned and name in self._body.code.co_varnames:
                 raise Refusal(f"{name} may be read before it is assigned: give it a value first")
+        if is_assignment:
+            unassigned.discard(statement.target.name)
 
     def _rewrite(self, statement: Any) -> None:
         nodes = self._nodes
@@ -151,7 +170,7 @@ class Rewrite:
         # Numba tests a branch's condition with a `bool` of its own.
         if isinstance(value, self._nodes.Const) or path == ("bool",):
             return freeze(value.value)
-        return path and Unusable("must be written out in full wherever it is used")
+        return Unusable("must be written out in full wherever it is used") if path else None
 
     def _data(self, frozen: Frozen, name: str) -> Any:
         if isinstance(frozen, Data | Table):
@@ -182,6 +201,8 @@ class Rewrite:
                 return self._apply(typed.named(f"operator.{value.fn.__name__}"), [value.value])
             case "getitem":
                 return self._apply(typed.item, [value.value, value.index])
+            case "build_set":  # Only a constant one is left by now, as in `x in {1, 2}`.
+                return self._nodes.Expr.build_tuple(value.items, self._at)
             case "getiter":
                 return self._nodes.Expr.getiter(self._iterable(value.value), self._at)
             case "cast" if self._result is not None:

@@ -1,8 +1,8 @@
 """Lowers calls to users' functions.
 
 Other operations are computed in every row, live or not. A function may fail or never end, so the
-first argument of a `call` says in which rows it runs, and back ends add the filter to that. It gives
-zero in the others. It reports its own failures, so that it is not run a second time to check it.
+first argument of a `call` says in which rows it runs, and back ends add the filter to that. It
+gives zero in the others, and reports its own failures, so it is not run a second time to check it.
 """
 
 from __future__ import annotations
@@ -14,13 +14,17 @@ import numpy as np
 import pyarrow as pa
 
 from gpu_encodings.dtypes import I64, Bounds
-from gpu_encodings.errors import ArithmeticOverflowError
+from gpu_encodings.errors import ArithmeticOverflowError, InvalidValueError
+from gpu_encodings.functions.bounds import result_bounds
 from gpu_encodings.functions.function import Function, passed_as
 from gpu_encodings.logical import FLOAT64, Kind, Logical, logical
 from gpu_encodings.plan import ops
 from gpu_encodings.plan.ops import FALSE, TRUE, Op
 from gpu_encodings.plan.programs import merged
 from gpu_encodings.plan.values import Constant, Operand, Site, Value, null, resolve, to_float
+
+# A call that two branches share becomes two, so nested branches could multiply them without end.
+MAX_CALLS = 256
 
 
 def call(site: Site, *operands: Operand) -> Value:
@@ -36,7 +40,10 @@ def call(site: Site, *operands: Operand) -> Value:
     if target.kind is Kind.BOOLEAN:
         op = ops.less(ops.constant(0), op)
     elif target.kind is Kind.INTEGER:
-        op = ops.narrow(op, target.bounds)
+        given = [arg.op.bounds if arg.op.dtype is I64 else None for arg in args]
+        low, high = result_bounds(function.body, given) or target.bounds
+        # A row that has failed is zero, and may still be used to index a table of groups.
+        op = ops.narrow(ops.narrow(op, (min(low, 0), max(high, 0))), _exact_range(target))
     else:
         op = ops.cast(op, target.dtype)
     return Value(target, op, valid, faults)
@@ -88,29 +95,25 @@ def _advice(value: Value) -> str:
     return "a udf takes only numbers and booleans"
 
 
-def has_call(op: Op) -> bool:
-    return any(each.kind == "call" for each in ops.ordered([op]))
-
-
 def _restricted(condition: Op, roots: list[Op]) -> list[Op]:
     """The same operations, with functions run only where the condition holds."""
-    needed = ops.ordered(roots)
-    if condition is TRUE or not any(op.kind == "call" for op in needed):
+    if condition is TRUE or not any(root.has_call for root in roots):
         return roots
+    needed = ops.ordered(roots)
+    if sum(op.kind == "call" for op in needed) > MAX_CALLS:
+        raise InvalidValueError(
+            f"a branch or a filter may make {MAX_CALLS} calls to udfs: collect() part of the "
+            "query first"
+        )
     # What the condition itself needs is computed in every row already.
     new = {op: op for op in ops.ordered([condition])}
     for op in needed:
-        if op not in new:
-            args = [new[arg] for arg in op.args]
+        if op.has_call and op not in new:
+            args = [new.get(arg, arg) for arg in op.args]
             if op.kind == "call":
                 args[0] = ops.both(condition, args[0])
-            is_same = tuple(args) == op.args
-            new[op] = (
-                op
-                if is_same
-                else ops.make(op.kind, op.dtype, *args, detail=op.detail, bounds=op.bounds)
-            )
-    return [new[root] for root in roots]
+            new[op] = ops.make(op.kind, op.dtype, *args, detail=op.detail, bounds=op.bounds)
+    return [new.get(root, root) for root in roots]
 
 
 def only_needed_where(condition: Op, value: Value) -> Value:
@@ -125,9 +128,8 @@ def last_in_filter(keep: Op) -> Op:
 
     A kernel skips spans that the rest rules out, and the CPU must not fail on those rows either.
     """
-    terms = ops.terms("and", [keep])
-    calling = [term for term in terms if has_call(term)]
-    if not calling:
+    if not keep.has_call:
         return keep
-    rest = ops.both(*(term for term in terms if term not in calling))
-    return ops.both(rest, *_restricted(rest, calling))
+    terms = ops.terms("and", [keep])
+    rest = ops.both(*(term for term in terms if not term.has_call))
+    return ops.both(rest, *_restricted(rest, [term for term in terms if term.has_call]))

@@ -57,11 +57,9 @@ class Dictionaries:
         return self._lookup(Table(op.detail.column, None), op, codes)
 
     def per_value(self, value: Value) -> Value:
-        needed = ops.ordered([value.op])
-        # A user's function must not meet the values that only dead rows have.
-        if any(op.kind == "call" for op in needed):
+        if value.op.has_call:  # It must not meet the values that only dead rows have.
             return value
-        inputs = [op for op in needed if op.kind == "read"]
+        inputs = [op for op in ops.ordered([value.op]) if op.kind == "read"]
         # Codes stand for floats as they compare, and a function may tell -0.0 from 0.0.
         if len(inputs) != 1 or inputs[0].dtype.kind == "float" or inputs[0] in self._codes.values():
             return value

@@ -1,7 +1,7 @@
 """The operations that expressions lower to: typed, free of nulls, with known bounds.
 
-No operation can fail; checks are separate boolean operations. Bounds hold for live rows only, and
-choose each integer operation's width. Equal operations are one object.
+No operation but `call` can fail; checks are separate boolean operations. Bounds hold for live rows
+only, and choose each integer operation's width. Equal operations are one object.
 """
 
 from __future__ import annotations
@@ -34,6 +34,7 @@ class Op:
     args: tuple[Op, ...]
     detail: Any
     bounds: Bounds
+    has_call: bool  # Whether it is, or needs, a user's function.
 
 
 _ORDERED_FLOATS = (-0x7FF0000000000001, 0x7FF8000000000000)  # From -inf to NaN.
@@ -45,7 +46,8 @@ def make(
 ) -> Op:
     bounds = bounds if bounds and dtype.holds(bounds) else (dtype.low, dtype.high)
     key = (kind, dtype, args, detail, bounds)
-    return _interned.setdefault(key, Op(*key))
+    has_call = kind == "call" or any(arg.has_call for arg in args)
+    return _interned.setdefault(key, Op(*key, has_call))
 
 
 TRUE, FALSE = (make("constant", BOOL, detail=value) for value in (True, False))

@@ -1,0 +1,41 @@
+"""Q6 with Python functions. Its peer is the same query in expressions of the same types."""
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import gpu_encodings as ge
+from gpu_encodings import tpch
+from tests.functions import q6
+
+pytest.importorskip("numba_cuda")
+
+
+@pytest.fixture(scope="module")
+def source(lineitem_file):
+    return pq.read_table(lineitem_file, columns=tpch.Q6_COLUMNS)
+
+
+@pytest.mark.parametrize("pair", q6.PAIRS)
+def test_udf_q6(measure, benchmark, gpu, source, pair, request):
+    numbers, with_functions, with_expressions = q6.PAIRS[pair]
+    copies = request.config.getoption("copies")
+    lineitem = ge.table(pa.concat_tables([q6.typed(source, numbers)] * copies))
+    inputs = [lineitem[name] for name in tpch.Q6_COLUMNS]
+
+    def expressions():
+        return with_expressions(lineitem).to_arrow()
+
+    expected = expressions()["revenue"][0].as_py()
+    result = measure(
+        lambda: with_functions(lineitem).to_arrow(),
+        inputs=inputs,
+        moved=lambda _: sum(each.nbytes for each in inputs),
+        ceiling="read",
+        policy=ge.ReducePolicy,
+        on_cpu={"expressions, wall": expressions},
+    )
+    if gpu and not benchmark.disabled:
+        # The library's calls wait for their kernels, so they are not timed as other peers are.
+        benchmark.extra_info["peers_ms"]["expressions"] = gpu.library_ms(expressions)[0]
+    assert result["revenue"][0].as_py() == expected

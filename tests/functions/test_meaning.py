@@ -1,0 +1,168 @@
+"""A compiled function gives what Python gives, or raises."""
+
+import itertools
+import math
+
+import numpy as np
+import pytest
+
+import gpu_encodings as ge
+from tests.functions.helpers import annotated, on_cpu
+
+INTS = [0, 1, -1, 2, -3, 7, 62, 63, 64, 3037000500, 2**63 - 1, -(2**63)]
+FLOATS = [0.0, -0.0, 1.0, -1.0, 0.1, 2.5, -7.5, 2.675, 1e308, 5e-324, math.inf, -math.inf, math.nan]
+VALUES = {int: INTS, float: FLOATS, bool: [False, True]}
+STEPS = np.array([[1, 2, 3], [4, 5, 6]], np.int16)
+BRACKETS = ((1, 0.1), (math.inf, 0.4))
+
+
+def expected(function, row, result):
+    try:
+        value = function.__wrapped__(*row)
+    except (ArithmeticError, ValueError, IndexError) as error:
+        return type(error)
+    if isinstance(value, complex) or (result is int and isinstance(value, float)):
+        return ValueError
+    return OverflowError if result is int and not -(2**63) <= value < 2**63 else result(value)
+
+
+def check(function, *types, rows=None):
+    function, (*parameters, result) = annotated(function, *types), types
+    rows = list(rows or itertools.product(*map(VALUES.get, parameters)))
+    wanted = [expected(function, row, result) for row in rows]
+    fine = [i for i, value in enumerate(wanted) if not isinstance(value, type)]
+    found = on_cpu(function, *zip(*(rows[i] for i in fine), strict=True))
+    # As text, NaN equals itself and the zeros differ.
+    assert [(rows[i], repr(x)) for i, x in zip(fine, found, strict=True)] == [
+        (rows[i], repr(wanted[i])) for i in fine
+    ]
+    for row, error in zip(rows, wanted, strict=True):
+        if isinstance(error, type):
+            with pytest.raises(error) as caught:
+                print(row, on_cpu(function, *([x] for x in row)))
+            assert isinstance(caught.value, ge.Error)
+
+
+def arithmetic(which, a, b):
+    if which < 3:
+        return a + b if which == 0 else a - b if which == 1 else a * b
+    if which < 6:
+        return a // b if which == 3 else a % b if which == 4 else divmod(a, b)[1]
+    return -a if which == 6 else abs(a) if which == 7 else min(a, b) if which == 8 else max((a, b))
+
+
+def bits(which, a, b):
+    if which < 3:
+        return a & b if which == 0 else a | b if which == 1 else a ^ ~b
+    return a >> b if which == 3 else a << min(b, 99) if which == 4 else a ** max(min(b, 99), -1)
+
+
+def real(which, a, b):
+    if which < 4:
+        return a / b if which == 0 else a**2 if which == 1 else a**-1 if which == 2 else a**b
+    if which < 7:
+        return math.pow(a, b) if which == 4 else math.fmod(a, b) if which == 5 else math.atan2(a, b)
+    return math.copysign(a, b) if which == 7 else math.log(a, b)
+
+
+def of_one(which, x):
+    if which < 3:
+        return math.sqrt(x) if which == 0 else math.log(x) if which == 1 else math.exp(x)
+    if which < 6:
+        return math.sin(x) if which == 3 else math.atanh(x) if which == 4 else math.sinh(x)
+    return math.radians(x) if which == 6 else math.degrees(x) if which == 7 else math.log1p(x)
+
+
+def whole(which, x):
+    if which < 3:
+        return int(x) if which == 0 else round(x) if which == 1 else math.floor(x)
+    return math.ceil(x)
+
+
+def truths(a, b):
+    order = (a < b) + 2 * (a <= b) + 4 * (a == b) + 8 * (a != b) + 16 * (a > b) + 32 * (a >= b)
+    kinds = math.isnan(a) + 2 * math.isinf(a) + 4 * math.isfinite(a) + 8 * (not a)
+    return order + 64 * kinds + 1024 * (a in {1, 2.5}) + 2048 * (b not in (0, 7))
+
+
+def sequences(i, j):
+    total = STEPS[i, j] * 100 + STEPS[i][j] + len(STEPS) + STEPS.size + (5, 6.5, 7)[j]
+    for rank, (limit, rate) in enumerate(BRACKETS, 1):
+        total += rank * rate * (i < limit)
+    for x, y in zip(STEPS[0], (1, 0.5, 2)):  # noqa: B905
+        total += x * y
+    return total
+
+
+def loops(start, stop, step):
+    total = 0
+    for i in range(start, stop, step):
+        if i == 3:
+            continue
+        if i < -4:
+            break
+        total += i
+    else:
+        total *= 2
+    return total
+
+
+@pytest.mark.parametrize(
+    ("function", "count", "kind", "result"),
+    [
+        (arithmetic, 10, int, int),
+        (arithmetic, 10, float, float),
+        (bits, 6, int, int),
+        (real, 9, float, float),
+    ],
+)
+def test_operations_on_two_numbers(function, count, kind, result):
+    rows = itertools.product(range(count), VALUES[kind], VALUES[kind])
+    # Ints: divmod's unused quotient overflows, and a negative power is refused before its base.
+    odd = {(5, -(2**63), -1), (5, 0, -1), (5, 0, -3), (5, 0, -(2**63))} if kind is int else ()
+    check(function, int, kind, kind, result, rows=(row for row in rows if row not in odd))
+
+
+@pytest.mark.parametrize(("function", "count", "result"), [(of_one, 9, float), (whole, 4, int)])
+def test_functions_of_one_float(function, count, result):
+    values = [*FLOATS, 3.5, 2.0**63, -(2.0**63)]
+    check(function, int, float, result, rows=itertools.product(range(count), values))
+
+
+@pytest.mark.parametrize("types", [(int, int), (float, float), (bool, float)])
+def test_comparisons(types):
+    check(truths, *types, int)
+
+
+def test_rounding_to_digits_knows_which_ties_are_real():
+    values = [*FLOATS, *(n / 1000 for n in range(-3000, 3000, 5)), 2.0**52 / 100 + 0.125]
+    check(lambda x: round(x, 2), float, float, rows=zip(values))
+
+
+def test_tuples_and_arrays():
+    check(sequences, int, int, float, rows=itertools.product(range(-3, 3), range(-4, 4)))
+
+
+def test_loops():
+    check(loops, int, int, int, int, rows=itertools.product((-6, 0, 5), (-9, 2, 8), (-2, 0, 1, 3)))
+
+
+def test_a_product_is_rounded_before_it_is_added():
+    check(lambda a, b: a * a - b, float, float, float, rows=[(1 + 2**-30, 1 + 2**-29)])
+
+
+def test_numpy_functions_give_nan_where_math_raises():
+    function = annotated(lambda x: np.sqrt(x) + np.floor(np.float32(x)), float, float)
+    assert repr(on_cpu(function, [-1.0, 6.25])) == "[nan, 8.5]"
+
+
+@pytest.mark.parametrize(
+    ("given", "result", "fits", "too_large"),
+    [(int, np.int8, -128, 128), (int, np.uint64, 2**62, -1), (float, np.float32, 0.5, 1e39)],
+)
+def test_a_result_must_fit_its_annotation(given, result, fits, too_large):
+    function = annotated(lambda x: x, given, result)
+    found = function(ge.array([fits], device="cpu")).to_arrow().to_numpy()
+    assert (found.dtype, found[0]) == (result, fits)
+    with pytest.raises(OverflowError, match="returns a value that overflows its type"):
+        on_cpu(function, [too_large])
