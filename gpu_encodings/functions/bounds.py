@@ -26,13 +26,13 @@ def result_bounds(body: Body, arguments: Sequence[Bounds | None]) -> Bounds | No
         match instruction.opname:
             case "RESUME" | "NOP" | "COPY_FREE_VARS":
                 pass
-            case "LOAD_FAST":
+            case "LOAD_FAST" | "LOAD_FAST_BORROW":
                 stack.append(variables.get(argument))
-            case "LOAD_FAST_LOAD_FAST":
+            case "LOAD_FAST_LOAD_FAST" | "LOAD_FAST_BORROW_LOAD_FAST_BORROW":
                 stack += map(variables.get, argument)
             case "STORE_FAST":
                 variables[argument] = stack.pop()
-            case "LOAD_CONST":
+            case "LOAD_CONST" | "LOAD_SMALL_INT":
                 stack.append(_exactly(argument))
             case "LOAD_GLOBAL" | "LOAD_DEREF":
                 stack.append(_exactly(captured.get((argument,))))

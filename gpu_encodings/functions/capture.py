@@ -13,13 +13,13 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
-from types import CodeType, FunctionType
+from types import BuiltinFunctionType, CodeType, FunctionType
 from typing import Any, TypeAlias
 
 import numpy as np
 
-# Arrays go to a GPU's constant memory, which has 64 kB for all of a kernel's.
-MAX_ARRAY_VALUES = 4096
+# These are compiled into the code, and compared at every call.
+MAX_ARRAY_VALUES = 65536
 MAX_TUPLE_VALUES = 256
 
 # A global or enclosed variable's name, then attributes, as in ("settings", "rate").
@@ -146,11 +146,8 @@ def freeze(value: object, callers: tuple[FunctionType, ...] = ()) -> Frozen:
         if value in callers:
             return Unusable("is recursive: write it as a loop")
         return capture(value, callers)
-    if callable(value):
-        name = getattr(value, "__name__", "")
-        for module in (math, builtins, np):
-            if vars(module).get(name) is value:
-                return Builtin(f"{module.__name__}.{name}")
+    if isinstance(value, BuiltinFunctionType | type | np.ufunc):
+        return _builtin(value)
     try:
         if type(value) is np.ndarray and value.ndim:
             return _table(value)
@@ -158,6 +155,15 @@ def freeze(value: object, callers: tuple[FunctionType, ...] = ()) -> Frozen:
         return Data(marshal.dumps(_plain(value), 2))
     except _NotData as error:
         return Unusable(str(error))
+
+
+@lru_cache(maxsize=1024)
+def _builtin(value: Any) -> Builtin | Unusable:
+    name = value.__name__
+    for module in (math, builtins, np):
+        if vars(module).get(name) is value:
+            return Builtin(f"{module.__name__}.{name}")
+    return Unusable("is not supported")
 
 
 class _NotData(Exception):

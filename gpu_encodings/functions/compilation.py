@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
@@ -23,6 +24,9 @@ from gpu_encodings.functions.typed import Argument, Operation, Typed
 STATUS = ir.IntType(32)
 # Numba numbers the exceptions of its own code from 1, so ours start above them.
 _OURS = 1 << 24
+# The functions of C's library that are one instruction or a few. The others are routines.
+_INSTRUCTIONS = ("ceil", "copysign", "fabs", "floor", "fma", "rint", "sqrt", "trunc")
+_ROUTINE_SIZE = 30
 
 
 def llvm_type(dtype: np.dtype[Any]) -> Any:
@@ -40,6 +44,7 @@ class Compilation(ABC):
 
     def __init__(self, function: Function) -> None:
         self.function = function
+        self.size = 0  # Of the code so far, in simple operations.
         self._compiled: dict[object, Any] = {}
 
     @abstractmethod
@@ -70,7 +75,8 @@ class Compilation(ABC):
             other = STATUS(function.status(function.lines[0], Failure.VALUE))
             is_ours = b.icmp_signed(">", status.code, STATUS(_OURS))
             b.ret(b.select(is_ours, b.sub(status.code, STATUS(_OURS)), other))
-        b.store(result, entry.args[0])
+        if main.signature.return_type != types.none:  # Otherwise it always raises.
+            b.store(result, entry.args[0])
         b.ret(STATUS(0))
         return entry
 
@@ -90,7 +96,10 @@ class Compilation(ABC):
 
             def generate(context: Any, builder: Any, _: Any, args: Sequence[Value]) -> Value:
                 values = cgutils.unpack_tuple(builder, args[0], len(packed))
-                return emit(context, Emitter(builder, self.library_prefix, status), values)
+                emitter = Emitter(builder, self.library_prefix, status)
+                value = emit(context, emitter, values)
+                self.size += 1 + _ROUTINE_SIZE * sum(n not in _INSTRUCTIONS for n in emitter.called)
+                return value
 
             return result(packed), generate
 
@@ -120,11 +129,14 @@ class Compilation(ABC):
             compiled = self._compiled[body, parameters] = self.lower(graph, parameters, returned)
             compiled.library.finalize()
         except (errors.NumbaError, errors.UnsupportedBytecodeError) as error:
-            number = getattr(getattr(error, "loc", None), "line", None) or body.code.co_firstlineno
+            # Not all of these errors carry their location, but their messages show it.
+            shown = re.search(r'File ".*", line (\d+)', str(error))
+            number = int(shown[1]) if shown else body.code.co_firstlineno
             raise self.refuse(Line(body, number), _summary(error)) from error
         return compiled
 
 
 def _summary(error: Exception) -> str:
     lines = (line.strip() for line in str(error).splitlines())
-    return next(line for line in lines if line and not line.startswith("Failed in"))
+    first = next(line for line in lines if line and not line.startswith("Failed in"))
+    return re.sub(r"( for '\$|, defined at ).*", "", first)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -12,20 +13,25 @@ from gpu_encodings.functions.compilation import Compilation
 from gpu_encodings.functions.function import Function
 from gpu_encodings.functions.scalars import Value
 
+# A kernel calls a function 32 times a tile. Copies of a larger one take seconds to compile.
+_MOST_INLINED = 60
+
 
 @contextmanager
-def _with_row_stack() -> Iterator[None]:
-    """numba-cuda names `np.row_stack` as it loads, and NumPy 2.5 has dropped that alias."""
+def _older_numpy() -> Iterator[None]:
+    """As it loads, numba-cuda names `np.row_stack`, which NumPy 2.5 has dropped, and makes a
+    timedelta with no unit, which it deprecates."""
     before = vars(np).get("row_stack")
     vars(np).setdefault("row_stack", lambda arrays: np.vstack(arrays))
     try:
-        yield
+        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+            yield
     finally:
         if before is None:
             del vars(np)["row_stack"]
 
 
-with _with_row_stack():
+with _older_numpy():
     from numba.core.compiler_lock import global_compiler_lock as numba_lock
     from numba.cuda import compiler, extending, utils
     from numba.cuda.core import ir as nodes
@@ -66,7 +72,8 @@ def lto_ir(function: Function, architecture: str) -> bytes:
     with numba_lock, global_compiler_lock, utils.numba_target_override():
         compilation, context = _ForCuda(function, capability), cuda_target.target_context
         main, module = compilation.compile_main(), context.create_module("entry")
-        compilation.define_entry(module, main)
+        entry = compilation.define_entry(module, main)
+        entry.attributes.add("noinline" if compilation.size > _MOST_INLINED else "alwaysinline")
         library = context.codegen().create_library("entry", nvvm_options={"fma": False})
         library.add_ir_module(module)
         library.add_linking_library(main.library)

@@ -87,7 +87,12 @@ class Rewrite:
         self._compiler, self._nodes, self._body = compiler, compiler.nodes, body
         self._graph, self._result = graph, result
         self._captured = dict(body.captured)
-        self._definitions = dict(graph._definitions)
+        self._definitions: dict[str, list[Any]] = defaultdict(list)
+        self._read: set[str] = set()
+        for statement in (each for block in graph.blocks.values() for each in block.body):
+            self._read.update(variable.name for variable in self._reads(statement))
+            if isinstance(statement, self._nodes.Assign):
+                self._definitions[statement.target.name].append(statement.value)
         self._statements: list[Any] = []
 
     def run(self) -> None:
@@ -123,17 +128,21 @@ class Rewrite:
                 pending += [(target, names) for target in blocks[label].terminator.get_targets()]
         return found
 
+    def _reads(self, statement: Any) -> list[Any]:
+        variables: list[Any] = statement.list_vars()
+        if isinstance(statement, self._nodes.Assign):
+            variables.remove(statement.target)
+        return variables
+
     def _check_reads(self, statement: Any, unassigned: set[str]) -> None:
         """Where Python would raise, Numba would read zero."""
-        is_assignment = isinstance(statement, self._nodes.Assign)
-        reads = statement.list_vars()
-        if is_assignment:
-            reads.remove(statement.target)
-        for variable in reads:
+        for variable in self._reads(statement):
             name = variable.unversioned_name
+            if variable.is_temp and not self._definitions[variable.name]:
+                raise Refusal("Numba loses the value of this `:=`: assign it on a line before")
             if variable.name in unassigned and name in self._body.code.co_varnames:
                 raise Refusal(f"{name} may be read before it is assigned: give it a value first")
-        if is_assignment:
+        if isinstance(statement, self._nodes.Assign):
             unassigned.discard(statement.target.name)
 
     def _rewrite(self, statement: Any) -> None:
@@ -142,10 +151,11 @@ class Rewrite:
             self._assign(self._apply(typed.raised, []))
             statement = nodes.StaticRaise(ValueError, None, self._at)  # Never reached.
         elif isinstance(statement, nodes.Assign):
-            path = self._path(statement.value)
-            is_data = isinstance(self._frozen(statement.value), Data | Table)
-            if path and not is_data and len(self._definitions[statement.target.name]) == 1:
-                return  # A function or a module: its uses look it up for themselves.
+            if isinstance(self._frozen(statement.target), Body | Builtin | Unusable):
+                return  # Whatever uses it looks it up, and calls or refuses it.
+            is_tuple = self._is(statement, "Expr") and statement.value.op == "build_tuple"
+            if is_tuple and statement.target.name not in self._read:
+                return  # The names of a call's keywords, from Python 3.13.
             statement = nodes.Assign(self._value(statement.value), statement.target, self._at)
         self._statements.append(statement)
 
@@ -167,14 +177,19 @@ class Rewrite:
         value, path = self._defined(value), self._path(value)
         if path in self._captured:
             return self._captured[path]
-        # Numba tests a branch's condition with a `bool` of its own.
-        if isinstance(value, self._nodes.Const) or path == ("bool",):
+        # Numba adds globals of its own, such as the `bool` that tests a branch's condition.
+        is_added = (
+            isinstance(value, self._nodes.Global) and value.name not in self._body.code.co_names
+        )
+        if is_added or isinstance(value, self._nodes.Const):
             return freeze(value.value)
         return Unusable("must be written out in full wherever it is used") if path else None
 
     def _data(self, frozen: Frozen, name: str) -> Any:
-        if isinstance(frozen, Data | Table):
+        if isinstance(frozen, Data):
             return self._nodes.Global("captured", frozen.value, self._at)
+        if isinstance(frozen, Table):
+            return self._apply(partial(typed.table, frozen), [])
         reason = frozen.reason if isinstance(frozen, Unusable) else "can only be called"
         raise Refusal(f"{name} {reason}")
 
@@ -225,6 +240,10 @@ class Rewrite:
             raise Refusal(f"{self._name(call.func)} {callee.reason}")
         if not isinstance(callee, Body | Builtin):
             raise Refusal("only a function that is defined outside this one can be called")
+        if callee == Builtin("builtins.float") and len(call.args) == 1:
+            text = self._defined(call.args[0])
+            if isinstance(text, self._nodes.Const) and text.value in ("inf", "-inf", "nan"):
+                return self._data(freeze(float(text.value)), text.value)
         operation = self._operation(callee)
         for variable in (*call.args, *(variable for _, variable in call.kws)):
             self._value(variable)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial, reduce
 from typing import Any, TypeAlias
 
@@ -28,6 +28,7 @@ class Emitter:
     builder: Any
     library_prefix: str  # Of the names of C's mathematical functions.
     status: Callable[[Failure], int]
+    called: list[str] = field(default_factory=list)  # Those of C's functions, for each use.
 
     def fail_if(self, condition: Value, kind: Failure) -> None:
         # Numba's functions return a status, which their callers pass on.
@@ -38,6 +39,7 @@ class Emitter:
         module, symbol = self.builder.module, self.library_prefix + name
         kind = ir.FunctionType(FLOAT, [FLOAT] * len(args))
         function = module.globals.get(symbol) or ir.Function(module, kind, symbol)
+        self.called.append(name)
         return self.builder.call(function, args)
 
     def integer(self, x: Value) -> Value:

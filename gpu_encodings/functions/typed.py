@@ -6,6 +6,7 @@ that emits it. That is the form of a Numba intrinsic.
 
 from __future__ import annotations
 
+import hashlib
 import inspect
 import operator
 from collections.abc import Callable, Sequence
@@ -15,6 +16,7 @@ from llvmlite import ir
 from numba.core import cgutils, types
 
 from gpu_encodings.functions import scalars
+from gpu_encodings.functions.capture import Table
 from gpu_encodings.functions.failures import Failure, Refusal
 from gpu_encodings.functions.scalars import BOOL, FLOAT, INT, Emitter, Value
 
@@ -155,6 +157,33 @@ def item(typing: Any, args: Sequence[Argument]) -> Typed:
         return context.get_function(operator.getitem, signature)(b, operands)
 
     return Typed(signature.return_type, emit)
+
+
+def table(array: Table, _: Any, args: Sequence[Argument]) -> Typed:
+    """A captured array. numba-cuda would put it in constant memory, which is small, and slow where
+    the threads of a warp read different places."""
+    value, items = array.value, {"b": types.boolean, "i": types.int64, "f": types.float64}
+    kind = types.Array(items[value.dtype.kind], value.ndim, "C", readonly=True)
+    name = f"table_{hashlib.sha256(array.contents).hexdigest()}"
+
+    def emit(context: Any, e: Emitter, _: Sequence[Value]) -> Value:
+        data = e.builder.module.globals.get(name)
+        if data is None:
+            contents = cgutils.make_bytearray(array.contents)
+            data = cgutils.global_constant(e.builder.module, name, contents, "linkonce_odr")
+            data.align = 8
+        result = context.make_array(kind)(context, e.builder)
+        context.populate_array(
+            result,
+            data=e.builder.bitcast(data, result.data.type),
+            shape=list(map(INT, value.shape)),
+            strides=list(map(INT, value.strides)),
+            itemsize=INT(value.itemsize),
+            meminfo=None,
+        )
+        return result._getvalue()
+
+    return Typed(kind, emit)
 
 
 def counted(typing: Any, args: Sequence[Argument]) -> Typed:

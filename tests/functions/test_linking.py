@@ -5,19 +5,20 @@ import re
 import struct
 import subprocess
 import sys
-from types import SimpleNamespace
+from functools import partial
 
 import numpy as np
 import pytest
 
 import gpu_encodings as ge
 from gpu_encodings import col
-from gpu_encodings.cuda import compiler
+from gpu_encodings.cuda import compiler, linker
 from gpu_encodings.functions import builds, scalars
 from tests import lineitem
 from tests.functions import q6
 from tests.functions.helpers import annotated
 from tests.functions.test_meaning import arithmetic, bits, loops, real, sequences, truths
+from tests.functions.test_refusals import two_shapes
 from tests.spy import watching
 from tests.targets import HOST
 
@@ -41,12 +42,18 @@ def code_sections(cubin):
     return {name[6:].decode(): n for name, n in named.items() if name.startswith(b".text.")}
 
 
+def not_inlined(cubin):
+    """What a kernel calls has a symbol `$kernel$function`."""
+    return set(re.findall(rb"\$\w+\$\w*(ge_function_\w+)\0", cubin))
+
+
 def built(source):
     report = io.StringIO()
     cubin = compiler.compile_source(source, "sm_90", report)
     assert b"ge_layout\0" in cubin
-    assert set(re.findall(r"(\d+) bytes (?:spill|stack)", report.getvalue())) == {"0"}
-    return code_sections(cubin), int(re.search(r"(\d+) registers", report.getvalue())[1])
+    assert set(re.findall(r"(\d+) bytes spill", report.getvalue())) == {"0"}
+    registers = int(re.search(r"(\d+) registers", report.getvalue())[1])
+    return code_sections(cubin), registers, not_inlined(cubin)
 
 
 @pytest.mark.parametrize("pair", ["decimal", "int"])
@@ -56,8 +63,9 @@ def test_q6_with_a_function_is_about_the_code_of_q6_without(pair):
     (ours, result), (theirs, expected) = (source_of(query(table)) for query in queries)
     assert result == expected
     assert "calls" not in theirs
-    (code, registers), (plain_code, plain_registers) = built(ours), built(theirs)
+    (code, registers, inner), (plain_code, plain_registers, _) = built(ours), built(theirs)
     assert list(code) == ["ge_reduce"]
+    assert not inner
     assert code["ge_reduce"] <= 1.05 * plain_code["ge_reduce"]
     assert registers <= plain_registers + 4
 
@@ -84,18 +92,19 @@ def test_every_operation_links():
         return total + real(n, größe, total) + truths(größe, n) + sequences(n, n) + loops(n, 9, n)
 
     functions = (annotated(f, float, int, float) for f in (language, lambda x, n: library(x)))
-    assert "k" in code_sections(linked(*functions, architecture="sm_80"))
+    cubin = linked(*functions, architecture="sm_80")
+    assert len(not_inlined(cubin)) == 2, "too large to inline"
     assert hasattr(np, "row_stack") == (np.lib.NumpyVersion(np.__version__) < "2.5.0")
 
 
+def test_arrays_may_outgrow_constant_memory_and_are_stored_once():
+    table = np.arange(20000.0)
+    cubin = linked(annotated(lambda x, n: table[n] * x + table[n + 1], float, int, float))
+    assert cubin.count(table.tobytes()) == 1
+
+
 def test_the_linker_does_not_fuse_a_product_with_a_sum(monkeypatch):
-    from cuda.core import Linker
-
-    def to_ptx(*parts, options):
-        return SimpleNamespace(link=lambda _: Linker(*parts, options=options).link("ptx"))
-
-    monkeypatch.setitem(compiler._LINK_OPTIONS, "ptx", True)
-    monkeypatch.setattr("cuda.core.Linker", to_ptx)
+    monkeypatch.setattr(linker, "link", partial(linker.link, form="ptx"))
     ptx = linked(annotated(lambda x, n: x * x + n, float, int, float))
     # Without a rounding mode, the assembler would be free to fuse them.
     assert b"mul.rn.f64" in ptx
@@ -105,8 +114,8 @@ def test_the_linker_does_not_fuse_a_product_with_a_sum(monkeypatch):
 def test_an_error_shows_the_line_for_a_gpu_too():
     with pytest.raises(ge.Error, match=r"(?s)needs an int.*lambda x, n: x >> n"):
         linked(annotated(lambda x, n: x >> n, float, int, float))
-    with pytest.raises(ge.Error, match=r"(?s)Cannot unify.*if n else"):
-        linked(annotated(lambda x, n: ((x, x) if n else x)[0], float, int, float))
+    with pytest.raises(ge.Error, match=r"(?s)Cannot unify.*# here"):
+        linked(annotated(lambda x, n: two_shapes(n), float, int, float))
 
 
 def test_the_disk_cache_serves_other_kernels_and_processes_but_no_changed_function(monkeypatch):
@@ -131,6 +140,11 @@ print("numba" in sys.modules)
     space["RATE"] = 1.25
     monkeypatch.setattr(builds, "lto_ir", None)
     assert linked(function) == first
+
+
+def test_a_failed_link_gives_its_reason():
+    with pytest.raises(ge.Error, match=r"nvJitLink \d+\.\d+ cannot link a udf \(.+"):
+        linker.link([b"not LTO-IR"], "sm_90")
 
 
 def test_names_and_values_stay_out_of_the_source():

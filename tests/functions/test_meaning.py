@@ -31,7 +31,7 @@ def check(function, *types, rows=None):
     rows = list(rows or itertools.product(*map(VALUES.get, parameters)))
     wanted = [expected(function, row, result) for row in rows]
     fine = [i for i, value in enumerate(wanted) if not isinstance(value, type)]
-    found = on_cpu(function, *zip(*(rows[i] for i in fine), strict=True))
+    found = on_cpu(function, *zip(*(rows[i] for i in fine), strict=True)) if fine else []
     # As text, NaN equals itself and the zeros differ.
     assert [(rows[i], repr(x)) for i, x in zip(fine, found, strict=True)] == [
         (rows[i], repr(wanted[i])) for i in fine
@@ -166,3 +166,59 @@ def test_a_result_must_fit_its_annotation(given, result, fits, too_large):
     assert (found.dtype, found[0]) == (result, fits)
     with pytest.raises(OverflowError, match="returns a value that overflows its type"):
         on_cpu(function, [too_large])
+
+
+def scaled(x, /, by=2, *, shift=(0, 0.5)):
+    return x * by + shift[1], x > 0
+
+
+def with_helpers(x):
+    root, (first, is_positive) = math.sqrt, scaled(x)
+    return first + is_positive + scaled(root(x), shift=(1, 2), by=x)[0]
+
+
+ODD, EVEN = np.array([1.5, 2.5]), np.array([3.5, 4.5])
+
+
+def statements(x):
+    half, table = x // 2, ODD if x % 2 else EVEN
+    match half:
+        case 0 | 1:
+            return table[half]
+        case 2:
+            return -float("inf")
+    a, b = 0, 1
+    while True:
+        a, b = b, a + b
+        if a > x:
+            return a
+
+
+def always_raises(x):
+    raise ValueError
+
+
+@pytest.mark.parametrize("function", [statements, always_raises])
+def test_statements(function):
+    check(function, int, float, rows=zip(range(8)))
+
+
+def test_helpers_take_keywords_and_defaults_and_return_tuples():
+    check(with_helpers, int, float, rows=[(4,), (0,), (-1,)])
+
+
+@pytest.mark.parametrize(
+    ("statement", "error", "message"),
+    [
+        ("assert x < LIMIT, 'too big'", ValueError, "raises AssertionError: too big"),
+        ("if x > LIMIT: raise IndexError(f'no {x}th')", IndexError, "raises IndexError: no ...th"),
+        ("if x > LIMIT:\n  y = abs(x)\n  raise KeyError", ValueError, "raises KeyError"),
+    ],
+)
+def test_a_raise_keeps_its_class_and_message(statement, error, message):
+    names = {"LIMIT": 5}
+    exec(f"def f(x: int) -> int:\n {statement}\n return x", names)
+    assert on_cpu(ge.udf(names["f"]), [1]) == [1]
+    with pytest.raises(error, match=f"^f {message}\n") as caught:
+        on_cpu(ge.udf(names["f"]), [1, 9])
+    assert isinstance(caught.value, ge.Error)

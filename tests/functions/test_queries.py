@@ -1,16 +1,18 @@
 from __future__ import annotations
 
 import math
+import re
 from collections import Counter
 from datetime import date
 from decimal import Decimal
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pytest
 
 import gpu_encodings as ge
-from gpu_encodings import col
+from gpu_encodings import col, devices
 from tests.functions.helpers import annotated, on_cpu
 
 ROWS = np.arange(2500)
@@ -72,6 +74,15 @@ def test_a_filter_a_key_and_an_aggregate_in_one_query(table):
     assert result["key"].type == pa.uint8()
     assert dict(zip(*result.to_pydict().values(), strict=True)) == totals
     assert "filter is_even(n)" in query.explain()
+
+
+def test_the_examples_in_the_docs_run(device, monkeypatch):
+    monkeypatch.setattr(devices, "_default", lambda: devices.resolve(device))
+    page = (Path(__file__).parents[2] / "docs/functions.md").read_text("utf-8")
+    (example,) = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    names = {}
+    exec(example, names)
+    assert names["score"](names["table"]["price"], 0).to_arrow().to_pylist() == [10, 20, None]
 
 
 def test_a_function_of_totals(table):

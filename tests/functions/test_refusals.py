@@ -10,7 +10,7 @@ import pytest
 import gpu_encodings as ge
 from tests.functions.helpers import annotated, on_cpu
 
-RATES, LARGE = {"a": 1}, np.zeros(5000)
+RATES, LARGE = {"a": 1}, np.zeros(70000)
 CASES = {}
 
 
@@ -59,7 +59,7 @@ def captured_dict(x: int) -> int:
     return RATES[x]  # here
 
 
-@refused("LARGE has 5,000 values")
+@refused("LARGE has 70,000 values")
 def large_array(x: int) -> float:
     return LARGE[x]  # here
 
@@ -100,6 +100,11 @@ def writes(x: int) -> int:
 @refused("attributes of variables")
 def method(x: int) -> int:
     return x.bit_length()  # here
+
+
+@refused("assign it on a line before")
+def walrus(x: int) -> int:
+    return (y := x // 2) * 2 + y  # here
 
 
 @refused("Cannot unify")
