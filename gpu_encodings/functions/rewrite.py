@@ -79,6 +79,12 @@ def stand_in(body: Body, name: str, compiler: Compiler) -> FunctionType:
     return FunctionType(code, {"__name__": "ge"}, closure=cells)
 
 
+def _not_a_value(frozen: Frozen, name: str) -> Refusal:
+    return Refusal(
+        f"{name} {frozen.reason if isinstance(frozen, Unusable) else 'can only be called'}"
+    )
+
+
 class Rewrite:
     def __init__(
         self, compiler: Compiler, body: Body, graph: Any, result: np.dtype[Any] | None
@@ -178,9 +184,8 @@ class Rewrite:
         if path in self._captured:
             return self._captured[path]
         # Numba adds globals of its own, such as the `bool` that tests a branch's condition.
-        is_added = (
-            isinstance(value, self._nodes.Global) and value.name not in self._body.code.co_names
-        )
+        roots = (each[0] for each in self._captured)
+        is_added = isinstance(value, self._nodes.Global) and value.name not in roots
         if is_added or isinstance(value, self._nodes.Const):
             return freeze(value.value)
         return Unusable("must be written out in full wherever it is used") if path else None
@@ -190,8 +195,7 @@ class Rewrite:
             return self._nodes.Global("captured", frozen.value, self._at)
         if isinstance(frozen, Table):
             return self._apply(partial(typed.table, frozen), [])
-        reason = frozen.reason if isinstance(frozen, Unusable) else "can only be called"
-        raise Refusal(f"{name} {reason}")
+        raise _not_a_value(frozen, name)
 
     def _name(self, value: Any) -> str:
         return ".".join(self._path(value) or ()) or repr(self._defined(value).value)
@@ -205,8 +209,7 @@ class Rewrite:
             return self._call(value)
         if value.op == "getattr":
             raise Refusal(f"there is no support for attributes of variables, such as .{value.attr}")
-        for variable in value.list_vars():
-            self._value(variable)
+        self._check_usable(value.list_vars())
         match value.op:
             case "binop" | "inplace_binop":
                 name = (value.fn if value.op == "binop" else value.immutable_fn).__name__
@@ -237,31 +240,33 @@ class Rewrite:
     def _call(self, call: Any) -> Any:
         callee = self._frozen(call.func)
         if isinstance(callee, Unusable):
-            raise Refusal(f"{self._name(call.func)} {callee.reason}")
+            raise _not_a_value(callee, self._name(call.func))
         if not isinstance(callee, Body | Builtin):
             raise Refusal("only a function that is defined outside this one can be called")
         if callee == Builtin("builtins.float") and len(call.args) == 1:
             text = self._defined(call.args[0])
             if isinstance(text, self._nodes.Const) and text.value in ("inf", "-inf", "nan"):
                 return self._data(freeze(float(text.value)), text.value)
-        operation = self._operation(callee)
-        for variable in (*call.args, *(variable for _, variable in call.kws)):
-            self._value(variable)
+        args, keywords = call.args, dict(call.kws)
         if isinstance(callee, Body):
-            return self._apply(operation, self._bind(callee, call.args, dict(call.kws)))
-        if call.kws:
+            result = self._apply(
+                partial(self._compiler.call, callee), self._bind(callee, args, keywords)
+            )
+        elif callee.name == "builtins.enumerate":
+            result = self._invoke(enumerate, [*map(self._iterable, args[:1]), *args[1:]])
+        elif callee.name == "builtins.zip":
+            result = self._invoke(zip, list(map(self._iterable, args)))
+        else:
+            result = self._apply(typed.named(callee.name), args)
+        if keywords and isinstance(callee, Builtin):
             raise Refusal(f"{self._name(call.func)} takes only positional arguments here")
-        if callee.name not in ("builtins.enumerate", "builtins.zip"):
-            return self._apply(operation, call.args)
-        count = 1 if callee.name == "builtins.enumerate" else len(call.args)
-        args = [*map(self._iterable, call.args[:count]), *call.args[count:]]
-        return self._invoke(enumerate if callee.name == "builtins.enumerate" else zip, args)
+        self._check_usable([*args, *keywords.values()])
+        return result
 
-    def _operation(self, callee: Body | Builtin) -> Operation:
-        if isinstance(callee, Body):
-            return partial(self._compiler.call, callee)
-        is_loop = callee.name in ("builtins.enumerate", "builtins.zip")
-        return typed.iterable if is_loop else typed.named(callee.name)
+    def _check_usable(self, variables: Sequence[Any]) -> None:
+        for variable in variables:
+            if (frozen := self._frozen(variable)) and not isinstance(frozen, Data | Table):
+                raise _not_a_value(frozen, self._name(variable))
 
     def _bind(self, callee: Body, args: Sequence[Any], keywords: dict[str, Any]) -> list[Any]:
         code, defaults = callee.code, dict(callee.defaults)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import hashlib
 import inspect
+import itertools
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
@@ -194,8 +195,9 @@ def counted(typing: Any, args: Sequence[Argument]) -> Typed:
 
     def emit(context: Any, e: Emitter, values: Sequence[Value]) -> Value:
         values = list(map(e.integer, values))
-        if len(values) > 1:
-            scalars.subtract(e, values[1], values[0])  # Numba counts the steps from this.
+        # Numba counts the steps from the distance, which must fit in either direction.
+        for x, y in itertools.permutations(values[:2], 2):
+            scalars.subtract(e, x, y)
         if len(values) > 2:
             e.fail_if(e.test(values[2], "==", 0), Failure.VALUE)
         return context.get_function(range, signature)(e.builder, values)

@@ -181,7 +181,7 @@ ODD, EVEN = np.array([1.5, 2.5]), np.array([3.5, 4.5])
 
 
 def statements(x):
-    half, table = x // 2, ODD if x % 2 else EVEN
+    half, table = x // 2, ODD if np.bool(x % 2) else EVEN
     match half:
         case 0 | 1:
             return table[half]
