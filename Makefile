@@ -8,7 +8,7 @@ CUDA := $(shell $(PYTHON) -c 'import ctypes as c; v = c.c_int(); \
 	c.CDLL("libcuda.so.1").cuDriverGetVersion(c.byref(v)); \
 	v.value and print("cuda13" if v.value >= 13000 else "cuda12")' 2>/dev/null)
 # The tests compile kernels with NVRTC even without a GPU.
-TEST_TOOLS := .venv/with-test+$(or $(CUDA),cuda13)
+TEST_TOOLS := .venv/with-test+udf+$(or $(CUDA),cuda13)
 # A signal cannot interrupt a hung kernel, so a thread ends the process instead.
 TIMEOUT := --timeout 300 --timeout-method thread
 

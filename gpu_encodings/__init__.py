@@ -36,6 +36,7 @@ from gpu_encodings.tune.policies import (
     ReducePolicy,
     SelectPolicy,
 )
+from gpu_encodings.udfs import udf
 
 __version__ = "0.1.0"
 
@@ -76,5 +77,6 @@ __all__ = [
     "sql",
     "table",
     "tuning",
+    "udf",
     "when",
 ]
