@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 CODE := gpu_encodings kernels tests benches examples .ci
-CXX_CODE := $(wildcard kernels/*/*.cuh examples/*/*/*.cuh benches/*.cu tests/host_runtime/*.h tests/host_runtime/*.cpp)
+CXX_CODE := $(wildcard kernels/*/*.cuh examples/*/*/*.cuh benches/*.cu gpu_encodings/testing/host/*.h gpu_encodings/testing/host/*.cpp)
 
 # cuda12 or cuda13, as the driver calls for; empty without a driver.
 CUDA := $(shell $(PYTHON) -c 'import ctypes as c; v = c.c_int(); \
@@ -19,6 +19,7 @@ demo: .venv/with-demo$(addprefix +,$(CUDA))
 
 test: $(TEST_TOOLS)
 	$(BIN)/pytest -n auto --maxprocesses 8 $(TIMEOUT) $(ARGS)
+	$(BIN)/pytest examples/trend -o pythonpath=examples/trend $(TIMEOUT)
 	$(BIN)/pytest benches --rows 100000 --scale-factor 0.01 --copies 1 --benchmark-disable $(TIMEOUT)
 
 lint: .venv/with-lint

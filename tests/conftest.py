@@ -4,14 +4,11 @@ import tempfile
 import pytest
 from hypothesis import HealthCheck, settings
 
-from gpu_encodings import devices, load
+from gpu_encodings import load
 from gpu_encodings.cpu import morsels
-from gpu_encodings.primitives.backend import CudaBackend
 from gpu_encodings.tune import store
-from tests.host_runtime import HostRuntime
-from tests.targets import GPU, HOST, TARGETS
+from tests.targets import GPU, TARGETS
 
-devices.BACKENDS[HOST] = CudaBackend(HOST, HostRuntime())
 # No test, and no process that one starts, may meet the tables that this machine was tuned to.
 _tuned_tables = tempfile.TemporaryDirectory()
 os.environ[store.FOLDER_VARIABLE] = _tuned_tables.name

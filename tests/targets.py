@@ -6,9 +6,10 @@ import os
 import pytest
 
 from gpu_encodings import devices
+from gpu_encodings.testing import host_device
 
 GPU = "cuda:0"
-HOST = "cuda:999"  # The kernels, compiled for the host and run as fibers.
+HOST = host_device()  # The kernels, compiled for the host and run as fibers.
 
 _available = {"cpu": "cpu", "host": HOST} | ({"gpu": GPU} if devices.driver()[0] else {})
 _wanted = os.environ.get("GPU_ENCODINGS_TARGETS")

@@ -10,12 +10,22 @@ ROOT = Path(__file__).parent.parent
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/guide.md", "docs/engines.md", "docs/scale.md", "docs/tuning.md"]
+    "page",
+    [
+        "README.md",
+        "docs/guide.md",
+        "docs/engines.md",
+        "docs/scale.md",
+        "docs/tuning.md",
+        "docs/functions.md",
+    ],
 )
 def test_the_examples_run(page, device, tmp_path, monkeypatch):
     if "engines" in page:
         pytest.importorskip("duckdb")
         pytest.importorskip("polars")
+    if "functions" in page:
+        pytest.importorskip("numba_cuda")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(devices, "_default", lambda: devices.resolve(device))
     examples = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)

@@ -34,6 +34,7 @@ EXTRAS: dict[str, tuple[str, dict[str, str]]] = {
     "duckdb": ("SQL", {"duckdb": "2.0"}),
     "polars": ("Polars", {"polars": "2.0"}),
     "datafusion": ("DataFusion", {"datafusion": "55"}),
+    "udf": ("Python functions", {"numba-cuda": "0.30.4", "numba": "0.64"}),
     "vortex": ("Vortex files", {"vortex-data": "0.95"}),
     "demo": ("TPC-H data", {"tpchgen-cli": "4"}),
 }

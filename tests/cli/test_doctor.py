@@ -12,9 +12,9 @@ import gpu_encodings as ge
 from gpu_encodings import devices
 from gpu_encodings.cli import doctor
 from gpu_encodings.primitives.backend import CudaBackend
+from gpu_encodings.testing.host.runtime import HostRuntime
 from gpu_encodings.tune import environment, store
 from gpu_encodings.tune.tables import Row, Table
-from tests.host_runtime import HostRuntime
 from tests.targets import HOST
 
 DRIVER = """

@@ -8,7 +8,7 @@ from gpu_encodings import devices
 from gpu_encodings.cuda.runtime import Kernel
 from gpu_encodings.nodes import DeviceBuffer
 from gpu_encodings.primitives.backend import CudaBackend
-from tests.host_runtime import HostRuntime
+from gpu_encodings.testing.host.runtime import HostRuntime
 
 DEVICE = "cuda:998"
 

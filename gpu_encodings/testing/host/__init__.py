@@ -1,0 +1,1 @@
+"""Runs the real kernels without a GPU, for tests."""
