@@ -9,5 +9,5 @@ collect_ignore_glob = [] if importlib.util.find_spec("numba_cuda") else ["test_*
 def cache_folder(tmp_path_factory):
     """Empty at first, so that the compiler is what is tested."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("GPU_ENCODINGS_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("GPU_ENCODINGS_CACHE_DIR", str(tmp_path_factory.getbasetemp() / "functions"))
         yield
