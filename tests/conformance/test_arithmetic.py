@@ -103,11 +103,11 @@ def assert_exact_or_raises(operation, pairs, kinds, device):
     ids="-".join,
 )
 def test_arithmetic_is_exact_or_raises(device, names, operation):
-    kinds, pools = zip(*(pools.TYPES[name] for name in names), strict=True)
+    kinds, values = zip(*(pools.TYPES[name] for name in names), strict=True)
     left, right = (
         [*pool, None]
         + ([n for n in (-1, 0, 1, 2) if n >= oracle.bounds(k)[0]] if oracle.is_integer(k) else [])
-        for k, pool in zip(kinds, pools, strict=True)
+        for k, pool in zip(kinds, values, strict=True)
     )
     assert_exact_or_raises(operation, [(x, y) for x in left for y in right], kinds, device)
 
@@ -218,8 +218,8 @@ def test_a_literal_is_compared_by_its_value(device, name, literals):
     ids="-".join,
 )
 def test_numbers_of_different_types_are_compared_exactly(device, names):
-    kinds, pools = zip(*(pools.TYPES[name] for name in names), strict=True)
-    pairs = [(x, y) for x in [*pools[0], 0] for y in [*pools[1], 0]]
+    kinds, values = zip(*(pools.TYPES[name] for name in names), strict=True)
+    pairs = [(x, y) for x in [*values[0], 0] for y in [*values[1], 0]]
     left, right = (
         ge.array(oracle.arrow([pair[side] for pair in pairs], kinds[side]), ge.Plain, device)
         for side in (0, 1)

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from gpu_encodings.cuda import compiler
-from tests.host_runtime import HostRuntime
+from gpu_encodings.testing.host.runtime import HostRuntime
 
 pytest.importorskip("cuda.core")
 SOURCE = 'extern "C" __global__ void put(int* out) { *out = 1; }'

@@ -51,8 +51,8 @@ def test_each_of_several_keys_may_be_null(device, names):
 @pytest.mark.parametrize("most", [factoring.MAX_VALUES, 3], ids=["coded", "hashed"])
 def test_groups_merge_across_different_dictionaries(device, monkeypatch, most):
     monkeypatch.setattr(factoring, "MAX_VALUES", most)
-    pools = [b"pear", b"fig"], [b"plum", b"fig", b"", None], [None], [b"apple", b"pear"]
-    rows = [row for pool in pools for row in pools.draw_rows(pool, 2048)]
+    parts = [b"pear", b"fig"], [b"plum", b"fig", b"", None], [None], [b"apple", b"pear"]
+    rows = [row for pool in parts for row in pools.draw_rows(pool, 2048)]
     columns = {"key": (rows, pa.string()), "x": ([i % 3 for i in range(len(rows))], pa.int64())}
     table = table_of(columns, device, {"key": ge.Dictionary})
     assert ("dense" in grouped(table, ["key"], [("sum", "x")]).explain()) == (most > 3)
