@@ -18,7 +18,7 @@ demo: .venv/with-demo$(addprefix +,$(CUDA))
 	$(BIN)/python -m gpu_encodings.demo $(ARGS)
 
 test: $(TEST_TOOLS)
-	$(BIN)/pytest -n auto --maxprocesses 8 $(TIMEOUT) $(ARGS)
+	$(BIN)/pytest -n auto --maxprocesses 8 --dist loadgroup $(TIMEOUT) $(ARGS)
 	$(BIN)/pytest examples/trend -o pythonpath=examples/trend $(TIMEOUT)
 	$(BIN)/pytest benches --rows 100000 --scale-factor 0.01 --copies 1 --benchmark-disable $(TIMEOUT)
 

@@ -9,7 +9,6 @@ from contextlib import suppress
 from itertools import chain
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import pyarrow as pa
 
 from gpu_encodings import canonical, describe, devices, encoded_arrow, execute, pipeline, sources
@@ -23,62 +22,19 @@ from gpu_encodings.execute import Batch
 from gpu_encodings.load import load
 from gpu_encodings.loaders import ColumnLoader
 from gpu_encodings.pipeline import Relation
-from gpu_encodings.plan.expressions import Expr, col, lit, output_name
+from gpu_encodings.plan.expressions import col
 from gpu_encodings.plan.scopes import find_column
 from gpu_encodings.plan.stages import Step
 from gpu_encodings.saved import writer
 from gpu_encodings.streaming import Stream, stream
+from gpu_encodings.verbs import Verbs, extended
 from gpu_encodings.vortex import arrays as vortex
 
 if TYPE_CHECKING:
     from gpu_encodings.dataset.datasets import Dataset
 
-MAX_EXPRESSIONS = 2048
-MAX_KEYS = 64
-MAX_STEPS = 4096
 
-
-class _Verbs:
-    """What tables and queries share. A string stands for the column of that name."""
-
-    def _then(self, step: Step) -> Query:
-        raise NotImplementedError
-
-    def filter(self, predicate: Expr | str) -> Query:
-        """Keeps the rows where the predicate is true, in order."""
-        return self._then(Step("filter", (_expression(predicate),)))
-
-    def select(self, *exprs: Expr | str) -> Query:
-        return self._then(_named_step("select", exprs))
-
-    def with_columns(self, *exprs: Expr | str) -> Query:
-        """Adds columns at the end, or replaces those of the same name where they stand."""
-        return self._then(_named_step("with_columns", exprs))
-
-    def agg(self, *exprs: Expr) -> Query:
-        """One row of aggregates."""
-        return self._then(_named_step("agg", exprs))
-
-    def group_by(self, *keys: Expr | str) -> GroupBy:
-        """Null is a key like any other."""
-        return GroupBy(self, _expressions("group_by", keys, MAX_KEYS))
-
-    def sort(self, *by: Expr | str, descending: bool | Sequence[bool] = False) -> Query:
-        """A stable sort, with nulls last. `descending` may be a list, with a flag a key."""
-        keys = _expressions("sort", by, MAX_KEYS)
-        flags = descending if isinstance(descending, list | tuple) else [descending] * len(keys)
-        if len(flags) != len(keys) or not all(isinstance(flag, bool | np.bool_) for flag in flags):
-            raise InvalidValueError(
-                f"descending must be a bool, or a list of {len(keys)} bools, not {descending!r}"
-            )
-        return self._then(Step("sort", keys, (), tuple(map(bool, flags))))
-
-    def head(self, n: int = 5) -> Query:
-        """The first `n` rows. After `sort`, they are found without sorting all the rest."""
-        return self._then(Step("head", (), (), slice_range(sys.maxsize, 0, n)[1]))
-
-
-class Table(_Verbs):
+class Table(Verbs["Query"]):
     """Compressed columns on one device. Make one with `table` or `read`. It never changes."""
 
     def __init__(self, batch: Batch, schema: pa.Schema) -> None:
@@ -186,19 +142,7 @@ class Table(_Verbs):
         return Query(self, (step,))
 
 
-class GroupBy:
-    """Keys that await their aggregates."""
-
-    def __init__(self, source: _Verbs, keys: tuple[Expr, ...]) -> None:
-        self._source, self._keys = source, keys
-
-    def agg(self, *exprs: Expr) -> Query:
-        """A row for each group, in no promised order: the keys, then the aggregates."""
-        step = _named_step("agg", (*self._keys, *exprs))
-        return self._source._then(step._replace(detail=len(self._keys)))
-
-
-class Query(_Verbs):
+class Query(Verbs["Query"]):
     """Steps that run when their result is asked for, fused into as few passes as they allow."""
 
     def __init__(self, table: Table, steps: tuple[Step, ...]) -> None:
@@ -214,7 +158,7 @@ class Query(_Verbs):
 
     def to_reader(self) -> pa.RecordBatchReader:
         """The result in batches. Filters and projections at the end run as more are asked for."""
-        return _reader(self._pieces(host.STREAM_ROWS))
+        return as_reader(self._pieces(host.STREAM_ROWS))
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         return self.to_reader().__arrow_c_stream__(requested_schema)
@@ -227,11 +171,7 @@ class Query(_Verbs):
         return f"<gpu_encodings.Query: {', then '.join(map(describe.step, self._steps))}>"
 
     def _then(self, step: Step) -> Query:
-        if len(self._steps) >= MAX_STEPS:
-            raise InvalidValueError(
-                f"a query may have {MAX_STEPS} steps: collect() part of it first"
-            )
-        return Query(self._table, (*self._steps, step))
+        return Query(self._table, extended(self._steps, step))
 
     def _stream(self) -> tuple[Stream, int | None]:
         """Also the device memory that it may use, if that is limited."""
@@ -248,7 +188,7 @@ class Query(_Verbs):
             with suppress(OutOfMemoryError):
                 return Table(*pipeline.run(*rest))
         share = None if room is None else room // 2
-        rows = _reader(rest.pieces(_export, min(rest.rows_within(share), host.STREAM_ROWS)))
+        rows = as_reader(rest.pieces(_export, min(rest.rows_within(share), host.STREAM_ROWS)))
         stretches, device = of_batches(rows.schema, rows), self._table.device
         return from_stretches(rows.schema, stretches, None, {}, device, True, share)
 
@@ -257,34 +197,11 @@ def _export(result: Relation) -> pa.Table:
     return Table(*result).to_arrow()
 
 
-def _reader(pieces: Iterator[pa.Table]) -> pa.RecordBatchReader:
+def as_reader(pieces: Iterator[pa.Table]) -> pa.RecordBatchReader:
     """The first piece is worked out now, so a query that cannot run raises now."""
     first = next(pieces)
     batches = (batch for piece in chain([first], pieces) for batch in piece.to_batches())
     return pa.RecordBatchReader.from_batches(first.schema, batches)
-
-
-def _expression(expr: object) -> Expr:
-    if isinstance(expr, Array):
-        raise InvalidTypeError("a query takes expressions, such as col('x') > 0, not an Array")
-    return col(expr) if isinstance(expr, str) else lit(expr)
-
-
-def _expressions(verb: str, given: Iterable[object], most: int) -> tuple[Expr, ...]:
-    lists = (each if isinstance(each, list | tuple) else [each] for each in given)
-    exprs = tuple(_expression(expr) for each in lists for expr in each)
-    if not 0 < len(exprs) <= most:
-        raise InvalidValueError(f"{verb} takes 1 to {most} expressions, not {len(exprs)}")
-    return exprs
-
-
-def _named_step(kind: str, given: Iterable[object]) -> Step:
-    exprs = _expressions(kind, given, MAX_EXPRESSIONS)
-    names = tuple(map(output_name, exprs))
-    if len(set(names)) < len(names):
-        repeated = next(name for name in names if names.count(name) > 1)
-        raise InvalidValueError(f"two results are named {repeated!r}: rename one with alias")
-    return Step(kind, exprs, names)
 
 
 def table(

@@ -9,6 +9,10 @@ from gpu_encodings import devices
 ROOT = Path(__file__).parent.parent
 
 
+def examples(page):
+    return re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
+
+
 @pytest.mark.parametrize(
     "page",
     [
@@ -28,9 +32,8 @@ def test_the_examples_run(page, device, tmp_path, monkeypatch):
         pytest.importorskip("numba_cuda")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(devices, "_default", lambda: devices.resolve(device))
-    examples = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
-    assert examples
-    exec(compile("\n".join(examples), f"the examples of {page}", "exec"), {})
+    assert examples(page)
+    exec(compile("\n".join(examples(page)), f"the examples of {page}", "exec"), {})
 
 
 def test_the_reference_has_every_public_name():

@@ -33,6 +33,7 @@ EXTRAS: dict[str, tuple[str, dict[str, str]]] = {
     "zstd-cuda13": ("Zstd, CUDA 13", {"nvidia-libnvcomp-cu13": "6"}),
     "duckdb": ("SQL", {"duckdb": "2.0"}),
     "polars": ("Polars", {"polars": "2.0"}),
+    "dask": ("Clusters", {"distributed": "2026.1"}),
     "datafusion": ("DataFusion", {"datafusion": "55"}),
     "udf": ("Python functions", {"numba-cuda": "0.30.4", "numba": "0.64"}),
     "vortex": ("Vortex files", {"vortex-data": "0.95"}),

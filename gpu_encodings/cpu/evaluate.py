@@ -178,6 +178,8 @@ _FUNCTIONS: dict[str, Any] = {
     "rint": np.rint,
     "round": _round_half_away,
     "leading": np.real,
+    "trailing": np.imag,
+    "join_pair": pairs.joined,
     "exact_product": pairs.exact_product,
     "deviations": pairs.deviations,
     "not": np.logical_not,

@@ -7,7 +7,7 @@ import numpy as np
 from gpu_encodings.dtypes import NDArray
 
 
-def _pair(high: NDArray, low: NDArray) -> NDArray:
+def joined(high: NDArray, low: NDArray) -> NDArray:
     return np.stack(np.broadcast_arrays(high, low), axis=-1).view(np.complex128)[:, 0]
 
 
@@ -27,7 +27,7 @@ def _halves(values: NDArray) -> tuple[NDArray, NDArray]:
 def exact_product(a: NDArray, b: NDArray) -> NDArray:
     (a_high, a_low), (b_high, b_low), product = _halves(a), _halves(b), a * b
     error = ((a_high * b_high - product) + a_high * b_low + a_low * b_high) + a_low * b_low
-    return _pair(product, error)
+    return joined(product, error)
 
 
 def deviations(total: NDArray, squares: NDArray, count: NDArray) -> NDArray:
@@ -52,4 +52,4 @@ def sum_runs(values: NDArray, starts: NDArray) -> NDArray:
         sums.append(np.add.reduceat(rounded, starts))
         rest = rest - rounded
     small = np.add.reduceat(rest + values.imag, starts)
-    return _pair(sums[0] + sums[1], _sum_error(*sums) + small)
+    return joined(sums[0] + sums[1], _sum_error(*sums) + small)

@@ -17,7 +17,7 @@ from gpu_encodings.io import hive
 from gpu_encodings.io.datasets import Dataset
 from gpu_encodings.io.encoded import EncodedFile
 from gpu_encodings.io.paths import Path, locate
-from gpu_encodings.io.pieces import read_ahead, unchanged
+from gpu_encodings.io.pieces import Piece, read_ahead, unchanged
 from gpu_encodings.load import load
 from gpu_encodings.loaders import ColumnLoader
 from gpu_encodings.logical import value_type
@@ -36,16 +36,23 @@ def read(
     What does not fit in `memory_limit` bytes of GPU memory, by default those that are free, stays
     in host memory, where kernels read it.
     """
-    if columns is not None and (isinstance(columns, str) or not isinstance(columns, Iterable)):
-        raise InvalidTypeError(f"columns takes a list of names: pass [{columns!r}]")
-    limit = None if memory_limit is None else _bytes(memory_limit)
+    columns, limit = checked_columns(columns), checked_limit(memory_limit)
     files, root = locate(path)
     with unchanged(files):
-        return _load(Dataset(files, root, columns), device, limit)
+        dataset = Dataset(files, root, columns)
+        return load_pieces(dataset, list(dataset.pieces()), device, limit)
 
 
-def _bytes(limit: object) -> int:
+def checked_columns(columns: Sequence[str] | None) -> list[str] | None:
+    if columns is not None and (isinstance(columns, str) or not isinstance(columns, Iterable)):
+        raise InvalidTypeError(f"columns takes a list of names: pass [{columns!r}]")
+    return None if columns is None else list(columns)
+
+
+def checked_limit(limit: object) -> int | None:
     """A float will do, since people write 20e9."""
+    if limit is None:
+        return None
     if isinstance(limit, bool) or not isinstance(limit, Real):
         raise InvalidTypeError(f"memory_limit takes a number of bytes, such as 20e9, not {limit!r}")
     if not 0 <= float(limit) < math.inf:
@@ -53,11 +60,12 @@ def _bytes(limit: object) -> int:
     return int(float(limit))
 
 
-def _load(dataset: Dataset, device: str | None, limit: int | None) -> Table:
+def load_pieces(
+    dataset: Dataset, pieces: Sequence[Piece], device: str | None, limit: int | None
+) -> Table:
     first, *others = dataset.files
     if isinstance(first, EncodedFile) and not others:
         return _as_encoded(dataset, first, devices.for_loading(devices.resolve(device), limit))
-    pieces = list(dataset.pieces())
     counts = [piece.rows for piece in pieces if piece.rows is not None]
     rows = sum(counts) if len(counts) == len(pieces) else None
     return from_stretches(dataset.schema, read_ahead(pieces), rows, {}, device, True, limit)

@@ -1,22 +1,22 @@
-"""Lowers aggregates to accumulators, and to the expressions that finish their totals."""
+"""Lowers aggregates to accumulators."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
 
-from gpu_encodings.dtypes import BOOL, F64, I64, I128, PAIR
-from gpu_encodings.errors import ArithmeticOverflowError
-from gpu_encodings.logical import BOOLEAN, FLOAT64, INT64, UINT64, Kind, wide_decimal
+from gpu_encodings.dtypes import BOOL, F64, I128, PAIR
+from gpu_encodings.logical import BOOLEAN, FLOAT64, INT64, Kind, wide_decimal
 from gpu_encodings.plan import keys, ops
 from gpu_encodings.plan.dictionaries import Dictionaries
+from gpu_encodings.plan.finishing import combined, mean, pivot, summed, variance
 from gpu_encodings.plan.ops import FALSE, TRUE, Op, Source
 from gpu_encodings.plan.programs import Accumulator, Fault, merged
 from gpu_encodings.plan.values import NUMBERS, Site, Value, to_float
 
 _ZERO, _ONE = ops.constant(0), ops.constant(1)
-# Squared deviations below this share of the squares are rounding, as of a constant column.
-_NOISE = 2.0**-96
+# Each half of a sum is within 2^64 times the rows, so any number of shards' can be added.
+_HALF = wide_decimal(0)
 
 
 class Aggregates:
@@ -32,6 +32,8 @@ class Aggregates:
         self._operand_faults = value.faults if value else ()
         if value is None or name == "count":
             return Value(INT64, self._count(value.valid if value else TRUE))
+        if name == "state":
+            return self._state(value, *site.detail)
         if name == "n_unique":
             return self._count_distinct(value)
         if name in ("any", "all") and value.logical is not BOOLEAN:
@@ -42,8 +44,13 @@ class Aggregates:
         if not is_number and (name, value.kind) != ("sum", Kind.DURATION):
             site.refuse(f"{value.logical} has no {name}")
         if name in ("var", "std"):
-            return self._variance(site, value, root=name == "std")
-        return self._sum(site, value) if name == "sum" else self._mean(value)
+            count = self._count(value.valid)
+            moments = self._moments(value, pivot(value.op.dtype, value.op.bounds))
+            return variance(site, value.logical, count, *moments, root=name == "std")
+        total = combined(*self._add_up(value))
+        if name == "sum":
+            return summed(site, value.logical, total, self._any_rows(value))
+        return mean(value.logical, total, self._count(value.valid), self._any_rows(value))
 
     def presence(self) -> Op:
         """Whether a group has a row, from the totals that there are and little more."""
@@ -96,63 +103,33 @@ class Aggregates:
             total = ops.make("less", BOOL, ops.cast(_ZERO, total.dtype), total)
         return Value(value.logical, total, self._any_rows(value))
 
-    def _add_up(self, value: Value) -> tuple[Op, Op, Op]:
-        """The sum, whether it has wrapped past 128 bits, and the sum as a float in any case."""
+    def _add_up(self, value: Value) -> tuple[Op, Op | None]:
+        """The sum, or if that may pass 128 bits, the sums of the low and the high halves."""
         if value.op.dtype is BOOL:
-            total = self._count(ops.both(value.valid, value.op))
-            return total, FALSE, ops.cast(total, F64)
+            return self._count(ops.both(value.valid, value.op)), None
         op = to_float(value) if value.kind is Kind.FLOAT else value.op
         if op.dtype is F64 or I128.holds((op.bounds[0] * self._rows, op.bounds[1] * self._rows)):
-            total = self._total("sum", op, value.valid)
-            return total, FALSE, ops.cast(total, F64)
-        # The halves are summed apart, so that only the final total has to fit.
+            return self._total("sum", op, value.valid), None
         low = self._total("sum", ops.low_bits(op, 64), value.valid)
-        high = self._total("sum", ops.shift_right(op, 64), value.valid)
-        high = ops.arithmetic("add", high, ops.shift_right(low, 64))
-        wrapped = ops.outside(high, (I64.low, I64.high))
-        upper = ops.arithmetic(
-            "multiply", ops.narrow(high, (I64.low, I64.high)), ops.constant(2**64)
-        )
-        total = ops.arithmetic("add", upper, ops.low_bits(low, 64))
-        rough = ops.arithmetic("multiply", ops.cast(high, F64), ops.constant(2.0**64))
-        return total, wrapped, ops.choose(wrapped, rough, ops.cast(total, F64))
+        return low, self._total("sum", ops.shift_right(op, 64), value.valid)
 
-    def _sum(self, site: Site, value: Value) -> Value:
-        total, wrapped, _ = self._add_up(value)
-        if value.kind is Kind.FLOAT:
-            return Value(FLOAT64, total, self._any_rows(value))
-        result = value.logical
-        if value.kind is Kind.DECIMAL:
-            result = wide_decimal(result.scale)
-        elif value.kind is not Kind.DURATION and result is not UINT64:
-            result = INT64
-        return site.fit(Value(result, total, self._any_rows(value)), wrapped)
-
-    def _mean(self, value: Value) -> Value:
-        total = to_float(Value(value.logical, self._add_up(value)[2]))
-        mean = ops.divide("quotient", total, ops.cast(self._count(value.valid), F64))
-        return Value(FLOAT64, mean, self._any_rows(value))
-
-    def _variance(self, site: Site, value: Value, root: bool) -> Value:
-        op = value.op
-        if op.dtype.kind == "int" and I128.holds((0, op.bounds[1] - op.bounds[0])):
-            # Large integers that lie close together keep their differences as doubles.
-            op = ops.arithmetic("subtract", op, ops.fixed(max(op.bounds[0], min(op.bounds[1], 0))))
-        x, count = ops.cast(op, F64), self._count(value.valid)
+    def _moments(self, value: Value, pivot: int | None) -> tuple[Op, Op]:
+        """The sums of the values and of their squares, as pairs."""
+        op = value.op if pivot is None else ops.arithmetic("subtract", value.op, ops.fixed(pivot))
+        x = ops.cast(op, F64)
         total = self._total("sum", ops.cast(x, PAIR), value.valid)
-        squares = self._total("sum", ops.make("exact_product", PAIR, x, x), value.valid)
-        spread = ops.make("deviations", F64, total, squares, ops.cast(count, F64))
-        noise = ops.arithmetic("multiply", ops.make("leading", F64, squares), ops.constant(_NOISE))
-        spread = ops.choose(ops.less(spread, noise), ops.constant(0.0), spread)
-        result = ops.divide(
-            "quotient", spread, ops.cast(ops.arithmetic("subtract", count, _ONE), F64)
-        )
-        # A decimal's stored integers are scaled once for std, and twice for var.
-        result = ops.make("sqrt", F64, result) if root else to_float(Value(value.logical, result))
-        finished = Value(FLOAT64, to_float(Value(value.logical, result)), ops.less(_ONE, count))
-        overflowed = ops.both(
-            ops.is_finite(ops.make("leading", F64, total)), ops.negate(ops.is_finite(spread))
-        )
-        return site.check(
-            finished, overflowed, ArithmeticOverflowError, "overflows a double's squares"
-        )
+        return total, self._total("sum", ops.make("exact_product", PAIR, x, x), value.valid)
+
+    def _state(self, value: Value, part: str, pivot: int | None) -> Value:
+        """A total as a column, which `plan/splitting.py` adds to those of other shards."""
+        if part in ("low", "high"):
+            low, high = self._add_up(value)
+            if high is None and max(map(abs, low.bounds)) >> 64 > self._rows:
+                low, high = ops.low_bits(low, 64), ops.shift_right(low, 64)
+            return Value(_HALF, low if part == "low" else high or _ZERO)
+        moment, half = part.split()
+        if value.op.dtype is PAIR:
+            pair = self._total("sum", value.op, value.valid)
+        else:
+            pair = self._moments(value, pivot)[moment == "squares"]
+        return Value(FLOAT64, ops.make(half, F64, pair))

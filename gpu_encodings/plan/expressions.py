@@ -15,6 +15,7 @@ MAX_DEPTH = 512
 MAX_SIZE = 4096
 AGGREGATES = frozenset(
     {"sum", "min", "max", "mean", "count", "len", "n_unique", "std", "var", "any", "all"}
+    | {"state"}  # A shard's part of one of those.
 )
 _INFIX = frozenset({"+", "-", "*", "/", "//", "%", "==", "!=", "<", "<=", ">", ">=", "&", "|"})
 _PREFIX = {"negate": "-", "~": "~"}
@@ -294,6 +295,8 @@ def describe(expr: Expr, show: Callable[[Literal], str] = str) -> str:
             text = _PREFIX[op] + args[0][1]
         elif op in ("column", "literal"):
             text = node._detail if op == "column" else show(node._detail)
+        elif op == "finished":
+            text = node._detail.text
         elif op == "call":
             text = f"{node._detail.name}({', '.join(alone for alone, _ in args)})"
         else:

@@ -12,7 +12,16 @@ from gpu_encodings.columns import Signature
 from gpu_encodings.dtypes import BOOL, U64, register_type
 from gpu_encodings.errors import InvalidTypeError, OutOfRangeError, UnknownColumnError
 from gpu_encodings.logical import Kind
-from gpu_encodings.plan import arithmetic, calls, casts, comparisons, dates, functions, ops
+from gpu_encodings.plan import (
+    arithmetic,
+    calls,
+    casts,
+    comparisons,
+    dates,
+    finishing,
+    functions,
+    ops,
+)
 from gpu_encodings.plan.aggregates import Aggregates
 from gpu_encodings.plan.dictionaries import Dictionaries
 from gpu_encodings.plan.expressions import AGGREGATES, Expr, fold
@@ -111,6 +120,8 @@ _FUNCTIONS: dict[str, Callable[..., Value]] = {
     "when": functions.when,
     "row_number": _row_number,
     "take": _take,
+    "pair": finishing.pair,
+    "finished": finishing.finished,
 }
 
 

@@ -23,7 +23,10 @@ GE_INLINE Pair add(Pair a, Pair b) {
 
 GE_INLINE Pair to_pair(f64 value) { return {value, 0}; }
 
+GE_INLINE Pair join_pair(f64 high, f64 low) { return {high, low}; }
+
 GE_INLINE f64 leading(Pair value) { return value.high; }
+GE_INLINE f64 trailing(Pair value) { return value.low; }
 
 GE_INLINE Pair exact_product(f64 a, f64 b) { return {a * b, fma(a, b, -(a * b))}; }
 

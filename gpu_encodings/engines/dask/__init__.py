@@ -1,0 +1,15 @@
+"""Tables sharded over the workers of a Dask cluster, each with a GPU of its own."""
+
+from gpu_encodings.errors import MissingPackageError
+
+try:
+    import distributed as _distributed  # noqa: F401
+except ImportError as error:
+    raise MissingPackageError(
+        f"gpu_encodings.engines.dask needs Dask distributed ({error}): install gpu-encodings with "
+        "the extra [dask]"
+    ) from error
+
+from gpu_encodings.engines.dask.tables import ShardedQuery, ShardedTable, read
+
+__all__ = ["ShardedQuery", "ShardedTable", "read"]

@@ -1,0 +1,102 @@
+"""Sends tasks to the workers that hold a table's shards."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import wait
+from functools import partial
+from operator import contains
+from typing import Any, TypeAlias
+from uuid import uuid4
+
+import distributed
+
+from gpu_encodings.engines.dask.shards import built
+from gpu_encodings.errors import InvalidTypeError, InvalidValueError
+from gpu_encodings.threads import worker_pool
+
+Future: TypeAlias = Any
+Client: TypeAlias = Any
+# Submits a function of one shard, by its number.
+OnShard: TypeAlias = Callable[[Callable[..., Any], int], Future]
+
+# While it waits, the client looks this often for a shard that has moved.
+WATCH_SECONDS = 0.5
+
+
+def workers(client: Client) -> list[str]:
+    if not isinstance(client, distributed.Client):
+        raise InvalidTypeError(f"read takes a distributed.Client first, not {client!r}")
+    if client.asynchronous:
+        raise InvalidTypeError("read takes a Client that blocks, not one with asynchronous=True")
+    if not (addresses := sorted(client.nthreads())):
+        raise InvalidValueError("the cluster has no workers: call client.wait_for_workers first")
+    return addresses
+
+
+def submit(client: Client, name: str, function: Any, *futures: Future, **options: Any) -> Future:
+    """Functions carry their own arguments, which Dask would otherwise hash and search."""
+    return client.submit(function, *futures, key=f"ge-{name}-{uuid4().hex}", **options)
+
+
+def place(client: Client, recipe: Callable[..., Any], worker: str, *sources: Future) -> Future:
+    """If the worker is lost, Dask runs the recipe again on another."""
+    options = {"workers": [worker], "allow_other_workers": True}
+    return submit(client, "shard", partial(built, recipe), *sources, **options)
+
+
+class Placement:
+    """Tasks are bound to their shard's worker, since one that stole a task would load the shard.
+
+    Dask would leave such a task waiting for a worker that is gone, so it is then submitted again.
+    """
+
+    def __init__(self, client: Client, shards: Sequence[Future]) -> None:
+        self.client, self.shards = client, shards
+        # Dask never runs a task that prefers a lost worker once all workers were lost at a time.
+        # So the preference goes as soon as the scheduler has acted on it.
+        while not self._are_known():
+            time.sleep(WATCH_SECONDS / 25)
+        client.sync(client.scheduler.set_restrictions, worker={each.key: None for each in shards})
+        self.holders = self._wait()
+
+    def _are_known(self) -> bool:
+        running = {key for keys in self.client.processing().values() for key in keys}
+        return all(shard.done() or shard.key in running for shard in self.shards)
+
+    def _held_by(self) -> list[Sequence[str]]:
+        found = self.client.who_has(self.shards)
+        return [found.get(shard.key, ()) for shard in self.shards]
+
+    def _wait(self) -> list[str]:
+        while True:
+            for shard in self.shards:
+                if shard.exception() is not None or shard.cancelled():
+                    shard.result()
+            if all(held := self._held_by()):
+                return [each[0] for each in held]
+
+    def gather(self, tasks: Callable[[OnShard], Sequence[Future]]) -> list[Any]:
+        """The results of the futures that `tasks` submits."""
+        while True:
+            holders = self.holders
+            futures = tasks(partial(self._on_shard, holders))
+            # A worker may be lost even while its result is fetched, and `gather` has no timeout.
+            with worker_pool(1) as pool:
+                gathering = pool.submit(self.client.gather, futures)
+                try:
+                    while not wait([gathering], WATCH_SECONDS).done and self._are_at(holders):
+                        pass
+                    if gathering.done():
+                        return list(gathering.result())
+                finally:
+                    if not gathering.done():
+                        self.client.cancel(futures)
+            self.holders = self._wait()
+
+    def _are_at(self, holders: list[str]) -> bool:
+        return all(map(contains, self._held_by(), holders))
+
+    def _on_shard(self, holders: list[str], function: Callable[..., Any], index: int) -> Future:
+        return submit(self.client, "query", function, self.shards[index], workers=[holders[index]])

@@ -1,0 +1,169 @@
+"""`ShardedTable`, and the lazy `ShardedQuery` that its verbs build."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import pyarrow as pa
+
+from gpu_encodings import describe, pipeline
+from gpu_encodings.engines.dask import placement, shards, tasks
+from gpu_encodings.engines.dask.placement import Client, Future, OnShard, Placement
+from gpu_encodings.errors import InvalidTypeError
+from gpu_encodings.exchange import host
+from gpu_encodings.io.paths import Path
+from gpu_encodings.io.read import checked_columns, checked_limit
+from gpu_encodings.plan.stages import Step
+from gpu_encodings.tables import as_reader, table
+from gpu_encodings.verbs import Verbs, extended
+
+# One task merges the partial results of this many others.
+FAN_IN = 8
+
+
+def read(
+    client: Client,
+    path: Path | Sequence[Path],
+    columns: Sequence[str] | None = None,
+    device: str | None = None,
+    memory_limit: int | None = None,
+) -> ShardedTable:
+    """Loads files as `ge.read` does, a share on each worker. All must see them at the same paths.
+
+    `device` and `memory_limit` are each worker's own.
+    """
+    workers, limit = placement.workers(client), checked_limit(memory_limit)
+    recipes = shards.recipes(path, checked_columns(columns), device, limit, len(workers))
+    placed = zip(recipes, workers, strict=False)
+    return ShardedTable(client, [placement.place(client, *each) for each in placed])
+
+
+class ShardedTable(Verbs["ShardedQuery"]):
+    """Compressed rows that stay on a cluster's workers for as long as this is kept."""
+
+    def __init__(self, client: Client, futures: Sequence[Future]) -> None:
+        self._placement = Placement(client, futures)
+        self._outlines: list[shards.Outline] = self._on_each(shards.outline)
+        self._inputs = shards.inputs(self._outlines)
+
+    def __len__(self) -> int:
+        return sum(each.rows for each in self._outlines)
+
+    def __iter__(self) -> Iterator[str]:
+        """The columns' names."""
+        return iter(self.schema.names)
+
+    @property
+    def schema(self) -> pa.Schema:
+        return self._outlines[0].schema
+
+    @property
+    def nbytes(self) -> int:
+        return sum(each.nbytes for each in self._outlines)
+
+    def describe(self) -> pa.Table:
+        """As for a `Table`, with a row for each shard and column, and the shard's worker."""
+        parts = zip(self._on_each(tasks.described), self._placement.holders, strict=True)
+        return pa.concat_tables(
+            part.add_column(0, "worker", pa.repeat(worker, len(part))).add_column(
+                0, "shard", pa.repeat(index, len(part))
+            )
+            for index, (part, worker) in enumerate(parts)
+        )
+
+    def to_arrow(self) -> pa.Table:
+        return ShardedQuery(self, ()).to_arrow()
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        return ShardedQuery(self, ()).__arrow_c_stream__(requested_schema)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        raise InvalidTypeError("a sharded table belongs to its client, and cannot be pickled")
+
+    def __repr__(self) -> str:
+        devices = " and ".join(sorted({each.device for each in self._outlines}))
+        facts = f"{len(self):,} rows, {describe.size(self.nbytes)} on {devices}"
+        return f"<gpu_encodings ShardedTable: {facts}, in {len(self._outlines)} shard(s)>"
+
+    def _then(self, step: Step) -> ShardedQuery:
+        return ShardedQuery(self, (step,))
+
+    def _on_each(self, function: Callable[[shards.Shard], Any]) -> list[Any]:
+        count = len(self._placement.shards)
+        return self._placement.gather(lambda on: [on(function, index) for index in range(count)])
+
+    def _on_one(self, function: Callable[[shards.Shard], Any], index: int) -> Any:
+        return self._placement.gather(lambda on: [on(function, index)])[0]
+
+
+class ShardedQuery(Verbs["ShardedQuery"]):
+    """Steps that run on the workers when their result is asked for."""
+
+    def __init__(self, table: ShardedTable, steps: tuple[Step, ...]) -> None:
+        self._table, self._steps = table, steps
+
+    def to_arrow(self) -> pa.Table:
+        work = self._work()
+        if self._is_row_wise:
+            return pa.concat_tables(each for (each,) in self._table._on_each(work.on_shard))
+        return self._table._placement.gather(partial(self._tree, work))[0]
+
+    def to_reader(self) -> pa.RecordBatchReader:
+        """Filters and projections alone run as more is asked for."""
+        if not self._is_row_wise:
+            return self.to_arrow().to_reader()
+        self._work()
+        return as_reader(
+            self._table._on_one(partial(tasks.rows, self._steps, start, host.STREAM_ROWS), index)
+            for index, shard in enumerate(self._table._outlines)
+            for start in range(0, max(shard.rows, 1), host.STREAM_ROWS)
+        )
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        return self.to_reader().__arrow_c_stream__(requested_schema)
+
+    def collect(self) -> ShardedTable:
+        """Filters and projections leave their rows where they are. Other results are one shard."""
+        source, device = self._table._placement, self._work().device
+        place = partial(placement.place, source.client)
+        if self._is_row_wise:
+            recipe = partial(tasks.collected, self._steps)
+            futures = [
+                place(recipe, *each) for each in zip(source.holders, source.shards, strict=True)
+            ]
+        else:
+            futures = [place(partial(table, self.to_arrow(), None, device), source.holders[0])]
+        return ShardedTable(source.client, futures)
+
+    def explain(self) -> str:
+        """The first shard's plan, and what is done with the shards' results."""
+        work, count = self._work(), len(self._table._outlines)
+        lines = [f"on each of {count} shard(s), as on the first:"]
+        lines += (f"  {line}" for line in self._table._on_one(work.explain, 0).splitlines())
+        if work.shrinks:
+            lines.append(f"then their results are merged, {FAN_IN} at a time")
+        last = self._steps[len(self._steps) - len(work.final) :]
+        return "\n".join([*lines, *(f"then, on one worker, {describe.step(s)}" for s in last)])
+
+    def __repr__(self) -> str:
+        return f"<gpu_encodings ShardedQuery: {', then '.join(map(describe.step, self._steps))}>"
+
+    def _then(self, step: Step) -> ShardedQuery:
+        return ShardedQuery(self._table, extended(self._steps, step))
+
+    @property
+    def _is_row_wise(self) -> bool:
+        return all(step.kind in pipeline.ROW_WISE for step in self._steps)
+
+    def _work(self) -> tasks.Work:
+        return tasks.plan(self._steps, self._table._inputs, self._table._outlines[0].device)
+
+    def _tree(self, work: tasks.Work, on_shard: OnShard) -> list[Future]:
+        submit = partial(placement.submit, self._table._placement.client)
+        level = [on_shard(work.on_shard, index) for index in range(len(self._table._outlines))]
+        while work.shrinks and len(level) > FAN_IN:
+            starts = range(0, len(level), FAN_IN)
+            level = [submit("merge", work.merge, *level[at : at + FAN_IN]) for at in starts]
+        return [submit("finish", work.finish, *level)]

@@ -1,0 +1,189 @@
+"""Real worker processes on this machine. With a GPU, they share it."""
+
+import os
+import pickle
+import signal
+import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+
+import distributed
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import gpu_encodings as ge
+from gpu_encodings import col, tpch
+from gpu_encodings.engines import dask
+from gpu_encodings.engines.dask import placement, tables
+from gpu_encodings.exchange import host
+from tests import lineitem
+from tests.errors import refused
+from tests.test_docs import examples
+
+# One process runs them all, so that one cluster serves them.
+pytestmark = pytest.mark.xdist_group("cluster")
+OPTIONS = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with distributed.LocalCluster(n_workers=2, **OPTIONS) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def client(cluster):
+    with distributed.Client(cluster, set_as_default=False) as client:
+        client.wait_for_workers(2)
+        yield client
+
+
+@pytest.fixture
+def folder(tmp_path):
+    """The first shard's part numbers look like integers, and only the last is not one."""
+    source = lineitem.small()
+    for index, part in enumerate(["1", "2", "3", "x"]):
+        (tmp_path / f"part={part}").mkdir()
+        pq.write_table(source.slice(index * 15_100, 15_100), tmp_path / f"part={part}" / "rows")
+    return tmp_path
+
+
+@pytest.fixture
+def whole(folder):
+    return ge.read(folder, device="cpu")
+
+
+def holders(table):
+    described = table.describe().group_by(["shard", "worker"], use_threads=False).aggregate([])
+    return described["worker"].to_pylist()
+
+
+def kill(client, worker):
+    os.kill(client.run(os.getpid, workers=[worker])[worker], signal.SIGKILL)
+
+
+def test_files_are_shared_out_and_answer_as_one_table(client, folder, whole, monkeypatch):
+    table = dask.read(client, folder)
+    assert sorted(holders(table)) == sorted(client.nthreads())
+    assert (len(table), table.schema, list(table)) == (len(whole), whole.schema, list(whole))
+    assert table.nbytes < whole.to_arrow().nbytes / 5
+    assert "60,175 rows" in repr(table)
+    monkeypatch.setattr(host, "STREAM_ROWS", 20_000)
+    assert table.to_arrow() == pa.table(table) == whole.to_arrow()
+    price = col("l_extendedprice")
+    for query in (
+        tpch.q1,
+        tpch.q6,
+        lambda t: t.filter(price > 90_000).select("part", price * 2),
+        lambda t: t.filter(price > 90_000).head(70),
+        lambda t: t.filter(price > 90_000).sort("l_tax"),
+        lambda t: t.sort("l_tax", descending=True).head(9),
+        lambda t: t.group_by("l_tax").agg(col("part").n_unique(), price.max()).sort("l_tax"),
+    ):
+        expected = query(whole).to_arrow()
+        assert query(table).to_arrow() == pa.table(query(table)) == expected
+        assert query(table).collect().to_arrow() == expected
+
+
+def test_shards_stay_on_their_workers_under_many_queries(client, folder, whole):
+    table = dask.read(client, folder)
+    for file in folder.glob("*/rows"):
+        file.unlink()
+    with ThreadPoolExecutor(6) as pool:
+        answers = list(pool.map(lambda days: tpch.q1(table, days).to_arrow(), range(60, 72)))
+    assert answers == [tpch.q1(whole, days).to_arrow() for days in range(60, 72)]
+    assert [len(each) for each in client.who_has(table._placement.shards).values()] == [1, 1]
+
+
+def test_many_shards_merge_in_a_tree(client, folder, whole, monkeypatch):
+    monkeypatch.setattr(placement, "workers", lambda client: sorted(client.nthreads()) * 2)
+    monkeypatch.setattr(tables, "FAN_IN", 3)
+    names, submit = [], placement.submit
+    monkeypatch.setattr(
+        placement, "submit", lambda c, name, *a, **k: names.append(name) or submit(c, name, *a, **k)
+    )
+    query = tpch.q1(dask.read(client, folder))
+    assert query.to_arrow() == tpch.q1(whole).to_arrow()
+    assert names[-7:] == ["query"] * 4 + ["merge"] * 2 + ["finish"]
+    assert "on each of 4 shard(s)" in query.explain()
+    assert "merged, 3 at a time" in query.explain()
+
+
+def test_one_large_file_is_shared_out_by_row_groups(client, tmp_path):
+    pq.write_table(pa.table({"n": range(2**21)}), tmp_path / "one", row_group_size=2**19)
+    table = dask.read(client, tmp_path / "one")
+    assert len(set(holders(table))) == 2
+    assert table.agg(col("n").sum()).to_arrow()[0][0].as_py() == 2**20 * (2**21 - 1)
+
+
+@pytest.mark.parametrize("rows", [0, 3])
+def test_a_saved_table_keeps_its_encoding(client, tmp_path, rows):
+    saved = ge.table({"n": pa.array(range(rows), pa.int8())}, {"n": ge.RunEnd}, "cpu")
+    saved.save(tmp_path / "saved")
+    table = dask.read(client, tmp_path / "saved")
+    assert table.describe()["tree"] == saved.describe()["tree"]
+    assert table.agg(ge.len()).to_arrow()[0][0].as_py() == rows
+
+
+def test_a_workers_error_arrives_as_itself_and_the_table_still_works(client, folder):
+    table = dask.read(client, folder, ["l_tax"])
+    with refused(ZeroDivisionError, "l_tax"):
+        table.agg((1 % col("l_tax")).sum()).to_arrow()
+    with refused(KeyError, "did you mean 'l_tax'"):
+        table.agg(col("l_taz").sum()).to_arrow()
+    assert table.agg(ge.len()).to_arrow()[0][0].as_py() == 60_175
+
+
+def test_bad_arguments_are_refused(client, folder):
+    with refused(TypeError, "distributed.Client first"):
+        dask.read(folder, client)
+    with refused(FileNotFoundError, "no file matches"):
+        dask.read(client, folder / "absent")
+    with refused(RuntimeError, "there is no GPU cuda:99"):
+        dask.read(client, folder, device="cuda:99")
+    with refused(TypeError, "cannot be pickled"):
+        pickle.dumps(dask.read(client, folder, ["l_tax"]))
+
+
+def test_a_dropped_table_leaves_the_workers(client, folder):
+    keys = {shard.key for shard in dask.read(client, folder, ["l_tax"])._placement.shards}
+    while any(
+        keys & set(held) for held in client.run(lambda dask_worker: [*dask_worker.data]).values()
+    ):
+        time.sleep(0.01)  # The test's timeout is the failure.
+
+
+def test_a_killed_workers_shards_are_rebuilt(client, folder, whole):
+    table = dask.read(client, folder)
+    cheap = col("l_quantity") < 30
+    derived, lost = table.filter(cheap).collect(), holders(table)[1]
+    kill(client, lost)
+    assert tpch.q1(table).to_arrow() == tpch.q1(whole).to_arrow()
+    assert tpch.q1(derived).to_arrow() == tpch.q1(whole.filter(cheap)).to_arrow()
+    assert lost not in holders(table)
+
+
+def _die_once(marker, shard):
+    if not Path(marker).exists():
+        Path(marker).touch()
+        os.kill(os.getpid(), signal.SIGKILL)
+    return len(shard.table())
+
+
+def test_a_shard_is_rebuilt_under_a_running_query_but_not_from_a_changed_file(client, folder):
+    table = dask.read(client, folder, ["l_tax"])
+    assert table._on_one(partial(_die_once, folder / ".died"), 0) == 30_200
+    pq.write_table(lineitem.small().slice(0, 5), folder / "part=1" / "rows")
+    kill(client, holders(table)[0])  # Unless the first has come back, no worker is left.
+    with refused(ValueError, "part=1/rows is not the file that the table was read from"):
+        table.agg(ge.len()).to_arrow()
+
+
+def test_the_example_in_the_docs_runs(client, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    example = examples("docs/cluster.md")[0]
+    started = "Client(n_workers=2, threads_per_worker=1)"
+    assert started in example
+    exec(example.replace(started, "client"), {"__name__": "__main__", "client": client})

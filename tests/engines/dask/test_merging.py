@@ -1,0 +1,122 @@
+"""Shards' results merge into the answer of one table. The tasks run here, with no cluster."""
+
+import math
+import pickle
+import random
+import re
+from decimal import Decimal
+from itertools import pairwise
+
+import pyarrow as pa
+import pytest
+
+import gpu_encodings as ge
+from gpu_encodings import col, execute
+from gpu_encodings.engines.dask import shards, tasks
+from gpu_encodings.testing import oracle, pools
+from tests.conformance import generated
+from tests.errors import refused
+from tests.queries.groups import is_same
+
+
+def sharded(query, cuts, device="cpu"):
+    """Each shard is encoded on its own, and so has its own bounds and dictionaries."""
+    rows = query._table.to_arrow()
+    tables = [
+        ge.table(rows.slice(start, stop - start), device=device)
+        for start, stop in pairwise([0, *cuts, len(rows)])
+    ]
+    parts = [shards.Shard(lambda table=table: table) for table in tables]
+    work = tasks.plan(query._steps, shards.inputs(list(map(shards.outline, parts))), device)
+    work = pickle.loads(pickle.dumps(work))
+    partials = list(map(work.on_shard, parts))
+    if work.shrinks:
+        partials[:2] = [work.merge(*partials[:2])]
+    return work.finish(*partials)
+
+
+def assert_same(actual, expected, unordered_keys=0):
+    assert actual.schema.equals(expected.schema, check_metadata=True)
+    both = [list(zip(*map(oracle.rows_of, t.columns), strict=True)) for t in (actual, expected)]
+    for rows in both:
+        rows.sort(key=lambda row: [oracle.key(cell) or (2,) for cell in row[:unordered_keys]])
+    for ours, theirs in zip(*both, strict=True):
+        assert all(is_same(a, b, 1e-7) for a, b in zip(ours, theirs, strict=True)), (ours, theirs)
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_generated_queries_give_the_answer_of_one_table(seed):
+    pytest.importorskip("duckdb")
+    from tests.conformance.test_differential import connect
+
+    rng = random.Random(seed)
+    table, reference = generated.tables(rng, "cpu")
+    cuts = sorted(rng.choice([0, rng.randint(0, len(table))]) for _ in range(3))
+    with connect(reference) as connection:
+        for _ in range(4):
+            query, _, *keys = generated.Queries(rng, table, connection).query()
+            assert_same(sharded(query, cuts), query.to_arrow(), *keys)
+
+
+@pytest.mark.parametrize("type_name", pools.TYPES)
+def test_every_aggregate_of_every_type_merges(type_name):
+    kind, pool = pools.TYPES[type_name]
+    values = oracle.arrow([*pools.draw_rows(pool, 90, null_share=0.2), None], kind)
+    table = ge.table(
+        {"x": values, "key": [*(row % 3 or None for row in range(90)), 9]}, device="cpu"
+    )
+    for name in ("sum", "mean", "min", "max", "count", "n_unique", "std", "var", "any", "all"):
+        for verbs in (table, table.group_by("key"), table.filter(col("key") < 0)):
+            query = verbs.agg(getattr(col("x"), name)())
+            try:
+                expected = query.to_arrow()
+            except ge.Error as error:
+                with pytest.raises(type(error), match=f"^{re.escape(str(error))}$"):
+                    sharded(query, [1, 40, 40])
+            else:
+                assert_same(sharded(query, [1, 40, 40]), expected, expected.num_columns - 1)
+
+
+@pytest.fixture
+def on_device(device, monkeypatch):
+    """Sends even a few states to the device, and has it finish them."""
+    monkeypatch.setattr(tasks, "HOST_ROWS", 0)
+    monkeypatch.setattr(execute, "FEW_GROUPS", 0)
+    return device
+
+
+def test_only_the_final_total_has_to_fit(on_device):
+    most = Decimal(10**38 - 1)
+    wide = pa.array([most] * 3 + [most.copy_negate()] * 3 + [Decimal(7)], pa.decimal128(38, 0))
+    table = ge.table({"w": wide, "n": [2**62] * 3 + [-(2**62)] * 3 + [7]}, device="cpu")
+    query = table.agg(col("w").sum(), col("w").mean(), col("n").sum())
+    assert list(sharded(query, [3, 3], on_device).to_pylist()[0].values()) == [7, 1.0, 7]
+
+
+def test_a_sum_that_overflows_only_when_merged_is_named():
+    query = ge.table({"n": [2**62] * 2}, device="cpu").agg(col("n").sum())
+    with refused(OverflowError, r"^sum\(n\) overflows int64; cast"):
+        sharded(query, [1])
+
+
+def test_a_variance_survives_a_mean_far_larger_than_its_spread(on_device):
+    offsets = [0, 1, 2, 5, 9, 14]
+    columns = {"n": [2**62 + n for n in offsets], "x": [2.0**32 + n for n in offsets]}
+    table = ge.table({**columns, "key": [1] * 6}, device="cpu")
+    query = table.group_by("key").agg(col("n").var(), col("x").var())
+    (row,) = sharded(query, [2, 4], on_device).to_pylist()
+    assert math.isclose(row["var(n)"], 881 / 30, rel_tol=1e-15)
+    assert math.isclose(row["var(x)"], 881 / 30, rel_tol=1e-12)
+
+
+def test_ties_in_a_top_k_fall_in_the_order_of_the_rows():
+    table = ge.table({"score": [1, 5, 5, 2, 5, 5, 5], "row": range(7)}, device="cpu")
+    query = table.sort("score", descending=True).head(4)
+    assert sharded(query, [2, 5])["row"].to_pylist() == [1, 2, 4, 5]
+
+
+def test_equal_states_are_computed_once():
+    table = ge.table({"n": [1, 2]}, device="cpu")
+    query = table.agg(col("n").sum(), col("n").mean(), col("n").count())
+    (share,) = tasks.plan(query._steps, table._batch.inputs, "cpu").shares
+    assert len(share.local[-1].exprs) == 4  # Two counts, and the halves of the sum.
