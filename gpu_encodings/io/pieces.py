@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
 from typing import NamedTuple, Protocol
@@ -106,7 +106,7 @@ def gathered(
             first, piece_rows, nbytes = stop, 0, 0
 
 
-def read_ahead(pieces: Iterable[Piece]) -> Iterator[Stretch]:
+def read_ahead(pieces: Iterable[Piece]) -> Generator[Stretch, None, None]:
     ahead: deque[tuple[Future[list[Stretch]], float]] = deque()
     with worker_pool(thread_count()) as pool:
         for read, rows, nbytes in pieces:

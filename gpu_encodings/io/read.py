@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
+from contextlib import closing
 from numbers import Real
 
 import pyarrow as pa
@@ -60,7 +61,9 @@ def _load(dataset: Dataset, device: str | None, limit: int | None) -> Table:
     pieces = list(dataset.pieces())
     counts = [piece.rows for piece in pieces if piece.rows is not None]
     rows = sum(counts) if len(counts) == len(pieces) else None
-    return from_stretches(dataset.schema, read_ahead(pieces), rows, {}, device, True, limit)
+    # Left unfinished, its threads would last as long as the error's traceback.
+    with closing(read_ahead(pieces)) as stretches:
+        return from_stretches(dataset.schema, stretches, rows, {}, device, True, limit)
 
 
 def _as_encoded(dataset: Dataset, file: EncodedFile, backend: Backend) -> Table:
