@@ -7,14 +7,14 @@ import re
 import sys
 import threading
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import cache
 from typing import Any, Protocol, TypeVar
 from weakref import WeakKeyDictionary
 
-from gpu_encodings import registry
+from gpu_encodings import forks, registry
 from gpu_encodings.columns import AnyColumn, CarriedColumn, Column, Partition
 from gpu_encodings.cpu.backend import CpuBackend
 from gpu_encodings.dtypes import DType, NDArray, Vector
@@ -26,7 +26,7 @@ from gpu_encodings.plan.plans import Aggregation
 from gpu_encodings.plan.programs import Frame, Output, Program, Reduction
 from gpu_encodings.primitives.backend import CudaBackend
 from gpu_encodings.residency import Limited
-from gpu_encodings.threads import parallel_map
+from gpu_encodings.threads import Lender, parallel_map
 from gpu_encodings.tune.policies import Policy
 
 
@@ -75,6 +75,7 @@ C = TypeVar("C", Column, AnyColumn)
 CPU: Backend = CpuBackend()
 BACKENDS: dict[str, Backend] = {"cpu": CPU}
 _opening = threading.Lock()
+_NOT_INITIALIZED = 3  # What cuInit says in the child of a process that had called it.
 
 
 @cache
@@ -85,30 +86,50 @@ def driver() -> tuple[int, int]:
     except OSError:
         return 0, 0
     count, version = ctypes.c_int(), ctypes.c_int()
-    library.cuInit(0)
+    if library.cuInit(0) == _NOT_INITIALIZED:
+        raise forks.error()
     library.cuDeviceGetCount(ctypes.byref(count))
     library.cuDriverGetVersion(ctypes.byref(version))
+    if count.value:
+        forks.note_cuda_started()
     return count.value, version.value // 1000
 
 
 def resolve(device: str | None) -> Backend:
     if device is None:
-        return _default()
+        return usable(_default())
     match = re.fullmatch(r"cpu|cuda(?::(\d{1,4}))?", device) if isinstance(device, str) else None
     if not match:
         raise InvalidValueError(f'device must be "cpu", "cuda", "cuda:N" or None, not {device!r}')
     index = int(match[1] or 0)
     name = "cpu" if device == "cpu" else f"cuda:{index}"
+    if name == "cpu":
+        return BACKENDS[name]
+    forks.check()
     with _opening:
         if name not in BACKENDS:
             BACKENDS[name] = _open(name, index)
     return BACKENDS[name]
 
 
+def usable(backend: Backend) -> Backend:
+    """For what reaches a GPU's memory without a call to its runtime."""
+    if backend is not CPU:
+        forks.check()
+    return backend
+
+
+def streams(*backends: Backend) -> Iterator[Lender]:
+    """With these, a pool's threads work on the streams of the thread that makes the pool."""
+    runtimes = {each.runtime for each in backends if isinstance(each, CudaBackend)}
+    yield from (runtime.lend_stream for runtime in runtimes)
+
+
 @cache
 def _default() -> Backend:
     if driver()[0] == 0:
         return CPU
+    forks.check()  # Or it would pass for an unusable GPU.
     try:
         return resolve("cuda")
     except DeviceError as error:
@@ -175,5 +196,5 @@ def mover(source: Backend, target: Backend) -> Callable[[Partition], Partition]:
 def move(column: C, source: Backend, target: Backend) -> C:
     if source is target or isinstance(column, CarriedColumn):
         return column
-    moved = parallel_map(mover(source, target), column.partitions)
+    moved = parallel_map(mover(source, target), column.partitions, streams(source, target))
     return Column(column.logical, moved, column.offset, column.length)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import ExitStack
@@ -17,7 +18,7 @@ from gpu_encodings.arrow import carried
 from gpu_encodings.arrow.stretches import Stretch, of_chunks
 from gpu_encodings.arrow.validate import validate
 from gpu_encodings.columns import AnyColumn, CarriedColumn, Column, Partition
-from gpu_encodings.devices import Backend
+from gpu_encodings.devices import Backend, streams
 from gpu_encodings.dtypes import TEXT, TILE_ROWS, NDArray
 from gpu_encodings.loaders import ColumnLoader
 from gpu_encodings.logical import has_kernels, logical
@@ -55,7 +56,8 @@ def load(
     with ExitStack() as stack:
         # For a GPU the workers mostly copy, and more of them would only take cores from reading.
         is_for_gpu = any(loader.backend.tiled for loader in loaders)
-        pool = stack.enter_context(worker_pool(-(-thread_count() // (1 + is_for_gpu))))
+        lenders = streams(*(loader.backend for loader in loaders))
+        pool = stack.enter_context(worker_pool(-(-thread_count() // (1 + is_for_gpu)), lenders))
         is_short = total is not None and total <= PARTITION_ROWS
         bar = None if is_short else stack.enter_context(_progress(total))
 
@@ -103,8 +105,15 @@ def encode_again(loader: ColumnLoader, column: Column, source: Backend) -> Colum
     return result
 
 
+class _Bar(tqdm):  # type: ignore[misc]
+    # tqdm's own monitor is a thread that never ends. Its own lock comes from `multiprocessing`,
+    # which then refuses `set_start_method("spawn")`.
+    monitor_interval = 0
+    _lock = threading.RLock()
+
+
 def _progress(total: int | None) -> tqdm:
-    return tqdm(
+    return _Bar(
         desc="Loading",
         total=total,
         unit=" rows",

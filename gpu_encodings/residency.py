@@ -116,10 +116,8 @@ class Limited(CudaBackend):
         return spilled
 
     def _copy(self, source: DeviceBuffer, target: DeviceBuffer) -> DeviceBuffer:
-        try:
-            self.runtime.copy(source, target)
-        finally:
-            self.runtime.synchronize()
+        self.runtime.copy(source, target)
+        self.runtime.synchronize()
         return target
 
     def settle(self, columns: list[AnyColumn]) -> list[AnyColumn]:

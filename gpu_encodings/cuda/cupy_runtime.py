@@ -11,22 +11,69 @@ import cupy
 import numpy as np
 from cupy.cuda import driver, runtime
 
+from gpu_encodings import forks
 from gpu_encodings.cuda import compiler, nvcomp
 from gpu_encodings.cuda.runtime import Kernel, Runtime
 from gpu_encodings.dtypes import NDArray
-from gpu_encodings.errors import DeviceError, OutOfMemoryError
+from gpu_encodings.errors import DeviceError, Error, OutOfMemoryError
 from gpu_encodings.nodes import DeviceBuffer
 
 _STAGE_BYTES = 8 << 20
 _UNSTAGED_BYTES = 1 << 16  # The driver sends this much along with its commands.
 _MAX_DYNAMIC_SHARED_SIZE_BYTES = 8  # A CUfunction_attribute.
 _HOST_ALLOC_PORTABLE = 1
+_NO_MEMORY = 2  # The same status in CUDA's runtime and in its driver.
+_CUDA_ERRORS = runtime.CUDARuntimeError, driver.CUDADriverError
+
+
+class _Activation:
+    """Makes a device current, and with it the thread's stream for that device."""
+
+    def __init__(self, device: Any) -> None:
+        self._device = device
+
+    def __enter__(self) -> None:
+        forks.check()
+        self._device.__enter__()
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        try:
+            if error is not None:
+                runtime.streamSynchronize(_stream())
+        except _CUDA_ERRORS as failure:
+            raise _failed(self._device.id, failure) from failure
+        finally:
+            self._device.__exit__(None, None, None)
+        if isinstance(error, (*_CUDA_ERRORS, cupy.cuda.memory.OutOfMemoryError)):
+            raise _failed(self._device.id, error) from error
+
+
+def _is_for_memory(error: Exception) -> bool:
+    return isinstance(error, MemoryError) or getattr(error, "status", None) == _NO_MEMORY
+
+
+def _full(index: int, wanted: str) -> OutOfMemoryError:
+    return OutOfMemoryError(
+        f"cuda:{index} has no room for {wanted}: free other arrays, or work on fewer rows, columns "
+        "or groups"
+    )
+
+
+def _failed(index: int, error: Exception) -> Error:
+    if _is_for_memory(error):
+        return _full(index, f"this work ({error})")
+    return DeviceError(
+        f"cuda:{index} failed ({error}): if later calls fail too, CUDA needs a new process"
+    )
 
 
 class CupyRuntime(Runtime):
     def __init__(self, index: int) -> None:
         super().__init__()
+        forks.note_cuda_started()
+        forks.guard(self)  # For its modules.
         self._device = cupy.cuda.Device(index)
+        self._activation = _Activation(self._device)
         attributes = self._device.attributes
         self.capability = divmod(int(self._device.compute_capability), 10)
         if self.capability < (8, 0):
@@ -38,15 +85,16 @@ class CupyRuntime(Runtime):
         compiler.compiler_version()  # A missing NVRTC is reported now, not at the first query.
 
     def activate(self) -> AbstractContextManager[object]:
-        device: AbstractContextManager[object] = self._device
-        return device
+        return self._activation
 
     def empty(self, size: int, dtype: np.dtype[Any]) -> DeviceBuffer:
         try:
             memory = cupy.cuda.alloc(max(size * dtype.itemsize, 1))
-        except cupy.cuda.memory.OutOfMemoryError as error:
-            raise self._full(f"{size * dtype.itemsize:,} more bytes") from error
-        return DeviceBuffer(memory.ptr, size, dtype, memory)
+        except (MemoryError, *_CUDA_ERRORS) as error:  # Each allocator has its own.
+            if not _is_for_memory(error):
+                raise
+            raise _full(self._device.id, f"{size * dtype.itemsize:,} more bytes") from error
+        return DeviceBuffer(memory.ptr, size, dtype, forks.guard(forks.Owner(memory)))
 
     def fill(self, buffer: DeviceBuffer, byte: int) -> None:
         runtime.memsetAsync(buffer.address, byte, buffer.nbytes, _stream())
@@ -60,17 +108,15 @@ class CupyRuntime(Runtime):
             return
         # One half of the staging area is filled while the other crosses the bus.
         stages, stream, target = self._stages(buffer.nbytes), _stream(), buffer.address
-        try:
-            for index, pieces in enumerate(_stagefuls(arrays)):
-                stage = stages[index % 2, : sum(map(len, pieces))]
-                np.concatenate(pieces, out=stage)
-                if index:
-                    runtime.streamSynchronize(stream)
-                kind = runtime.memcpyHostToDevice
-                runtime.memcpyAsync(target, stage.ctypes.data, len(stage), kind, stream)
-                target += len(stage)
-        finally:
-            runtime.streamSynchronize(stream)
+        for index, pieces in enumerate(_stagefuls(arrays)):
+            stage = stages[index % 2, : sum(map(len, pieces))]
+            np.concatenate(pieces, out=stage)
+            if index:
+                runtime.streamSynchronize(stream)
+            kind = runtime.memcpyHostToDevice
+            runtime.memcpyAsync(target, stage.ctypes.data, len(stage), kind, stream)
+            target += len(stage)
+        runtime.streamSynchronize(stream)
 
     def download(self, buffer: DeviceBuffer) -> NDArray:
         array, stream = np.empty(buffer.size, buffer.dtype), _stream()
@@ -102,23 +148,33 @@ class CupyRuntime(Runtime):
         try:
             order = array.argsort()
         except MemoryError as error:
-            raise self._full(f"a sort of {buffer.size:,} rows") from error
-        return DeviceBuffer(order.data.ptr, order.size, order.dtype, order)
+            raise _full(self._device.id, f"a sort of {buffer.size:,} rows") from error
+        except RuntimeError as error:  # Thrust's own.
+            raise _failed(self._device.id, error) from error
+        owner = forks.guard(forks.Owner(order))
+        return DeviceBuffer(order.data.ptr, order.size, order.dtype, owner)
 
     def decompress_zstd(self, frames: NDArray) -> None:
         nvcomp.decompress(self, frames, _stream())
 
-    def _full(self, wanted: str) -> OutOfMemoryError:
-        return OutOfMemoryError(
-            f"cuda:{self._device.id} has no room for {wanted}: free other arrays, or work on fewer "
-            "rows, columns or groups"
-        )
-
     def synchronize(self) -> None:
         runtime.streamSynchronize(_stream())
 
+    def drain(self) -> None:
+        runtime.deviceSynchronize()
+
+    def lend_stream(self) -> Callable[[], object]:
+        with self.activate():
+            stream = cupy.cuda.get_current_stream()
+
+        def borrow() -> None:
+            with self.activate():
+                stream.use()
+
+        return borrow
+
     def free_bytes(self) -> int:
-        with self._device:
+        with self.activate():
             pool = cupy.get_default_memory_pool()
             free, limit = runtime.memGetInfo()[0] + pool.free_bytes(), pool.get_limit()
             return int(max(min(free, limit - pool.used_bytes()), 0) if limit else free)
@@ -132,7 +188,7 @@ class CupyRuntime(Runtime):
                 f"the table does not fit on cuda:{self._device.id}, and the host cannot pin "
                 f"{size:,} more bytes for the rest ({error}): read fewer columns or files"
             ) from error
-        return np.frombuffer(cupy.cuda.PinnedMemoryPointer(memory, 0), np.uint8, size)
+        return forks.guard(np.frombuffer(cupy.cuda.PinnedMemoryPointer(memory, 0), np.uint8, size))
 
     def timed(self, submit: Callable[[], object]) -> Callable[[], float]:
         start, end = cupy.cuda.Event(), cupy.cuda.Event()
@@ -154,7 +210,16 @@ class CupyRuntime(Runtime):
         return Kernel(name, function, shared_bytes, argument_bytes)
 
     def _shared_with_host(self, size: int) -> NDArray:
-        return np.frombuffer(cupy.cuda.alloc_pinned_memory(size), np.uint8, size)
+        try:
+            memory = cupy.cuda.alloc_pinned_memory(size)
+        except runtime.CUDARuntimeError as error:
+            if not _is_for_memory(error):
+                raise
+            raise OutOfMemoryError(
+                f"the host cannot pin {size:,} more bytes for work on cuda:{self._device.id} "
+                f"({error}): free host memory, or tables that have spilled to it"
+            ) from error
+        return forks.guard(np.frombuffer(memory, np.uint8, size))
 
     def _stages(self, size: int) -> NDArray:
         half, count = max(min(size, _STAGE_BYTES), 1), 1 + (size > _STAGE_BYTES)

@@ -27,7 +27,7 @@ class Kernel:
     argument_bytes: int
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Mailbox:
     """One thread's host memory that kernels write small results to, which saves a copy."""
 
@@ -38,6 +38,7 @@ class Mailbox:
     faults_address: int
     crowded_address: int
     ticket: DeviceBuffer  # A counter that is zero between launches.
+    is_awaiting: bool = False  # Whether kernels that write to it may still be running.
 
 
 class Runtime(ABC):
@@ -55,7 +56,8 @@ class Runtime(ABC):
         self._loading: dict[str, threading.Lock] = {}
 
     @abstractmethod
-    def activate(self) -> AbstractContextManager[object]: ...
+    def activate(self) -> AbstractContextManager[object]:
+        """A block that fails leaves the stream idle, so that what it used can be freed."""
 
     @abstractmethod
     def empty(self, size: int, dtype: np.dtype[Any]) -> DeviceBuffer:
@@ -117,10 +119,16 @@ class Runtime(ABC):
         """Host bytes to fill, which are in the buffer once the block ends."""
         stage = self._shared_with_host(buffer.nbytes)
         yield stage
-        try:
-            self.copy(DeviceBuffer(stage.ctypes.data, stage.size, stage.dtype, stage), buffer)
-        finally:
-            self.synchronize()
+        self.copy(DeviceBuffer(stage.ctypes.data, stage.size, stage.dtype, stage), buffer)
+        self.synchronize()
+
+    def drain(self) -> None:
+        """Waits for every stream of the device."""
+        self.synchronize()
+
+    def lend_stream(self) -> Callable[[], object]:
+        """Another thread calls the result, to work on this thread's current stream."""
+        return lambda: None
 
     def zeros(self, size: int, dtype: np.dtype[Any]) -> DeviceBuffer:
         buffer = self.empty(size, dtype)
@@ -161,7 +169,8 @@ class Runtime(ABC):
                 3, -1
             )
             at_results, at_faults, at_crowded = (area.ctypes.data for area in areas)
-            ticket = self.zeros(1, np.dtype(np.uint32))
+            # An upload waits, and the thread's next pass may be on another stream.
+            ticket = self.upload(np.zeros(1, np.uint32))
             mailbox = Mailbox(results, faults, crowded, at_results, at_faults, at_crowded, ticket)
             self._local.mailbox = mailbox
         return mailbox

@@ -94,7 +94,7 @@ def table(batch: Batch, wanted: pa.Schema) -> tuple[object, object]:
 
 def _placed(capsule: object, backend: Backend) -> ArrowArray:
     struct = structs.inside(capsule, "arrow_device_array", ArrowDeviceArray)
-    struct.device_type, struct.device_id = structs.device_of(backend)
+    struct.device_type, struct.device_id = structs.device_of(devices.usable(backend))
     return struct.array
 
 

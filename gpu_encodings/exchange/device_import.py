@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 import pyarrow as pa
 
-from gpu_encodings import devices
+from gpu_encodings import devices, forks
 from gpu_encodings.columns import Column
 from gpu_encodings.devices import Backend
 from gpu_encodings.dtypes import BOOL, TEXT
@@ -121,7 +121,7 @@ def _open(data: Any, label: str) -> tuple[pa.Field, _Reader] | Capsules:
     if struct.device_type == structs.ON_PINNED_HOST:
         struct.device_type, struct.device_id, struct.sync_event = structs.ON_CPU, -1, None
         return Capsules(*pair)
-    return structs.read_field(pair[0]), _Reader(_Owner(struct.array), backend, label)
+    return structs.read_field(pair[0]), _Reader(forks.guard(_Owner(struct.array)), backend, label)
 
 
 def _is_readable(kind: pa.DataType) -> bool:

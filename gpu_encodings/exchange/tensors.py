@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from gpu_encodings import canonical, devices
+from gpu_encodings import canonical, devices, forks
 from gpu_encodings.columns import AnyColumn, Column
 from gpu_encodings.devices import CPU, Backend
 from gpu_encodings.encodings import plain
@@ -39,6 +39,7 @@ class _StandIn(np.ndarray[Any, Any]):
 
 
 def _checked(column: AnyColumn, backend: Backend, error: type[SharingError]) -> Column:
+    devices.usable(backend)
     if not (isinstance(column, Column) and column.logical.kind in canonical.TENSOR_KINDS):
         kind = column.logical.kind if isinstance(column, Column) else None
         casts = {Kind.BOOLEAN: "pa.uint8()", Kind.DECIMAL: "pa.float64()"}
@@ -124,6 +125,7 @@ def is_on_gpu(values: Any) -> bool:
 
 def shared(values: Any, label: str) -> Resident:
     """A plain column over another library's memory, if that is contiguous."""
+    forks.check()
     try:
         array = _cupy_view(values)
     except (BufferError, TypeError, ValueError, NotImplementedError) as error:
@@ -140,9 +142,8 @@ def shared(values: Any, label: str) -> Resident:
         array = cupy.ascontiguousarray(array)
         backend.runtime.synchronize()
     kind = logical(pa.from_numpy_dtype(array.dtype))
-    buffer = viewed(
-        DeviceBuffer(array.data.ptr, array.size, array.dtype, array), array.dtype, backend
-    )
+    whole = DeviceBuffer(array.data.ptr, array.size, array.dtype, forks.guard(forks.Owner(array)))
+    buffer = viewed(whole, array.dtype, backend)
     node = plain.from_buffers(kind.dtype, array.size, {"values": buffer})
     return Resident(queries.unbounded(kind, node), backend)
 

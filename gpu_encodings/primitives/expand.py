@@ -23,12 +23,17 @@ class _Workspace:
     def __init__(self, runtime: Runtime, dry: bool) -> None:
         self._runtime, self._dry = runtime, dry
         self.frames: list[NDArray] = []
+        self._buffers: list[DeviceBuffer] = []  # Kernels may use them until the stream is idle.
 
     def empty(self, size: int, dtype: np.dtype[Any]) -> DeviceBuffer:
-        return DeviceBuffer(0, size, dtype, None) if self._dry else self._runtime.empty(size, dtype)
+        if self._dry:
+            return DeviceBuffer(0, size, dtype, None)
+        self._buffers.append(self._runtime.empty(size, dtype))
+        return self._buffers[-1]
 
     def upload(self, array: NDArray) -> DeviceBuffer:
-        return self._runtime.upload(array)
+        self._buffers.append(self._runtime.upload(array))
+        return self._buffers[-1]
 
     def download(self, buffer: DeviceBuffer) -> NDArray:
         return self._runtime.download(buffer)
@@ -49,11 +54,9 @@ class _Workspace:
 def expand(runtime: Runtime, pieces: Sequence[tuple[Node, int, int]], dry: bool) -> list[Node]:
     work = _Workspace(runtime, dry)
     with runtime.activate():
-        try:
-            nodes = [registry.expand(*piece, work) for piece in pieces]
-            # One partition's frames are too few to fill a GPU.
-            if work.frames:
-                runtime.decompress_zstd(np.hstack(work.frames))
-        finally:
-            runtime.synchronize()
+        nodes = [registry.expand(*piece, work) for piece in pieces]
+        # One partition's frames are too few to fill a GPU.
+        if work.frames:
+            runtime.decompress_zstd(np.hstack(work.frames))
+        runtime.synchronize()
     return nodes

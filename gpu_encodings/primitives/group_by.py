@@ -137,15 +137,15 @@ def _private(choice: Choice, thread_bytes: int) -> Choice | None:
 
 def group_by(runtime: Runtime, plan: Aggregation, frame: Frame) -> list[Node]:
     """The totals, then the key's words, for every possible group or every slot of a hash table."""
-    return with_tables(runtime, plan, frame, partial(_attempt, runtime, plan, frame))
+    with runtime.activate():
+        return with_tables(runtime, plan, frame, partial(_attempt, runtime, plan, frame))
 
 
 def _attempt(runtime: Runtime, plan: Aggregation, frame: Frame, tables: HashTables) -> list[Node]:
     key = [word.op for word in plan.words]
-    with runtime.activate():
-        table = tables.new("groups", key) if plan.grouping == "hash" else None
-        groups = table.slots if table else plan.words[0].radix or 0
-        totals, locks = _allocate(runtime, plan, groups)
+    table = tables.new("groups", key) if plan.grouping == "hash" else None
+    groups = table.slots if table else plan.words[0].radix or 0
+    totals, locks = _allocate(runtime, plan, groups)
     remaining = iter(totals)
     for reduction in plan.passes:
         strategy, choice = choose(runtime, plan, reduction)

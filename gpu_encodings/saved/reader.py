@@ -14,7 +14,7 @@ import pyarrow as pa
 from gpu_encodings.arrow import stretches
 from gpu_encodings.arrow.validate import validate
 from gpu_encodings.columns import AnyColumn, CarriedColumn, Column
-from gpu_encodings.devices import Backend
+from gpu_encodings.devices import Backend, streams
 from gpu_encodings.encodings import plugins
 from gpu_encodings.errors import Error, InvalidValueError
 from gpu_encodings.load import load
@@ -125,7 +125,8 @@ def schema(path: str) -> pa.Schema:
 def read(path: str, wanted: Sequence[int], backend: Backend) -> tuple[list[AnyColumn], int]:
     """The columns at those positions of the schema, and their length."""
     plugins.discover()
-    with _naming(path), open(path, "rb") as opened, worker_pool(thread_count()) as pool:
+    workers = worker_pool(thread_count(), streams(backend))
+    with _naming(path), open(path, "rb") as opened, workers as pool:
         file = _File(opened)
         # Each check is behind its copies in the queue, so none waits for one that cannot start.
         checks = [pool.submit(file.start(position, backend, pool)) for position in wanted]
