@@ -18,6 +18,7 @@ from gpu_encodings.cpu.finish import finish, per_value
 from gpu_encodings.devices import CPU, Backend
 from gpu_encodings.dtypes import BOOL, TEXT, TILE_ROWS, Bounds, Vector
 from gpu_encodings.encodings.positions import positions
+from gpu_encodings.errors import InvalidValueError
 from gpu_encodings.factoring import factored
 from gpu_encodings.logical import INT64
 from gpu_encodings.nodes import DeviceBuffer, Node
@@ -31,6 +32,8 @@ from gpu_encodings.plan.stages import Stage, Step
 
 # The totals of up to this many groups are finished on the host, like those of one.
 FEW_GROUPS = 4096
+# The merge of strings searches in 32 bits. So many rows take 64 GiB for their order alone.
+MAX_SORT_ROWS = 1 << 32
 # Totals have no logical type. The results that read them were typed when they were planned.
 _UNTYPED = replace(INT64)
 
@@ -237,6 +240,10 @@ def _download(nodes: Sequence[Node], backend: Backend) -> list[Vector]:
 
 def _order(plan: Ordering, backend: Backend, frame: Frame) -> Column:
     """Stable sorts by each word, from the least significant."""
+    if backend.tiled and frame.length > MAX_SORT_ROWS:
+        raise InvalidValueError(
+            f"a GPU sorts at most {MAX_SORT_ROWS:,} rows, not {frame.length:,}: filter them first"
+        )
     order: Column | None = None
     for output, descending in reversed(plan.words):
         word = backend.decode(output, frame, output.dtype)

@@ -34,7 +34,8 @@ _known: WeakKeyDictionary[AnyColumn, Factored | None] = WeakKeyDictionary()
 
 def factored(column: AnyColumn, backend: Backend) -> Factored | None:
     if column not in _known:
-        _known[column] = _factor(column, backend) if isinstance(column, Column) else None
+        # Of threads that work it out at once, all use the first one's.
+        _known.setdefault(column, _factor(column, backend) if isinstance(column, Column) else None)
     return _known[column]
 
 

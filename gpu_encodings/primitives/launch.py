@@ -12,7 +12,7 @@ import numpy as np
 
 from gpu_encodings.cuda.runtime import Kernel, Runtime
 from gpu_encodings.cuda.source import Primitive, ReaderType, assemble
-from gpu_encodings.dtypes import TEXT, count_tiles
+from gpu_encodings.dtypes import TEXT, TILE_ROWS, count_tiles
 from gpu_encodings.errors import InvalidValueError
 from gpu_encodings.nodes import DeviceBuffer
 from gpu_encodings.plan.programs import Frame, Program
@@ -26,6 +26,11 @@ from gpu_encodings.tune.tables import Choice
 
 # A small input is spread until each multiprocessor has this many warps' worth of it.
 _WARPS_PER_SM = 64
+# Kernels number tiles and blocks in 32 bits, and a grid has at most 2^31 - 1 blocks.
+MAX_ROWS = 1 << 40
+MAX_BLOCKS = (1 << 31) - 1
+# A resident block counts a group's rows in one 32-bit word.
+MAX_BLOCK_ROWS = 1 << 31
 
 
 @lru_cache(maxsize=4096)
@@ -84,6 +89,11 @@ class Pass:
         frame: Frame,
         tables: HashTables | None,
     ) -> None:
+        if frame.length > MAX_ROWS:
+            raise InvalidValueError(
+                f"a query on a GPU reads at most {MAX_ROWS:,} rows, not {frame.length:,}: run it "
+                "on slices"
+            )
         self.runtime, self.program, self.mailbox = runtime, program, runtime.mailbox
         self.rows = frame.phase + frame.length  # With those before the first, in its tile.
         self.tiles = count_tiles(self.rows) if frame.length else 0
@@ -104,6 +114,11 @@ class Pass:
         self._blocks_per_span = [max(-(-each.most_tiles // share), 1) for each in self._variants]
         for variant, blocks in zip(self._variants, self._blocks_per_span, strict=True):
             self.blocks += variant.count * blocks
+        if self.blocks > MAX_BLOCKS:
+            raise InvalidValueError(
+                f"these rows need {self.blocks:,} blocks under {policy}, and a GPU runs at most "
+                f"{MAX_BLOCKS:,}: raise tiles_per_warp, or run the query on slices"
+            )
 
     def empty(self, size: int, dtype: Any) -> DeviceBuffer:
         """Memory that lives at least until the pass has finished."""
@@ -144,7 +159,9 @@ class Pass:
             words = (*scan, self.mailbox.faults_address, *self._arguments.words, *arguments)
             first += blocks
             if resident:
-                blocks = min(blocks, self.runtime.resident_blocks(kernel, threads))
+                turns = max(MAX_BLOCK_ROWS // (self._tiles_per_warp * threads // 32 * TILE_ROWS), 1)
+                at_once = self.runtime.resident_blocks(kernel, threads)
+                blocks = min(blocks, max(at_once, -(-blocks // turns)))
             self.runtime.launch(kernel, blocks, threads, words)
 
     def launch_threads(self, primitive: Primitive, threads: int, *arguments: int) -> None:
@@ -171,13 +188,16 @@ def running(
     """Ends with the stream idle, so results can be read anywhere and inputs can be freed."""
     with runtime.activate():
         current = Pass(runtime, policy, program, frame, tables)
-        faults = program.all_faults
+        mailbox, faults = current.mailbox, program.all_faults
+        if mailbox.is_awaiting:
+            # Ctrl-C may have cut short the last pass's wait, on whichever stream that was.
+            runtime.drain()
+        mailbox.is_awaiting = True
         if faults:
-            current.mailbox.faults[: len(faults)] = 0
-        try:
-            yield current
-        finally:
-            runtime.synchronize()
+            mailbox.faults[: len(faults)] = 0
+        yield current
+        runtime.synchronize()
+        mailbox.is_awaiting = False
         if faults:
-            for index in np.flatnonzero(current.mailbox.faults[: len(faults)]):
+            for index in np.flatnonzero(mailbox.faults[: len(faults)]):
                 raise faults[index].error(frame.literals)

@@ -2,16 +2,15 @@
 
 A span is a stretch of rows in which no input changes partition. Spans whose inputs have the same
 reader types form a variant, which has one kernel and one launch. Descriptors are built once for a
-set of columns, and stay on the device.
+set of columns, and stay on the device while those live.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import NamedTuple
-from weakref import WeakKeyDictionary, ref
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -29,6 +28,7 @@ from gpu_encodings.registry import Access
 # With more variants than this, inputs choose among their readers at run time.
 MAX_VARIANTS = 4
 _UNBOUNDED = (1, 0)
+_MOST_KEPT = 128  # Sets of descriptors, for one column.
 
 
 class Variant(NamedTuple):
@@ -100,29 +100,43 @@ def _words(*columns: NDArray) -> NDArray:
     return np.array(columns, np.int64).view(np.uint64).T
 
 
-@dataclass(frozen=True)
-class _Key:
+class _Key(NamedTuple):
     """Names columns without keeping them alive. Serial numbers are never reused."""
 
+    runtime: Runtime
     sources: tuple[Source, ...]
     serials: tuple[int, ...]
     length: int
     phase: int
-    columns: Sequence[ref[Column]] = field(compare=False)
+
+
+# Kept with the newest of their columns, which is the first to go if any is a temporary. However
+# small, a descriptor that outlived it would hold on to the allocator's block that it was cut from.
+_built: WeakKeyDictionary[Column, dict[_Key, tuple[Variant, ...]]] = WeakKeyDictionary()
 
 
 def variants(runtime: Runtime, sources: tuple[Source, ...], frame: Frame) -> tuple[Variant, ...]:
+    if not sources:
+        return _without_inputs(_Key(runtime, (), (), frame.length, frame.phase))
     columns = [frame.column(source) for source in sources]
-    serials = tuple(column.serial for column in columns)
-    key = _Key(sources, serials, frame.length, frame.phase, [ref(column) for column in columns])
-    return _variants(runtime, key)
+    serials = tuple([column.serial for column in columns])
+    key = _Key(runtime, sources, serials, frame.length, frame.phase)
+    known = _built.setdefault(columns[serials.index(max(serials))], {})
+    if (found := known.get(key)) is None:
+        if len(known) >= _MOST_KEPT:
+            known.clear()
+        found = known[key] = _variants(runtime, list(zip(sources, columns, strict=True)), key)
+    return found
 
 
-@lru_cache(maxsize=512)
-def _variants(runtime: Runtime, key: _Key) -> tuple[Variant, ...]:
-    columns = [
-        (s, column) for s, weak in zip(key.sources, key.columns, strict=True) if (column := weak())
-    ]
+@lru_cache(maxsize=_MOST_KEPT)
+def _without_inputs(key: _Key) -> tuple[Variant, ...]:
+    return (_lone_span(key.runtime, (), key),)
+
+
+def _variants(
+    runtime: Runtime, columns: Sequence[tuple[Source, Column]], key: _Key
+) -> tuple[Variant, ...]:
     if all(not s.gathered and len(c.partitions) == 1 and c.offset == key.phase for s, c in columns):
         return (_lone_span(runtime, columns, key),)
     inputs = [(source, column, _readers(column, source.validity)) for source, column in columns]
