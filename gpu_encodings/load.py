@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import Future
 from contextlib import ExitStack
 from queue import SimpleQueue
 from typing import NamedTuple
@@ -22,7 +21,7 @@ from gpu_encodings.devices import Backend, streams
 from gpu_encodings.dtypes import TEXT, TILE_ROWS, NDArray
 from gpu_encodings.loaders import ColumnLoader
 from gpu_encodings.logical import has_kernels, logical
-from gpu_encodings.threads import thread_count, worker_pool
+from gpu_encodings.threads import Task, thread_count, worker_pool
 
 PARTITION_ROWS = 1 << 22
 # A partition of wide rows is cut short at about this many bytes of Arrow data. Numbers that are on
@@ -34,7 +33,7 @@ PENDING_BYTES = 1 << 30
 QUIET_SECONDS = 2.0
 
 
-class _Task(NamedTuple):
+class _Job(NamedTuple):
     """One column of one partition."""
 
     first_row: int
@@ -50,9 +49,9 @@ def load(
     Returns the columns, and their length.
     """
     length, encoded = 0, sum(has_kernels(loader.type) for loader in loaders)
-    pending: dict[Future[Partition], _Task] = {}
-    completed = SimpleQueue[Future[Partition]]()
-    pieces: list[list[Future[Partition] | pa.ChunkedArray]] = [[] for _ in loaders]
+    pending: dict[Task[Partition], _Job] = {}
+    completed = SimpleQueue[Task[Partition]]()
+    pieces: list[list[Task[Partition] | pa.ChunkedArray]] = [[] for _ in loaders]
     with ExitStack() as stack:
         # For a GPU the workers mostly copy, and more of them would only take cores from reading.
         is_for_gpu = any(loader.backend.tiled for loader in loaders)
@@ -61,27 +60,27 @@ def load(
         is_short = total is not None and total <= PARTITION_ROWS
         bar = None if is_short else stack.enter_context(_progress(total))
 
-        def finish() -> _Task:
-            future = completed.get()
-            future.result()
+        def finish() -> _Job:
+            task = completed.get()
+            task.result()
             if bar is not None:
-                bar.update(pending[future].progress)
-            return pending.pop(future)
+                bar.update(pending[task].progress)
+            return pending.pop(task)
 
         for columns, rows, sizes in _partitions(loaders, stretches):
             for loader, done, data, size in zip(loaders, pieces, columns, sizes, strict=True):
                 if has_kernels(loader.type):
-                    done.append(pool.submit(_encode, loader, data, done[0] if done else None))
-                    pending[done[-1]] = _Task(length, size, rows / encoded)
-                    done[-1].add_done_callback(completed.put)
+                    first = done[0] if done else None
+                    done.append(pool.submit(_encode, loader, data, first, finished=completed))
+                    pending[done[-1]] = _Job(length, size, rows / encoded)
                 else:
                     done.append(carried.decoded(data))
             # Columns count one by one, so that the slowest can have several partitions under way.
-            waiting = sum(task.nbytes for task in pending.values())
-            earlier = sum(task.first_row < length for task in pending.values())
+            waiting = sum(job.nbytes for job in pending.values())
+            earlier = sum(job.first_row < length for job in pending.values())
             while earlier and (waiting > PENDING_BYTES or not completed.empty()):
-                task = finish()
-                waiting, earlier = waiting - task.nbytes, earlier - (task.first_row < length)
+                job = finish()
+                waiting, earlier = waiting - job.nbytes, earlier - (job.first_row < length)
             length += rows
         while pending:
             finish()
@@ -125,7 +124,7 @@ def _progress(total: int | None) -> tqdm:
 
 
 def _encode(
-    loader: ColumnLoader, data: pa.ChunkedArray, first: Future[Partition] | None
+    loader: ColumnLoader, data: pa.ChunkedArray, first: Task[Partition] | None
 ) -> Partition:
     if first:
         first.result()  # It is always ahead of this one in the pool's queue.
@@ -133,7 +132,7 @@ def _encode(
 
 
 def _column(
-    loader: ColumnLoader, pieces: Sequence[Future[Partition] | pa.ChunkedArray], length: int
+    loader: ColumnLoader, pieces: Sequence[Task[Partition] | pa.ChunkedArray], length: int
 ) -> AnyColumn:
     if has_kernels(loader.type):
         return Column(logical(loader.type), [piece.result() for piece in pieces], 0, length)

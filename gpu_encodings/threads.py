@@ -1,26 +1,34 @@
-"""Host parallelism. NumPy and pyarrow release the interpreter lock, so threads are enough."""
+"""Host parallelism. NumPy and pyarrow release the interpreter lock, so threads are enough.
+
+The standard library's pools are not used. Their locks, and that of `Thread.start`, are taken in
+Python code, where Ctrl-C can leave one held and the process unable to exit. Here the thread that
+owns a pool uses only primitives that are written in C.
+"""
 
 from __future__ import annotations
 
+import _thread
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from concurrent.futures import CancelledError, Future
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from typing import Any, TypeVar
-from weakref import WeakSet
+from functools import partial
+from queue import SimpleQueue
+from typing import Any, TypeVar, cast
+from weakref import ref
 
 import pyarrow as pa
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-# Called on the thread that makes a pool. What it returns is called on each of the pool's threads.
+# Called on the thread that makes a pool. What it returns is called on the pool's threads.
 Lender = Callable[[], Callable[[], object]]
 
 # Not the whole context: the caller's NumPy error state and decimal precision are not for our work.
 _inherited: list[ContextVar[Any]] = []
-# Of the pool that this thread belongs to, and of those whose work made that pool.
-_stops: ContextVar[tuple[threading.Event, ...]] = ContextVar("stops", default=())
+# The pool that this thread belongs to, after those whose work made it.
+_pools: ContextVar[tuple[Pool, ...]] = ContextVar("pools", default=())
 
 
 def inherited(variable: ContextVar[Item]) -> ContextVar[Item]:
@@ -29,45 +37,101 @@ def inherited(variable: ContextVar[Item]) -> ContextVar[Item]:
     return variable
 
 
-def _unless_stopped(function: Callable[..., Result], /, *args: Any, **kwargs: Any) -> Result:
-    for stop in _stops.get():
-        if stop.is_set():
+def _check_not_stopped() -> None:
+    for pool in _pools.get():
+        if pool.is_stopped:
             raise CancelledError
-    return function(*args, **kwargs)
 
 
-class _Pool(ThreadPoolExecutor):
+class Task(Future[Result]):
+    def __init__(self) -> None:
+        super().__init__()
+        self.unfinished = threading.Lock()
+        self.unfinished.acquire()
+
+    def result(self, timeout: float | None = None) -> Result:
+        assert timeout is None
+        with self.unfinished:
+            pass
+        if self._exception is not None:
+            raise self._exception
+        return cast(Result, self._result)
+
+    def forget(self) -> None:
+        self._result = self._exception = None
+
+
+class Pool:
     def __init__(self, threads: int, lenders: Iterable[Lender]) -> None:
-        self._stop, self._futures = threading.Event(), WeakSet[Future[Any]]()
-        values = [(variable, variable.get()) for variable in _inherited]
-        values.append((_stops, (*_stops.get(), self._stop)))
-        borrowers = [lend() for lend in lenders]
-        self._workers = workers = list[threading.Thread]()
+        self.is_stopped, self._threads = False, threads
+        self._values = [(variable, variable.get()) for variable in (*_inherited, _pools)]
+        self._borrowers = [lend() for lend in lenders]
+        self._tasks: list[ref[Task[Any]]] = []
+        self._jobs = SimpleQueue[Callable[[], None] | None]()
+        self._wanted = SimpleQueue[bool]()  # True for each worker, then False.
+        self._starting, self._workers = threading.Lock(), list[threading.Thread]()
 
-        def inherit() -> None:
-            workers.append(threading.current_thread())
-            for variable, value in values:
-                variable.set(value)
-            for borrow in borrowers:
+    def submit(
+        self,
+        function: Callable[..., Result],
+        *args: object,
+        finished: SimpleQueue[Task[Result]] | None = None,
+    ) -> Task[Result]:
+        """Tasks begin in order. Each is put in `finished` when it ends."""
+        task = Task[Result]()
+        self._tasks.append(ref(task))
+        self._jobs.put(partial(self._run, task, partial(function, *args), finished))
+        if len(self._tasks) <= self._threads:
+            self._wanted.put(True)
+        return task
+
+    def _run(
+        self, task: Task[Any], call: Callable[[], object], finished: SimpleQueue[Any] | None
+    ) -> None:
+        try:
+            _check_not_stopped()
+            for borrow in self._borrowers:
                 borrow()
+            task.set_result(call())
+        except BaseException as error:
+            task.set_exception(error)
+        task.unfinished.release()
+        if finished:
+            finished.put(task)
 
-        super().__init__(threads, "gpu_encodings", inherit)
+    def _work(self) -> None:
+        for variable, value in self._values:
+            variable.set(value)
+        _pools.set((*_pools.get(), self))
+        while job := self._jobs.get():
+            job()
+            del job  # Its arguments and result may be large.
+        self._jobs.put(None)
 
-    def submit(self, fn: Callable[..., Result], /, *args: Any, **kwargs: Any) -> Future[Result]:
-        future = super().submit(_unless_stopped, fn, *args, **kwargs)
-        self._futures.add(future)
-        return future
+    def start_workers(self) -> None:
+        """Runs on a thread of its own, which no signal interrupts."""
+        with self._starting:
+            with suppress(RuntimeError):  # The process may have no more threads.
+                while self._wanted.get() and not self.is_stopped:
+                    worker = threading.Thread(target=self._work, name="gpu_encodings", daemon=True)
+                    worker.start()
+                    self._workers.append(worker)
+            if not (self._workers or self.is_stopped):
+                self._work()
 
-    def abandon(self) -> None:
-        self._stop.set()
-        self.shutdown(cancel_futures=True)
-        for worker in self._workers:
-            worker.join()  # The executor misses one whose start Ctrl-C interrupted.
-        # An error's traceback reaches the futures, and one of them holds the error. Unless they
-        # are blanked, that cycle keeps every result's device memory until the collector runs.
-        for future in self._futures:
-            Future.__init__(future)
-            future.cancel()
+    def stop(self) -> None:
+        self.is_stopped = True
+        self._jobs.put(None)
+        self._wanted.put(False)
+        with self._starting:
+            for worker in self._workers:
+                worker.join()
+        self._jobs = SimpleQueue()  # If no worker had started, it still held the jobs.
+
+    def forget(self) -> None:
+        for weak in self._tasks:
+            if task := weak():
+                task.forget()
 
 
 def thread_count() -> int:
@@ -76,17 +140,18 @@ def thread_count() -> int:
 
 
 @contextmanager
-def worker_pool(threads: int, lenders: Iterable[Lender] = ()) -> Iterator[ThreadPoolExecutor]:
-    """Its threads end with the block.
-
-    An error drops the results, and the work that has not started, in nested pools too.
-    """
-    pool = _Pool(threads, lenders)
+def worker_pool(threads: int, lenders: Iterable[Lender] = ()) -> Iterator[Pool]:
+    """Its threads end with the block. Work that has not begun is dropped, in nested pools too."""
+    pool = Pool(threads, lenders)
     try:
+        _thread.start_new_thread(pool.start_workers, ())
         yield pool
-        pool.shutdown(cancel_futures=True)
+        pool.stop()
     except BaseException:
-        pool.abandon()
+        pool.stop()
+        # The error's traceback reaches the tasks, and one may hold the error. That cycle would
+        # keep the device memory of every result until the collector ran.
+        pool.forget()
         raise
 
 
@@ -94,8 +159,9 @@ def parallel_map(
     function: Callable[[Item], Result], items: Sequence[Item], lenders: Iterable[Lender] = ()
 ) -> list[Result]:
     if len(items) <= 1:
-        return [_unless_stopped(function, item) for item in items]
+        _check_not_stopped()
+        return [function(item) for item in items]
     # A pool for each call: nested calls cannot starve each other, and a fork inherits no threads.
     with worker_pool(min(thread_count(), len(items)), lenders) as pool:
-        futures = [pool.submit(function, item) for item in items]
-        return [future.result() for future in futures]
+        tasks = [pool.submit(function, item) for item in items]
+        return [task.result() for task in tasks]

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from concurrent.futures import Future
 from contextlib import contextmanager
 from typing import NamedTuple, Protocol
 
@@ -14,7 +13,7 @@ import pyarrow as pa
 from gpu_encodings.arrow.stretches import Stretch
 from gpu_encodings.arrow.validate import validate
 from gpu_encodings.errors import Error, FileAccessError, InvalidValueError
-from gpu_encodings.threads import thread_count, worker_pool
+from gpu_encodings.threads import Task, thread_count, worker_pool
 
 # Files are read in pieces of about this many rows, and at most this much is read ahead.
 PIECE_ROWS = 1 << 20
@@ -107,7 +106,7 @@ def gathered(
 
 
 def read_ahead(pieces: Iterable[Piece]) -> Generator[Stretch, None, None]:
-    ahead: deque[tuple[Future[list[Stretch]], float]] = deque()
+    ahead: deque[tuple[Task[list[Stretch]], float]] = deque()
     with worker_pool(thread_count()) as pool:
         for read, rows, nbytes in pieces:
             share = 2 if rows is None else max(rows / AHEAD_ROWS, nbytes / AHEAD_BYTES, 1 / 64)

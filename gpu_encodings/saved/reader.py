@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Executor
 from contextlib import contextmanager
 from functools import partial
 from typing import Any, BinaryIO
@@ -22,7 +21,7 @@ from gpu_encodings.loaders import ColumnLoader
 from gpu_encodings.logical import has_kernels, logical
 from gpu_encodings.saved import container, index
 from gpu_encodings.saved.container import ALIGNMENT, BLOCK_BYTES, Segment
-from gpu_encodings.threads import thread_count, worker_pool
+from gpu_encodings.threads import Pool, thread_count, worker_pool
 
 is_saved = container.is_saved
 # What reading JSON of the wrong shape can raise.
@@ -61,7 +60,7 @@ class _File:
     def _segment(self, entry: Any) -> Segment:
         return self._container.segment(*map(index.count, entry))
 
-    def start(self, position: int, backend: Backend, pool: Executor) -> Callable[[], AnyColumn]:
+    def start(self, position: int, backend: Backend, pool: Pool) -> Callable[[], AnyColumn]:
         """Sets a column's copies going. The result checks it, and waits for those."""
         entry, kind = self._entries[position], self.schema.field(position).type
         if "arrow" in entry:
