@@ -1,0 +1,188 @@
+"""Work that launches every kernel and reader on few rows, and checks the answers.
+
+Lengths end within a tile, and slices begin within one, since that is where overruns are.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pytest
+
+import gpu_encodings as ge
+from gpu_encodings import col
+from gpu_encodings.columns import Column
+from gpu_encodings.encodings import sampling
+from gpu_encodings.primitives import encode, group_by
+from tests import samples
+from tests.robustness import work
+from tests.targets import GPU, lacks_nvcomp
+
+ROWS = 2100
+TREES = samples.TREES | samples.INTEGER_TREES | samples.FLOAT_TREES | samples.TEXT_TREES
+TREES["short_runs"] = ge.RunEnd
+_row = np.arange(ROWS)
+_outliers = np.where(_row % 300 == 7, 900, _row * 7 % 13)
+_text = pa.array([f"word {n % 23} of the list"[: n % 19] for n in _row * 7])
+# A tree for each reader, and rows that bring out the whole of it.
+NUMBERS = {
+    "constant": np.full(ROWS, 5),
+    "sparse": np.where(_row % 300 == 7, 900, 3),
+    "dictionary": _row * 7 % 13 * 3,
+    "run_end": _row // 90 % 11,
+    "runs_of_frame": _row // 2 % 50 + 3,
+    "short_runs": _row // 2 % 7,
+    "packed": _row * 7 % 13,
+    "patched": _outliers,
+    "patched_frame": _outliers - 4,
+    "frame": _row * 7 % 13 * 6 - 6,
+    "sequence": _row * 3,
+    "zigzag": _row % 21 - 10,
+    "tile_frame": _row + _row % 5,
+    "delta": _row * 2 + _row % 3,
+}
+OTHERS = {"alp": _row % 97 / 4, "fsst": _text, "plain": _text}
+
+
+def _same(array, source):
+    """Through `tile()`, a test of the range, and `at()`."""
+    source = pa.chunked_array([source])
+    rows, limit = [len(source) - 1, 0, 1024, 7], source[7]
+    assert array[5:].to_arrow() == source[5:]
+    assert array.take(rows).to_arrow() == source.take(rows)
+    kept = ge.table({"x": array}).filter(col("x") >= limit).to_arrow()["x"]
+    assert kept == source.filter(pc.greater_equal(source, limit))
+
+
+def integer_readers(device):
+    """As the partitions of one column they share kernels, and choose among themselves."""
+    arrays = [ge.array(rows[:2048], TREES[name], device) for name, rows in NUMBERS.items()]
+    arrays.append(ge.array(_row, ge.Plain, device))
+    source = np.concatenate([*(rows[:2048] for rows in NUMBERS.values()), _row])
+    parts = [part for array in arrays for part in array._column.partitions]
+    array = ge.Array(Column(arrays[0]._column.logical, parts, 0, len(source)), arrays[0]._backend)
+    assert np.array_equal(array.to_arrow(), source)
+    assert np.array_equal(array[::-97].to_arrow(), source[::-97])
+
+
+def range_tests(device):
+    names = "constant", "dictionary", "run_end", "packed", "patched_frame", "frame"
+    data = {name: NUMBERS[name] for name in names} | {"alp": OTHERS["alp"]}
+    arrays = {name: ge.array(rows, TREES[name], device) for name, rows in data.items()}
+    # A dictionary that is not known to be sorted, as Vortex may give.
+    column, backend = arrays["dictionary"]._column, arrays["dictionary"]._backend
+    (part,) = column.partitions
+    part = replace(part, values=replace(part.values, parameters={"sorted": 0}))
+    arrays["unsorted"] = ge.Array(Column(column.logical, [part], 0, ROWS), backend)
+    query = ge.table(arrays)
+    for name in arrays:
+        query = query.filter(col(name) >= 1)
+    kept = np.all([rows >= 1 for rows in data.values()], axis=0)
+    assert query.agg(ge.len()).to_arrow()[0][0].as_py() == kept.sum() > 0
+
+
+def each_reader_alone(device):
+    """The kernels that users get. The conformance suite has run them on the host."""
+    for name, rows in (NUMBERS | OTHERS).items() if device == GPU else ():
+        source = pa.array(rows.tolist(), mask=_row % 11 == 3)
+        _same(ge.array(source, TREES[name], device), source)
+
+
+def strings(device):
+    fixed = pa.array([b"%03d" % (n % 500) for n in _row], pa.binary(3))
+    table = ge.table({"a": _text, "b": fixed}, {"a": ge.FSST, "b": ge.Plain}, device)
+    assert table["a"][5:].to_arrow() == pa.chunked_array([_text[5:]])
+    found = table.filter(col("a").str.contains("of")).agg(col("b").max()).to_arrow()[0][0]
+    assert found == pc.max(fixed.filter(pc.match_substring(_text, "of")))
+    assert table.select("a").sort("a").to_arrow()["a"] == pa.chunked_array([_text.sort()])
+
+
+def expansion(device):
+    if not lacks_nvcomp(device):
+        assert ge.array(_text, ge.Zstd, device).to_arrow() == pa.chunked_array([_text])
+
+
+def rows_out_of_step(device):
+    array = ge.array(_row, ge.Plain, device)
+    assert np.array_equal((array[1:] + array[:-1]).to_arrow(), _row[1:] + _row[:-1])
+
+
+def row_numbers(device):
+    """A column that stays on the host is filtered by the numbers of the rows that pass."""
+    data = pa.table({"n": _row, "list": [[n] for n in _row]})
+    found = ge.table(data, {"n": ge.Plain}, device).filter(col("n") > 5).select("list")
+    assert found.to_arrow() == data.select(["list"]).slice(6)
+
+
+def queries(device):
+    data = work.source(ROWS)
+    table = work.table(device, data)
+    for query in work.QUERIES:
+        for k in (9, 900):  # Few rows of a tile, and most.
+            query(table, data, k)
+
+
+def groups(device):
+    data = pa.table({"n": _row * 7 % 900, "x": _row % 77 - 9, "text": _text})
+    table = ge.table(data, dict.fromkeys(data.column_names, ge.Plain), device)
+    for key, most_ranges in (("n", 5), ("n", 0), ("text", 5)):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(group_by, "_MOST_RANGES", most_ranges)
+            totals = col("x").sum().alias("x_sum"), col("x").min().alias("x_min")
+            found = table.group_by(key).agg(*totals).to_arrow()
+        expected = data.group_by(key).aggregate([("x", "sum"), ("x", "min")])
+        assert found.sort_by(key) == expected.sort_by(key)
+
+
+def runs(device):
+    starts = np.arange(0, ROWS, 90)
+    for tree in (TREES["run_end"], ge.Plain):
+        keys = ge.array(NUMBERS["run_end"], tree, device)
+        found, totals = ge.reduce_by_key(keys, ge.array(_row, ge.Plain, device))
+        assert np.array_equal(found.to_arrow(), NUMBERS["run_end"][starts])
+        assert np.array_equal(totals.to_arrow(), np.add.reduceat(_row, starts))
+
+
+def saved(device, folder):
+    source = pa.table({"x": NUMBERS["packed"]})
+    ge.table(source, {"x": TREES["packed"]}, "cpu").save(folder / "saved")
+    assert ge.read(folder / "saved", device=device, memory_limit=0).to_arrow() == source
+
+
+def encoders(device):
+    rows = sampling.SAMPLE_ROWS + 1030
+    mask, order = np.arange(rows) % 11 == 3, np.arange(rows) % ROWS
+    columns = NUMBERS | OTHERS if device == GPU else {"patched": _outliers, "fsst": _text}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(encode, "UPLOAD_ROWS", rows)
+        patch.setattr(encode, "UPLOAD_TEXT_BYTES", rows)
+        for name, values in columns.items():
+            source = pa.array(values).take(pa.array(order, mask=mask))
+            array = ge.array(source, TREES[name], device)
+            assert array.to_device("cpu").to_arrow() == pa.chunked_array([source])
+
+
+def exchange(device):
+    source = np.arange(sampling.SAMPLE_ROWS + 1030) % 13
+    packed = ge.array(source, TREES["packed"], device).to_arrow(encoded=True)
+    assert np.array_equal(ge.array(packed, ge.Plain, device).to_arrow(), source)
+
+
+def run(device, folder):
+    saved(device, folder)
+    for case in (
+        integer_readers,
+        range_tests,
+        each_reader_alone,
+        strings,
+        expansion,
+        rows_out_of_step,
+        row_numbers,
+        queries,
+        groups,
+        runs,
+        encoders,
+        exchange,
+    ):
+        case(device)

@@ -1,0 +1,45 @@
+"""What `make sanitize` runs."""
+
+import re
+
+import pytest
+
+from gpu_encodings.cuda import compiler
+from tests.robustness import selection
+from tests.spy import watching
+from tests.targets import GPU, lacks_nvcomp
+
+# A kernel runs, a reader has tiles or rows, a test is built from a range, and a table finds keys.
+_ROLE = re.compile(r"void run\(\)| tile\(u32| at\(u64 row|AnyRange range|Found find\(|last_rows\(")
+
+
+def in_headers():
+    text = "".join(path.read_text() for path in compiler.header_folder().rglob("*.cuh"))
+    structs = re.findall(r"^(?:template <.*> )?struct (\w+)([\s\S]*?)^};", text, re.MULTILINE)
+    return {name for name, body in structs if _ROLE.search(body)}
+
+
+@pytest.fixture
+def unpooled(kernel_device):
+    """Within a pool's block, memcheck would see no end to a buffer."""
+    if kernel_device != GPU:
+        yield
+        return
+    import cupy
+
+    # For every thread, since loads use several.
+    cupy.cuda.set_allocator(None)
+    cupy.cuda.set_pinned_memory_allocator(None)
+    yield
+    cupy.cuda.set_allocator(cupy.get_default_memory_pool().malloc)
+    cupy.cuda.set_pinned_memory_allocator(cupy.get_default_pinned_memory_pool().malloc)
+
+
+@pytest.mark.usefixtures("unpooled")
+def test_the_selection_launches_every_kernel_and_reader(kernel_device, tmp_path):
+    with watching(kernel_device) as calls:
+        selection.run(kernel_device, tmp_path)
+    launched = set(re.findall(r"\w+", "".join(calls.sources)))
+    wanted = in_headers() - ({"SizesToOffsets"} if lacks_nvcomp(kernel_device) else set())
+    assert {"Reduce", "BitPacked", "TestCodes", "WordTable", "EndList"} < wanted
+    assert wanted - launched == set()

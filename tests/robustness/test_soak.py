@@ -1,0 +1,57 @@
+"""Mixed queries from eight threads: right answers, and memory that stays flat."""
+
+import gc
+import resource
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from gpu_encodings import load
+from tests.robustness import work
+from tests.targets import GPU
+
+THREADS, ROUNDS = 8, 4
+
+
+def resident_bytes():
+    return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize()
+
+
+@pytest.mark.parametrize("cuda", ["cpu", "simulated", "gpu"], indirect=True)
+def test_many_queries_from_many_threads(cuda, monkeypatch, record_property):
+    queries = {GPU: 10_000, "cpu": 400}.get(cuda.name, 160)
+    data = work.source(100_000 if cuda.name == GPU else work.ROWS)
+    monkeypatch.setattr(load, "PARTITION_ROWS", 1 << 15 if cuda.name == GPU else 1024)
+    table, streams = work.table(cuda.name, data), [cuda.stream() for _ in range(THREADS)]
+
+    def run(stream, seed):
+        random = np.random.default_rng(seed)
+        with stream:
+            for turn in range(-(-queries // ROUNDS // THREADS)):
+                query = work.QUERIES[(seed + turn) % len(work.QUERIES)]
+                # Each literal is one of a few hundred, and each slice is new to every cache.
+                k, cut = int(random.integers(300, 900)), int(random.integers(2) * (turn % 40 + 1))
+                rows = len(data) - cut
+                query(table.slice(0, rows) if cut else table, data.slice(0, rows), k)
+
+    def after_a_round(number):
+        with ThreadPoolExecutor(THREADS) as pool:
+            list(pool.map(run, streams, range(number * THREADS, (number + 1) * THREADS)))
+        live = cuda.live_bytes()
+        gc.collect()
+        pa.default_memory_pool().release_unused()
+        return live, cuda.pooled_bytes(), sys.getallocatedblocks(), resident_bytes()
+
+    for query in work.QUERIES:
+        query(table, data, 500)
+    levels = [after_a_round(number) for number in range(ROUNDS + 1)]
+    record_property("live, pooled, Python blocks, resident", levels)
+    live, pooled, blocks, resident = np.subtract(levels[-1], levels[1])
+    assert live <= 0, levels
+    # The bounded caches of plans and table sizes may still be filling.
+    assert blocks < 2000, levels
+    assert max(pooled, resident) < 64 << 20, levels
