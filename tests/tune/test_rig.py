@@ -35,7 +35,7 @@ def test_a_race_interleaves_policies_and_takes_turns_at_going_first(scripted):
 def test_a_kernel_that_writes_nothing_is_caught_though_memory_is_recycled(scripted):
     runtime, rig = scripted
     launch, empty, known = runtime.launch, runtime.empty, []
-    rig.data.prepare(["dictionary8"])
+    rig.check([Candidate(ROW, OTHER), Candidate(ROW, USUAL)])  # Once compiled, jobs run in order.
     right = rig.data["dictionary8"].to_arrow().to_numpy()
 
     def recycled(size, dtype):
