@@ -37,7 +37,8 @@ def inherited(variable: ContextVar[Item]) -> ContextVar[Item]:
     return variable
 
 
-def _check_not_stopped() -> None:
+def check_not_stopped() -> None:
+    """Long work calls this between its steps, to end soon after its pool has."""
     for pool in _pools.get():
         if pool.is_stopped:
             raise CancelledError
@@ -89,7 +90,7 @@ class Pool:
         self, task: Task[Any], call: Callable[[], object], finished: SimpleQueue[Any] | None
     ) -> None:
         try:
-            _check_not_stopped()
+            check_not_stopped()
             for borrow in self._borrowers:
                 borrow()
             task.set_result(call())
@@ -159,7 +160,7 @@ def parallel_map(
     function: Callable[[Item], Result], items: Sequence[Item], lenders: Iterable[Lender] = ()
 ) -> list[Result]:
     if len(items) <= 1:
-        _check_not_stopped()
+        check_not_stopped()
         return [function(item) for item in items]
     # A pool for each call: nested calls cannot starve each other, and a fork inherits no threads.
     with worker_pool(min(thread_count(), len(items)), lenders) as pool:

@@ -30,6 +30,7 @@ from gpu_encodings.encodings import Sequence as Sequential
 from gpu_encodings.encodings.given import CodedValues, RunValues
 from gpu_encodings.encodings.values import Values
 from gpu_encodings.nodes import Node
+from gpu_encodings.threads import check_not_stopped
 
 Encodings: TypeAlias = Sequence[type[Encoding]]
 # Moves values to where they are best encoded.
@@ -198,6 +199,7 @@ class _Cascade:
         like: Node | None,
         recipe: Recipe | None = None,
     ) -> Node:
+        check_not_stopped()
         like = like if like and like.encoding is encoding else None
         cascade = _Cascade(recipe, like, self.above | {encoding}, self.place, self.follows)
         node = encoding.encode(values, cascade)
