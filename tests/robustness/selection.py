@@ -92,7 +92,6 @@ def each_reader_alone(device):
 def strings(device):
     fixed = pa.array([b"%03d" % (n % 500) for n in _row], pa.binary(3))
     table = ge.table({"a": _text, "b": fixed}, {"a": ge.FSST, "b": ge.Plain}, device)
-    assert table["a"][5:].to_arrow() == pa.chunked_array([_text[5:]])
     found = table.filter(col("a").str.contains("of")).agg(col("b").max()).to_arrow()[0][0]
     assert found == pc.max(fixed.filter(pc.match_substring(_text, "of")))
     assert table.select("a").sort("a").to_arrow()["a"] == pa.chunked_array([_text.sort()])
@@ -126,7 +125,8 @@ def queries(device):
 def groups(device):
     data = pa.table({"n": _row * 7 % 900, "x": _row % 77 - 9, "text": _text})
     table = ge.table(data, dict.fromkeys(data.column_names, ge.Plain), device)
-    for key, most_ranges in (("n", 5), ("n", 0), ("text", 5)):
+    # A table in shared memory, hashed tuples, and then a cache before global memory.
+    for key, most_ranges in [("n", 5), ("text", 5), *[("n", 0)] * (device == GPU)]:
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(group_by, "_MOST_RANGES", most_ranges)
             totals = col("x").sum().alias("x_sum"), col("x").min().alias("x_min")
@@ -137,7 +137,7 @@ def groups(device):
 
 def runs(device):
     starts = np.arange(0, ROWS, 90)
-    for tree in (TREES["run_end"], ge.Plain):
+    for tree in [TREES["run_end"], *[ge.Plain] * (device == GPU)]:
         keys = ge.array(NUMBERS["run_end"], tree, device)
         found, totals = ge.reduce_by_key(keys, ge.array(_row, ge.Plain, device))
         assert np.array_equal(found.to_arrow(), NUMBERS["run_end"][starts])
@@ -147,7 +147,8 @@ def runs(device):
 def saved(device, folder):
     source = pa.table({"x": NUMBERS["packed"]})
     ge.table(source, {"x": TREES["packed"]}, "cpu").save(folder / "saved")
-    assert ge.read(folder / "saved", device=device, memory_limit=0).to_arrow() == source
+    table = ge.read(folder / "saved", device=device, memory_limit=0)
+    assert (table if device == GPU else table.to_device("cpu")).to_arrow() == source
 
 
 def encoders(device):

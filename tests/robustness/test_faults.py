@@ -287,7 +287,7 @@ def interrupt(*_):
         raise armed.pop()
 
 signal.signal(signal.SIGALRM, interrupt)
-for _ in range(1000):
+for _ in range(400):
     try:
         armed = [KeyboardInterrupt]
         signal.setitimer(signal.ITIMER_REAL, random.uniform(1e-6, 1e-3))

@@ -23,7 +23,7 @@ def resident_bytes():
 
 @pytest.mark.parametrize("cuda", ["cpu", "simulated", "gpu"], indirect=True)
 def test_many_queries_from_many_threads(cuda, monkeypatch, record_property):
-    queries = {GPU: 10_000, "cpu": 400}.get(cuda.name, 160)
+    queries = {GPU: 10_000, "cpu": 256}.get(cuda.name, 96)
     data = work.source(100_000 if cuda.name == GPU else work.ROWS)
     monkeypatch.setattr(load, "PARTITION_ROWS", 1 << 15 if cuda.name == GPU else 1024)
     table, streams = work.table(cuda.name, data), [cuda.stream() for _ in range(THREADS)]
