@@ -12,7 +12,10 @@ TEST_TOOLS := .venv/with-test+$(or $(CUDA),cuda13)
 # A signal cannot interrupt a hung kernel, so a thread ends the process instead.
 TIMEOUT := --timeout 300 --timeout-method thread
 
-.PHONY: demo test lint bench check-install
+SANITIZER ?= compute-sanitizer
+SANITIZER_TOOLS := memcheck racecheck synccheck
+
+.PHONY: demo test lint bench check-install sanitize $(SANITIZER_TOOLS)
 
 demo: .venv/with-demo$(addprefix +,$(CUDA))
 	$(BIN)/python -m gpu_encodings.demo $(ARGS)
@@ -30,6 +33,15 @@ lint: .venv/with-lint
 
 bench: $(TEST_TOOLS)
 	$(BIN)/pytest benches $(ARGS)
+
+sanitize: .venv/with-test+$(or $(CUDA),cuda13)+zstd-$(or $(CUDA),cuda13)
+	$(MAKE) --jobs 3 --keep-going --output-sync $(SANITIZER_TOOLS)
+
+# Only our own kernels are checked, and CuPy raises the errors of CUDA's calls.
+$(SANITIZER_TOOLS):
+	GPU_ENCODINGS_TARGETS=gpu $(SANITIZER) --tool $@ --error-exitcode 1 --launch-timeout 0 \
+		--kernel-name 'regex=^ge_' --report-api-errors no $(if $(filter memcheck,$@),--padding 256) \
+		$(BIN)/python -m pytest -q tests/robustness/test_sanitized.py $(ARGS)
 
 check-install:
 	PYTHON=$(PYTHON) .ci/check-install

@@ -8,6 +8,7 @@ owns a pool uses only primitives that are written in C.
 from __future__ import annotations
 
 import _thread
+import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future
@@ -124,6 +125,8 @@ class Pool:
         self.is_stopped = True
         self._jobs.put(None)
         self._wanted.put(False)
+        if sys.is_finalizing():
+            return  # The workers will never run again.
         with self._starting:
             for worker in self._workers:
                 worker.join()

@@ -280,7 +280,7 @@ def test_an_error_stops_the_pools_within_a_pool():
 def test_ctrl_c_at_any_moment_leaves_no_pool_stuck():
     script = """
 import random, signal, threading, time
-from gpu_encodings.threads import parallel_map
+from gpu_encodings.threads import parallel_map, worker_pool
 
 def interrupt(*_):
     if armed:
@@ -298,6 +298,9 @@ for _ in range(400):
 signal.setitimer(signal.ITIMER_REAL, 0)
 while threading.active_count() > 1:
     time.sleep(0.001)
+# Nor does a pool that is still open keep the process from ending.
+block = worker_pool(1)
+block.__enter__().submit(int).result()
 """
     subprocess.run([sys.executable, "-c", script], check=True, timeout=120)
 

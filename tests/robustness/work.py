@@ -74,10 +74,11 @@ def taken(table, data, k):
 def refusal(table, data, k):
     """A flag that one query's kernel sets must never reach another query."""
     try:
-        found = table.agg((1000 // (col("n") + k % 2)).max()).to_arrow()[0][0].as_py()
+        kept = table.filter(col("n") >= k % 2)
+        found = kept.agg((1000 // col("n")).max()).to_arrow()[0][0].as_py()
     except ZeroDivisionError:
         found = None
-    least = pc.min(data["n"]).as_py() + k % 2
+    least = pc.min(data["n"].filter(pc.greater_equal(data["n"], k % 2))).as_py()
     assert found == (1000 // least if least else None)
 
 
