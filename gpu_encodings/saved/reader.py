@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Executor
 from contextlib import contextmanager
 from functools import partial
 from typing import Any, BinaryIO
@@ -14,7 +13,7 @@ import pyarrow as pa
 from gpu_encodings.arrow import stretches
 from gpu_encodings.arrow.validate import validate
 from gpu_encodings.columns import AnyColumn, CarriedColumn, Column
-from gpu_encodings.devices import Backend
+from gpu_encodings.devices import Backend, streams
 from gpu_encodings.encodings import plugins
 from gpu_encodings.errors import Error, InvalidValueError
 from gpu_encodings.load import load
@@ -22,7 +21,7 @@ from gpu_encodings.loaders import ColumnLoader
 from gpu_encodings.logical import has_kernels, logical
 from gpu_encodings.saved import container, index
 from gpu_encodings.saved.container import ALIGNMENT, BLOCK_BYTES, Segment
-from gpu_encodings.threads import thread_count, worker_pool
+from gpu_encodings.threads import Pool, thread_count, worker_pool
 
 is_saved = container.is_saved
 # What reading JSON of the wrong shape can raise.
@@ -61,7 +60,7 @@ class _File:
     def _segment(self, entry: Any) -> Segment:
         return self._container.segment(*map(index.count, entry))
 
-    def start(self, position: int, backend: Backend, pool: Executor) -> Callable[[], AnyColumn]:
+    def start(self, position: int, backend: Backend, pool: Pool) -> Callable[[], AnyColumn]:
         """Sets a column's copies going. The result checks it, and waits for those."""
         entry, kind = self._entries[position], self.schema.field(position).type
         if "arrow" in entry:
@@ -125,7 +124,8 @@ def schema(path: str) -> pa.Schema:
 def read(path: str, wanted: Sequence[int], backend: Backend) -> tuple[list[AnyColumn], int]:
     """The columns at those positions of the schema, and their length."""
     plugins.discover()
-    with _naming(path), open(path, "rb") as opened, worker_pool(thread_count()) as pool:
+    workers = worker_pool(thread_count(), streams(backend))
+    with _naming(path), open(path, "rb") as opened, workers as pool:
         file = _File(opened)
         # Each check is behind its copies in the queue, so none waits for one that cannot start.
         checks = [pool.submit(file.start(position, backend, pool)) for position in wanted]
