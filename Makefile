@@ -23,7 +23,7 @@ demo: .venv/with-demo$(addprefix +,$(CUDA))
 test: $(TEST_TOOLS)
 	$(BIN)/pytest -n auto --maxprocesses 8 --dist loadgroup $(TIMEOUT) $(ARGS)
 	$(BIN)/pytest examples/trend -o pythonpath=examples/trend $(TIMEOUT)
-	$(BIN)/pytest benches --rows 100000 --scale-factor 0.01 --copies 1 --benchmark-disable $(TIMEOUT)
+	$(MAKE) bench ARGS="--rows 100000 --scale-factor 0.01 --copies 1 --rounds 1 $(TIMEOUT)"
 
 lint: .venv/with-lint
 	$(BIN)/ruff check $(CODE)
@@ -32,8 +32,11 @@ lint: .venv/with-lint
 	$(BIN)/lint-imports
 	$(BIN)/clang-format --dry-run --Werror $(CXX_CODE)
 
+# Only a whole run at the usual sizes replaces the published page.
 bench: $(TEST_TOOLS)
-	$(BIN)/pytest benches $(ARGS)
+	mkdir -p .benchmarks
+	$(BIN)/pytest benches --benchmark-quiet --benchmark-json .benchmarks/run.json $(ARGS)
+	$(BIN)/python -m benches.report .benchmarks/run.json --into $(if $(ARGS),.benchmarks,docs/results)
 
 sanitize: .venv/with-test+$(or $(CUDA),cuda13)+zstd-$(or $(CUDA),cuda13)
 	$(MAKE) --jobs 3 --keep-going --output-sync $(SANITIZER_TOOLS)

@@ -1,7 +1,43 @@
-"""Inputs that several benchmarks share."""
+"""Inputs and answers that several benchmarks share."""
+
+import pyarrow as pa
+import pytest
+
+from gpu_encodings import tpch
+from tests.engines.duckdb.tpch_queries import QUERIES
 
 
 def runs(integers, rows, mean_run):
     """Runs of geometric length, each of a random 30-bit value."""
     run_of = (integers(mean_run, rows) == 0).cumsum(dtype="int32")
     return integers(1 << 30, int(run_of[-1]) + 1)[run_of]
+
+
+def last_rows(xp, values):
+    """Of each run."""
+    return xp.append(xp.flatnonzero(values[1:] != values[:-1]), len(values) - 1)
+
+
+def duckdb_over(**tables):
+    """A connection that has the rows in tables of its own."""
+    connection = pytest.importorskip("duckdb").connect()
+    for name, table in tables.items():
+        connection.from_arrow(table).create(name)
+    return connection
+
+
+def q_columns(name):
+    return {"q1": tpch.Q1_COLUMNS, "q6": tpch.Q6_COLUMNS}[name]
+
+
+def q_sql(name):
+    return QUERIES[int(name[1:])]
+
+
+def assert_same_rows(found, expected):
+    """Of a result and DuckDB's, whose averages may differ in their last bits."""
+    assert found.num_rows == expected.num_rows
+    for one, other in zip(found.columns, expected.columns, strict=True):
+        wanted = other.to_pylist()
+        is_float = pa.types.is_floating(other.type)
+        assert one.to_pylist() == (pytest.approx(wanted, rel=1e-14) if is_float else wanted)

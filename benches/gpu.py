@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import functools
 import hashlib
+import importlib.util
 import shutil
 import statistics
 import subprocess
@@ -13,7 +14,7 @@ from unittest import mock
 import cupy
 
 from gpu_encodings import devices
-from gpu_encodings.cuda import nvcomp
+from gpu_encodings.cuda import compiler, nvcomp
 
 SOURCE = Path(__file__).with_name("peers.cu")
 ROUNDS = 9
@@ -78,8 +79,67 @@ def _medians(run, pairs, count=ROUNDS):
 
 
 def peer_ms(call):
+    """A peer that is not installed is None, and so is its time."""
     pairs = []
-    return _medians(_between_events(call, pairs), pairs)[0]
+    return call and _medians(_between_events(call, pairs), pairs)[0]
+
+
+def peers_ms(**calls):
+    return {name: peer_ms(call) for name, call in calls.items()}
+
+
+def torch_call(function, *arrays):
+    """A call of `function` on the same memory as tensors, or None without PyTorch."""
+    if not importlib.util.find_spec("torch"):
+        return None
+    import torch
+
+    return functools.partial(function, *map(torch.from_dlpack, arrays))
+
+
+def nvcomp_ms(values, job):
+    """The times of nvCOMP's two codecs for numbers. `job` is "encode" or "decode"."""
+    is_there = importlib.util.find_spec("nvidia") and importlib.util.find_spec("nvidia.nvcomp")
+    return {
+        f"nvCOMP {name}": _codec_ms(name, values, job) if is_there else None
+        for name in ("Cascaded", "Bitcomp")
+    }
+
+
+def _codec_ms(algorithm, values, job):
+    from nvidia.nvcomp import Codec, as_array
+
+    plain, decoded = values.view(cupy.uint8), cupy.empty(values.nbytes, cupy.uint8)
+    # By default a codec has a stream of its own, which the events would not see.
+    with cupy.cuda.Stream() as stream:
+        kind = f"<i{values.itemsize}"
+        codec = Codec(algorithm=algorithm, cuda_stream=stream.ptr, data_type=kind)
+        source, packing = as_array(plain), codec.compression_config(values.nbytes)
+        encoded = codec.encode(source, compression_config=packing)
+        unpacking = codec.decompression_config(encoded)
+        calls = {
+            "encode": lambda: codec.encode(source, compression_config=packing),
+            "decode": lambda: codec.decode(encoded, out=decoded, decompression_config=unpacking),
+        }
+        calls["decode"]()
+        assert cupy.array_equal(decoded, plain)
+        return peer_ms(calls[job])
+
+
+def peak_meter():
+    """Gives a function for the most memory needed so far: the pool gives nothing back."""
+    pool = cupy.get_default_memory_pool()
+    pool.free_all_blocks()
+    before = pool.total_bytes()
+    return lambda: pool.total_bytes() - before
+
+
+def model():
+    return devices.resolve("cuda").runtime.model
+
+
+def versions():
+    return {"CuPy": cupy.__version__, "NVRTC": "{}.{}".format(*compiler.compiler_version())}
 
 
 def library_ms(call, rounds=ROUNDS):

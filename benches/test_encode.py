@@ -1,4 +1,8 @@
-"""Compressing numbers that are already on the device, with the encoding chosen automatically."""
+"""Encoding
+
+`ge.array` of `--rows` values of 32 bits, or half as many of 64, that are already on the device,
+with the choice of an encoding. The floor reads them twice, since their bounds must be known first.
+"""
 
 import pytest
 
@@ -19,14 +23,14 @@ COLUMNS = {
 
 
 @pytest.mark.parametrize("name", COLUMNS)
-def test_encode(measure, integers, rows, xp, name):
+def test_encode(measure, integers, rows, gpu, xp, name):
     values = COLUMNS[name](xp, integers, rows)
     result = measure(
+        f"Encode {name.replace('_', ' ')}",
         lambda: ge.array(values),
         inputs=[ge.array(values)],
-        # Bounds must be known before the first row is written.
         moved=lambda result: 2 * values.nbytes + result.nbytes,
         ceiling="copy",
-        policy=None,
+        peers=lambda: gpu.nvcomp_ms(values, "encode"),
     )
     assert_equal(result, values)

@@ -1,6 +1,7 @@
-"""A bit-packed column to the packed extension type and back, beside the same in plain Arrow."""
+"""The packed extension type
 
-import timeit
+Up to 2^26 bit-packed values to Arrow and back, beside the same in Arrow's plain layout.
+"""
 
 import pytest
 
@@ -9,21 +10,16 @@ from benches.conftest import assert_equal
 
 
 @pytest.mark.parametrize("bits", [3, 24])
-def test_packed_arrow(benchmark, report_load, integers, rows, bits):
+def test_packed_arrow(timed, wall_ms, record, integers, rows, bits):
     values = integers(1 << bits, min(rows, 1 << 26))
     array = ge.array(values, ge.BitPacked)
-    packed = benchmark.pedantic(lambda: array.to_arrow(encoded=True), rounds=3, warmup_rounds=1)
-    plain = array.to_arrow()
+    (packed, ms), plain = timed(lambda: array.to_arrow(encoded=True), 3), array.to_arrow()
     assert packed.nbytes <= array.nbytes
     assert_equal(ge.array(packed), values)
-    if not benchmark.disabled:
-        calls = {
-            "plain export ms": array.to_arrow,
-            "import ms": lambda: ge.array(packed, ge.BitPacked),
-            "plain import ms": lambda: ge.array(plain, ge.BitPacked),
-        }
-        times = {
-            name: sorted(timeit.repeat(call, number=1, repeat=3))[1] * 1e3
-            for name, call in calls.items()
-        }
-        report_load({"export ms": benchmark.stats.stats.median * 1e3, **times})
+    figures = {
+        "export ms": ms,
+        "plain export ms": wall_ms(array.to_arrow),
+        "import ms": wall_ms(lambda: ge.array(packed, ge.BitPacked)),
+        "plain import ms": wall_ms(lambda: ge.array(plain, ge.BitPacked)),
+    }
+    record(f"{bits} bits", figures)

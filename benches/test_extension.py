@@ -1,4 +1,7 @@
-"""The example of an encoding from another package."""
+"""An encoding from another package
+
+`examples/trend`, over `--rows` values of 64 bits.
+"""
 
 import importlib
 from pathlib import Path
@@ -18,16 +21,15 @@ def trend(monkeypatch):
     return importlib.import_module("trend_encoding").Trend
 
 
-def test_trend_sum(measure, integers, rows, xp, trend):
+def test_trend_sum(measure, integers, rows, gpu, xp, trend):
     """The nanoseconds of a clock that ticks each 100, read up to 60 microseconds late."""
     times = xp.arange(rows) * 100 + integers(60_000, rows)
     column = ge.array(host(times), trend)
     total = measure(
+        "Sum a clock's readings",
         column.sum,
         inputs=[column],
-        moved=lambda _: column.nbytes,
-        ceiling="read",
         policy=ge.ReducePolicy,
-        peers=lambda: {"CuPy": times.sum},
+        peers=lambda: gpu.peers_ms(CuPy=times.sum),
     )
     assert total.as_py() == int(times.sum())

@@ -1,6 +1,10 @@
-"""Group-by sum of 24-bit values, from one group to 2^24, beside PyTorch on plain data."""
+"""Group-by
 
-import importlib.util
+The sum of `--rows` values of 24 bits, beside PyTorch's `index_add_` on dense keys. Skewed keys have
+half the rows on one group.
+"""
+
+from functools import partial
 
 import numpy as np
 import pytest
@@ -17,25 +21,24 @@ def values(xp, rows):
     return plain.astype("int64"), ge.array(host(plain), ge.BitPacked)
 
 
-def index_add(keys, values, groups):
-    if not importlib.util.find_spec("torch"):
-        return None
-    import torch
-
-    keys, values = torch.from_dlpack(keys), torch.from_dlpack(values)
-    return lambda: values.new_zeros(groups).index_add_(0, keys, values)
+@pytest.fixture
+def group_sum(measure, gpu, xp, values):
+    return partial(_group_sum, measure, gpu, xp, *values)
 
 
-def group_sum(measure, xp, keys, stored_keys, values, groups, stride=1):
-    plain, packed = values
-    table = ge.table({"key": ge.array(host(stored_keys), ge.BitPacked), "value": packed})
+def _group_sum(measure, gpu, xp, plain, packed, title, keys, groups, stride=1):
+    def index_add(keys, values):
+        return values.new_zeros(groups).index_add_(0, keys, values)
+
+    stored = keys if stride == 1 else keys.astype("int64") * stride
+    table = ge.table({"key": ge.array(host(stored), ge.BitPacked), "value": packed})
     result = measure(
+        f"Sum by {title}",
         table.group_by("key").agg(ge.col("value").sum().alias("total")).collect,
         inputs=[table["key"], packed],
         moved=lambda result: table.nbytes + result.nbytes,
-        ceiling="read",
         policy=ge.GroupByPolicy,
-        peers=lambda: {"PyTorch": index_add(keys, plain, groups)},
+        peers=lambda: gpu.peers_ms(PyTorch=gpu.torch_call(index_add, keys, plain)),
     ).to_arrow()
     expected = xp.zeros(groups, "uint64")
     xp.add.at(expected, keys, plain.view("uint64"))
@@ -46,19 +49,19 @@ def group_sum(measure, xp, keys, stored_keys, values, groups, stride=1):
 
 @pytest.mark.parametrize("shape", ["uniform", "skewed"])
 @pytest.mark.parametrize("bits", GROUP_BITS)
-def test_group_by(measure, integers, xp, rows, values, bits, shape):
+def test_group_by(group_sum, integers, rows, bits, shape):
     keys = integers(1 << bits, rows)
     if shape == "skewed":
         keys[integers(2, rows) == 0] = (1 << bits) * 2 // 3
-    group_sum(measure, xp, keys, keys, values, 1 << bits)
+    group_sum(f"2^{bits} {shape} keys", keys, 1 << bits)
 
 
-def test_group_by_twenty_hot_keys(measure, integers, xp, rows, values):
+def test_group_by_twenty_hot_keys(group_sum, integers, xp, rows):
     keys = xp.where(integers(2, rows) == 0, integers(20, rows) * 50_000, integers(1 << 20, rows))
-    group_sum(measure, xp, keys, keys, values, 1 << 20)
+    group_sum("2^20 keys, half the rows on 20", keys, 1 << 20)
 
 
 @pytest.mark.parametrize("bits", [8, 20])
-def test_group_by_sparse_keys(measure, integers, xp, rows, values, bits):
+def test_group_by_sparse_keys(group_sum, integers, rows, bits):
     keys, stride = integers(1 << bits, rows), (1 << 40 - bits) + 1
-    group_sum(measure, xp, keys, keys.astype("int64") * stride, values, 1 << bits, stride)
+    group_sum(f"2^{bits} sparse 40-bit keys", keys, 1 << bits, stride)

@@ -1,6 +1,8 @@
-"""Files to a compressed table: Parquet beside pyarrow, and saved tables."""
+"""Loading
 
-import statistics
+lineitem at `--scale-factor`, from the page cache, with kernels already compiled.
+"""
+
 import timeit
 
 import pyarrow.compute as pc
@@ -8,32 +10,20 @@ import pyarrow.parquet as pq
 import pytest
 
 import gpu_encodings as ge
+from benches.report.rows import WALL
 from gpu_encodings import col, tpch
 
-
-@pytest.fixture(params=[tpch.Q1_COLUMNS, None], ids=["q1_columns", "all_columns"])
-def columns(request):
-    return request.param
+COLUMNS = {"q1_columns": ("Q1's columns", tpch.Q1_COLUMNS), "all_columns": ("all columns", None)}
 
 
-def test_parquet(benchmark, report_load, gpu, lineitem_file, columns):
-    rounds = 5 if gpu else 1
-    if gpu:
-        pool = gpu.cupy.get_default_memory_pool()
-        pool.free_all_blocks()
-        before = pool.total_bytes()
+@pytest.mark.parametrize("name", COLUMNS)
+def test_parquet(timed, wall_ms, record, gpu, lineitem_file, name):
+    (title, columns), peak = COLUMNS[name], gpu and gpu.peak_meter()
     table = ge.read(lineitem_file, columns)
-    figures = {"compressed GB": table.nbytes / 1e9}
-    if gpu:
-        # The pool gives nothing back, so its size is the most that was ever needed.
-        figures["peak GPU memory GB"] = (pool.total_bytes() - before) / 1e9
-    benchmark.pedantic(lambda: ge.read(lineitem_file, columns), rounds=rounds)
-    if not benchmark.disabled:
-        times = timeit.repeat(
-            lambda: pq.read_table(lineitem_file, columns=columns), number=1, repeat=rounds + 1
-        )
-        ours, theirs = benchmark.stats.stats.median, statistics.median(times[1:])
-        report_load({"s": ours, "pyarrow s": theirs, "ratio": ours / theirs, **figures})
+    figures = {"encoded GB": table.nbytes / 1e9} | ({"peak GPU GB": peak() / 1e9} if gpu else {})
+    figures[WALL] = timed(lambda: ge.read(lineitem_file, columns), 5, warmups=0)[1]
+    theirs = wall_ms(lambda: pq.read_table(lineitem_file, columns=columns))
+    record(f"Read Parquet, {title}", figures, wall_peers={"pyarrow": theirs})
 
     last = table.schema.names[-1]
     expected = pq.read_table(lineitem_file, columns=["l_extendedprice", last])
@@ -42,15 +32,13 @@ def test_parquet(benchmark, report_load, gpu, lineitem_file, columns):
     assert table[last][-100_000:].to_arrow().equals(expected[1][-100_000:])
 
 
-def test_saved(benchmark, report_load, gpu, lineitem_file, columns, tmp_path):
-    """The file is in the page cache."""
-    table, path = ge.read(lineitem_file, columns), tmp_path / "lineitem.arrow"
-    saving = timeit.timeit(lambda: table.save(path), number=1)
-    loaded = benchmark.pedantic(lambda: ge.read(path), rounds=9 if gpu else 1, warmup_rounds=1)
-    if not benchmark.disabled:
-        seconds, size = benchmark.stats.stats.median, path.stat().st_size / 1e9
-        report_load(
-            {"ms": seconds * 1e3, "file GB": size, "GB/s": size / seconds, "save s": saving}
-        )
+@pytest.mark.parametrize("name", COLUMNS)
+def test_saved(timed, record, lineitem_file, name, tmp_path):
+    (title, columns), path = COLUMNS[name], tmp_path / "lineitem.arrow"
+    table = ge.read(lineitem_file, columns)
+    saving = timeit.timeit(lambda: table.save(path), number=1) * 1e3
+    (loaded, ms), size = timed(lambda: ge.read(path), 9), path.stat().st_size / 1e9
+    figures = {"file GB": size, WALL: ms, "GB/s": size / ms * 1e3, "saving ms": saving}
+    record(f"Read a saved table, {title}", figures)
     assert loaded.describe() == table.describe()
     assert tpch.q1(loaded).to_arrow() == tpch.q1(table).to_arrow()

@@ -1,4 +1,8 @@
-"""TPC-H queries through Polars, beside Polars alone on its own frame in memory."""
+"""Through Polars
+
+One copy of lineitem, beside Polars alone on a frame of its own. Each call builds its query anew,
+with a new literal.
+"""
 
 import itertools
 
@@ -6,6 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import gpu_encodings as ge
+from benches.data import q_columns
 from gpu_encodings import tpch
 
 pl = pytest.importorskip("polars")
@@ -20,23 +25,19 @@ from tests.engines.polars import queries  # noqa: E402
 def lineitem(request, lineitem_file):
     frame = pl.from_arrow(pq.read_table(lineitem_file, columns=tpch.Q1_COLUMNS))
     frame = queries.with_floats(frame) if request.param == "float" else frame
-    return frame, ge.table(frame)
+    return frame, ge.table(frame), request.param
 
 
 @pytest.mark.parametrize("name", ["q1", "q6"])
 def test_polars(measure, lineitem, name):
-    """Each call builds its query anew, with a literal that the last did not have."""
-    (frame, table), query = lineitem, getattr(queries, name)
+    (frame, table, numbers), query = lineitem, getattr(queries, name)
     source, engine = scan(table), Engine(strict=True)
     literals = itertools.cycle(range(60, 120) if name == "q1" else range(1993, 1998))
-    inputs = [table[column] for column in getattr(tpch, f"{name.upper()}_COLUMNS")]
     measure(
+        f"{name.upper()} in Polars, on {numbers}s",
         lambda: query(source, next(literals)).collect(engine=engine),
-        inputs=inputs,
-        moved=lambda _: sum(each.nbytes for each in inputs),
-        ceiling="read",
-        policy=None,
-        on_cpu={"Polars": query(frame.lazy()).collect},
+        inputs=[table[column] for column in q_columns(name)],
+        wall_peers={"Polars": query(frame.lazy()).collect},
     )
     expected = query(frame.lazy()).collect()
     assert_frame_equal(query(source).collect(engine=engine), expected, rel_tol=1e-9, abs_tol=0)

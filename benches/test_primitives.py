@@ -1,11 +1,16 @@
-"""Sum, select and reduce-by-key on packed data, beside CUB and CuPy on plain data."""
+"""Sum, select and reduce-by-key
+
+`--rows` values. Select and reduce-by-key have values of 12 bits.
+"""
 
 import pyarrow as pa
 import pytest
 
 import gpu_encodings as ge
 from benches.conftest import assert_equal, host
-from benches.data import runs
+from benches.data import last_rows, runs
+
+EXTRAS = {"": "", "patched": ", 1% patches", "nullable": ", 10% nulls"}
 
 
 @pytest.mark.parametrize("shape", ["8", "16", "8-patched", "8-nullable"])
@@ -21,15 +26,13 @@ def test_sum(measure, integers, rows, gpu, xp, shape):
         pa.array(host(values), mask=None if nulls is None else host(nulls)), ge.BitPacked
     )
     total = measure(
+        f"Sum {bits} bits{EXTRAS[extra]}",
         column.sum,
         inputs=[column],
-        moved=lambda _: column.nbytes,
-        ceiling="read",
         policy=ge.ReducePolicy,
-        peers=lambda: {
-            "CUB": gpu.cub("sum", values, rows, xp.empty(1, "int64")),
-            "CuPy": values.sum,
-        },
+        peers=lambda: gpu.peers_ms(
+            CUB=gpu.cub("sum", values, rows, xp.empty(1, "int64")), CuPy=values.sum
+        ),
     )
     assert total.as_py() == int(values.sum(dtype="int64"))
 
@@ -39,17 +42,16 @@ def test_select(measure, integers, rows, gpu, xp, percent):
     values, limit = integers(4096, rows), 4096 * percent // 100
     table = ge.table({"a": host(values)}, {"a": ge.BitPacked})
     result = measure(
+        f"Select {percent}%",
         table.filter(ge.col("a") < limit).collect,
         inputs=[table["a"]],
         moved=lambda result: table.nbytes + result.nbytes,
         ceiling="copy",
         policy=ge.SelectPolicy,
-        peers=lambda: {
-            "CUB": gpu.cub(
-                "select", values, rows, limit, xp.empty_like(values), xp.empty(1, "int32")
-            ),
-            "CuPy": lambda: values[values < limit],
-        },
+        peers=lambda: gpu.peers_ms(
+            CUB=gpu.cub("select", values, rows, limit, xp.empty_like(values), xp.empty(1, "int32")),
+            CuPy=lambda: values[values < limit],
+        ),
     )
     assert_equal(result["a"], values[values < limit])
 
@@ -60,13 +62,14 @@ def test_reduce_by_key(measure, integers, rows, gpu, xp, mean_run):
     inputs = ge.array(host(keys), ge.RunEnd), ge.array(host(values), ge.BitPacked)
     outputs = xp.empty_like(keys), xp.empty_like(values), xp.empty(1, "int32")
     run_keys, totals = measure(
+        f"Reduce-by-key, mean run {mean_run}",
         lambda: ge.reduce_by_key(*inputs),
         inputs=inputs,
         moved=lambda results: sum(each.nbytes for each in (*inputs, *results)),
         ceiling="copy",
         policy=ge.ReduceByKeyPolicy,
-        peers=lambda: {"CUB": gpu.cub("reduce_by_key", keys, values, rows, *outputs)},
+        peers=lambda: gpu.peers_ms(CUB=gpu.cub("reduce_by_key", keys, values, rows, *outputs)),
     )
-    last_rows = xp.append(xp.flatnonzero(keys[1:] != keys[:-1]), rows - 1)
-    assert_equal(run_keys, keys[last_rows])
-    assert_equal(totals, xp.diff(values.cumsum(dtype="int64")[last_rows], prepend=0))
+    ends = last_rows(xp, keys)
+    assert_equal(run_keys, keys[ends])
+    assert_equal(totals, xp.diff(values.cumsum(dtype="int64")[ends], prepend=0))

@@ -1,4 +1,7 @@
-"""TPC-H queries through `ge.sql`, beside the same queries in DuckDB alone."""
+"""Through DuckDB's SQL
+
+One copy of lineitem, beside DuckDB alone on a table of its own. Each call has a new literal.
+"""
 
 import itertools
 
@@ -8,10 +11,9 @@ import pyarrow.parquet as pq
 import pytest
 
 import gpu_encodings as ge
+from benches.data import duckdb_over, q_columns
 from gpu_encodings import tpch
 from tests.engines.duckdb.tpch_queries import QUERIES
-
-duckdb = pytest.importorskip("duckdb")
 
 # The texts, the literal that each call changes, and its values: more than there are calls.
 CASES = {
@@ -36,26 +38,19 @@ def lineitem(source):
 
 @pytest.fixture(scope="module")
 def engine(source):
-    """DuckDB, with the rows in a table of its own."""
-    connection = duckdb.connect()
-    connection.from_arrow(source).create("lineitem")
-    return connection
+    return duckdb_over(lineitem=source)
 
 
 @pytest.mark.parametrize("name", CASES)
 def test_sql(measure, lineitem, engine, name):
-    """Each call has a literal that the last did not."""
     text, old, literals = CASES[name]
     ours, theirs = (itertools.cycle([text.replace(old, new) for new in literals]) for _ in "ab")
     tables = {"lineitem": lineitem}
-    inputs = [lineitem[column] for column in getattr(tpch, f"{name.upper()}_COLUMNS")]
     measure(
+        f"{name.upper()} in SQL",
         lambda: ge.sql(next(ours), tables, strict=True),
-        inputs=inputs,
-        moved=lambda _: sum(each.nbytes for each in inputs),
-        ceiling="read",
-        policy=None,
-        on_cpu={"DuckDB": lambda: engine.sql(next(theirs)).to_arrow_table()},
+        inputs=[lineitem[column] for column in q_columns(name)],
+        wall_peers={"DuckDB": lambda: engine.sql(next(theirs)).to_arrow_table()},
     )
     found, expected = ge.sql(text, tables, strict=True), engine.sql(text).to_arrow_table()
     assert found.schema == expected.schema

@@ -1,4 +1,8 @@
-"""Decoding and filtering lineitem's strings, loaded several times over as separate copies."""
+"""Strings
+
+Columns of lineitem, repeated as separate copies: `--rows` ship modes, half as many instructions,
+and an eighth as many comments, of 26 bytes on average.
+"""
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -21,8 +25,8 @@ FILTERS = {
 
 
 @pytest.fixture(scope="module")
-def source(request):
-    path = lineitem.path(min(request.config.getoption("scale_factor"), 1))
+def source(scale_factor):
+    path = lineitem.path(min(scale_factor, 1))
     table = pq.read_table(path, columns=["l_shipmode", "l_shipinstruct", "l_comment"])
     return {
         name: table[name][:SOURCE_ROWS].cast(pa.string()).combine_chunks()
@@ -36,11 +40,13 @@ def copies_of(strings, rows, encoding):
 
 @pytest.fixture(scope="module", params=[ge.FSST, ge.Plain], ids=["fsst", "plain"])
 def comments(request, source, rows):
-    return copies_of(source["l_comment"], rows // COMMENT_SHARE, request.param)
+    column = copies_of(source["l_comment"], rows // COMMENT_SHARE, request.param)
+    return column, f"{request.param.__name__} comments"
 
 
-def check_decode(measure, column, strings):
+def check_decode(measure, column, title, strings):
     result = measure(
+        f"Decode {title}",
         column.canonicalize,
         inputs=[column],
         moved=lambda result: column.nbytes + result.nbytes,
@@ -54,23 +60,23 @@ def check_decode(measure, column, strings):
 
 @pytest.mark.parametrize(("name", "share"), [("l_shipmode", 1), ("l_shipinstruct", 2)])
 def test_dictionary_strings(measure, source, rows, name, share):
-    check_decode(measure, copies_of(source[name], rows // share, ge.Dictionary), source[name])
+    column = copies_of(source[name], rows // share, ge.Dictionary)
+    check_decode(measure, column, f"`{name}`", source[name])
 
 
 def test_decode_comments(measure, source, comments):
-    check_decode(measure, comments, source["l_comment"])
+    check_decode(measure, *comments, source["l_comment"])
 
 
 @pytest.mark.parametrize("kind", FILTERS)
 def test_filter_comments(measure, source, comments, kind):
     strings, (condition, oracle, text) = source["l_comment"], FILTERS[kind]
-    text = text or strings[7].as_py()
+    (comments, title), text = comments, text or strings[7].as_py()
     query = ge.table({"a": comments}).filter(condition(text)).agg(ge.len())
     result = measure(
+        f"Count {title}: {kind}",
         query.collect,
         inputs=[comments],
-        moved=lambda result: comments.nbytes,
-        ceiling="read",
         policy=ge.ReducePolicy,
     )
     expected = pc.sum(oracle(strings, text)).as_py() * (len(comments) // len(strings))

@@ -1,6 +1,11 @@
-"""TPC-H queries over real lineitem rows, loaded several times over as separate copies."""
+"""TPC-H
 
-import importlib.util
+The first two rows read `--copies` separate copies of lineitem at `--scale-factor`. The plain kernel
+is Q6 fused by hand, over 28 bytes a row. Reading plain data is Q1's floor at 38 bytes a row. The
+other rows read one copy, and DuckDB has it in a table of its own. A warm call builds its query
+anew, with a literal that the last did not have.
+"""
+
 import itertools
 
 import numpy as np
@@ -9,25 +14,10 @@ import pyarrow.parquet as pq
 import pytest
 
 import gpu_encodings as ge
-from gpu_encodings import tpch
+from benches.data import assert_same_rows, duckdb_over, q_columns, q_sql
+from gpu_encodings import col, tpch
 
-SQL = {
-    "q1": """
-        select l_returnflag, l_linestatus, sum(l_quantity), sum(l_extendedprice),
-            sum(l_extendedprice * (1 - l_discount)),
-            sum(l_extendedprice * (1 - l_discount) * (1 + l_tax)),
-            avg(l_quantity), avg(l_extendedprice), avg(l_discount), count(*)
-        from lineitem where l_shipdate <= date '1998-09-02' group by 1, 2 order by 1, 2""",
-    "q6": """
-        select sum(l_extendedprice * l_discount) from lineitem
-        where l_shipdate >= date '1994-01-01' and l_shipdate < date '1995-01-01'
-            and l_discount between 0.05 and 0.07 and l_quantity < 24""",
-}
-
-
-@pytest.fixture(scope="module")
-def copies(request):
-    return request.config.getoption("copies")
+PLAIN_Q1_BYTES = 38
 
 
 @pytest.fixture(scope="module")
@@ -59,28 +49,29 @@ def test_q6(measure, source, lineitem, copies, gpu, xp):
 
     inputs = [lineitem[name] for name in tpch.Q6_COLUMNS]
     result = measure(
+        "TPC-H Q6",
         lambda: tpch.q6(lineitem).to_arrow(),
         inputs=inputs,
-        moved=lambda _: sum(each.nbytes for each in inputs),
-        ceiling="read",
         policy=ge.ReducePolicy,
         peers=lambda: {
-            "plain kernel": gpu.compiled("plain_q6", *plain, len(day), revenue),
-            "CuPy": unfused,
+            "plain kernel": gpu.peer_ms(gpu.compiled("plain_q6", *plain, len(day), revenue)),
+            "CuPy": gpu.peer_ms(unfused),
         },
     )
     assert result["revenue"][0].as_py() * 10**4 == int(unfused())
     assert int(revenue[0]) in (0, int(unfused())), "the plain kernel's answer is wrong"
 
 
-def test_q1(measure, source, lineitem, copies):
+def test_q1(measure, source, lineitem, copies, gpu):
     inputs = [lineitem[name] for name in tpch.Q1_COLUMNS]
     result = measure(
+        "TPC-H Q1",
         lambda: tpch.q1(lineitem).to_arrow(),
         inputs=inputs,
-        moved=lambda _: sum(each.nbytes for each in inputs),
-        ceiling="read",
         policy=ge.GroupByPolicy,
+        peers=lambda: {
+            "reading plain data": PLAIN_Q1_BYTES * len(lineitem) / gpu.ceilings()["read"]
+        },
     )
     kept = stored(source["l_shipdate"]) <= 10471
     price, discount, tax = (stored(source[f"l_{n}"]) for n in ("extendedprice", "discount", "tax"))
@@ -91,32 +82,34 @@ def test_q1(measure, source, lineitem, copies):
 
 @pytest.fixture(scope="module")
 def one_copy(source):
-    return ge.table(source)
+    return ge.table(source), duckdb_over(lineitem=source)
 
 
 @pytest.mark.parametrize("name", ["q1", "q6"])
-def test_warm_call(measure, source, one_copy, name):
-    """Each call builds its query anew, with a literal that the last did not have."""
-    query, columns = getattr(tpch, name), getattr(tpch, f"{name.upper()}_COLUMNS")
+def test_warm_call(measure, one_copy, name):
+    (table, engine), query = one_copy, getattr(tpch, name)
     literals = itertools.cycle(range(60, 120) if name == "q1" else range(1993, 1998))
-    inputs = [one_copy[column] for column in columns]
-    result = measure(
-        lambda: query(one_copy, next(literals)).to_arrow(),
-        inputs=inputs,
-        moved=lambda _: sum(each.nbytes for each in inputs),
-        ceiling="read",
-        policy=None,
-        on_cpu={"DuckDB": duckdb_query(source, name)},
+    measure(
+        f"Warm call of {name.upper()}",
+        lambda: query(table, next(literals)).to_arrow(),
+        inputs=[table[column] for column in q_columns(name)],
+        wall_peers={"DuckDB": lambda: engine.sql(q_sql(name)).to_arrow_table()},
     )
-    assert result.num_rows == (4 if name == "q1" else 1)
+    assert_same_rows(query(table).to_arrow(), engine.sql(q_sql(name)).to_arrow_table())
 
 
-def duckdb_query(source, name):
-    """The same query over DuckDB's own table, or None if it is not installed."""
-    if not importlib.util.find_spec("duckdb"):
-        return None
-    import duckdb
+@pytest.mark.parametrize("key", ["l_suppkey", "l_orderkey"])
+def test_sum_by_key(measure, lineitem_file, key):
+    source = pq.read_table(lineitem_file, columns=[key, "l_extendedprice"])
+    table, engine = ge.table(source), duckdb_over(lineitem=source)
 
-    connection = duckdb.connect()
-    connection.from_arrow(source).create("lineitem")
-    return lambda: connection.sql(SQL[name]).fetchall()
+    def theirs():
+        return engine.table("lineitem").aggregate(f"{key}, sum(l_extendedprice)").to_arrow_table()
+
+    result = measure(
+        f"Sum by `{key}`",
+        table.group_by(key).agg(col("l_extendedprice").sum()).to_arrow,
+        inputs=[table[name] for name in table],
+        wall_peers={"DuckDB": theirs},
+    )
+    assert result.sort_by(key).columns == theirs().sort_by(key).columns

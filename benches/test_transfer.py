@@ -1,13 +1,14 @@
-"""A host column to Arrow's layout on the GPU, beside copying its plain bytes there."""
+"""From the host
 
-import statistics
-import timeit
+`canonicalize("cuda")` of up to 2^26 rows that are on the CPU, beside copying their plain bytes.
+"""
 
 import numpy as np
 import pyarrow as pa
 import pytest
 
 import gpu_encodings as ge
+from benches.report.rows import WALL
 
 MOST_ROWS = 1 << 26  # Encoding on the host is slow, and this many already fill the bus.
 MODES = ["AIR", "FOB", "MAIL", "RAIL", "REG AIR", "SHIP", "TRUCK"]
@@ -28,23 +29,22 @@ def incompressible(rng, rows):
     return ge.array(values, device="cpu"), values
 
 
-def _copy_ms(cupy, source):
+def _copier(cupy, source):
     target, runtime = cupy.empty(source.size, np.uint8), cupy.cuda.runtime
 
     def copy():
         runtime.memcpy(target.data.ptr, source.ctypes.data, source.size, runtime.memcpyHostToDevice)
         runtime.deviceSynchronize()
 
-    return statistics.median(timeit.repeat(copy, number=1, repeat=8)[1:]) * 1e3
+    return copy
 
 
 @pytest.mark.parametrize("make", [bit_packed, dictionary_strings, incompressible])
-def test_canonicalize(benchmark, report_load, gpu, rows, make):
+def test_canonicalize(timed, wall_ms, record, gpu, rows, make):
     column, values = make(np.random.default_rng(0), min(rows, MOST_ROWS))
-    device, rounds = ("cuda", 7) if gpu else ("cpu", 1)
-    result = benchmark.pedantic(column.canonicalize, (device,), rounds=rounds, warmup_rounds=1)
+    result, ms = timed(lambda: column.canonicalize("cuda" if gpu else "cpu"), 7)
     assert result.to_arrow().equals(pa.chunked_array([values]))
-    if not gpu or benchmark.disabled:
+    if not gpu:
         return
 
     pageable = np.concatenate([np.frombuffer(each, np.uint8) for each in values.buffers() if each])
@@ -52,12 +52,9 @@ def test_canonicalize(benchmark, report_load, gpu, rows, make):
         gpu.cupy.cuda.alloc_pinned_memory(pageable.size), np.uint8, pageable.size
     )
     pinned[:] = pageable
-    report_load(
-        {
-            "encoded MB": column.nbytes / 1e6,
-            "plain MB": pageable.size / 1e6,
-            "canonicalize ms": benchmark.stats.stats.median * 1e3,
-            "pinned copy ms": _copy_ms(gpu.cupy, pinned),
-            "pageable copy ms": _copy_ms(gpu.cupy, pageable),
-        }
+    copies = {"pinned copy": pinned, "pageable copy": pageable}
+    record(
+        make.__name__.replace("_", " ").capitalize(),
+        {"encoded MB": column.nbytes / 1e6, "plain MB": pageable.size / 1e6, WALL: ms},
+        wall_peers={name: wall_ms(_copier(gpu.cupy, each)) for name, each in copies.items()},
     )

@@ -1,4 +1,8 @@
-"""The table in use against the untuned defaults, on the tuner's jobs for every row."""
+"""Tuned against untuned
+
+Each row of the table in use, beside the policy that an unknown GPU would get, on the tuner's jobs
+for that row. Times are the jobs' geometric mean. A job is slower if it loses more than the noise.
+"""
 
 import numpy as np
 import pytest
@@ -32,21 +36,12 @@ def rig(backend, table, rows):
     return Rig(backend, table, max(rows, LEAST_ROWS))
 
 
-def verdict(tuned, untuned):
-    found = change(tuned, untuned)
-    word = "SLOWER" if found.is_loss else "faster" if found.is_gain else "level"
-    return f"{found.speedup:.2f}x, {word}"
-
-
 @pytest.mark.parametrize("row", JOBS)
-def test_tuned_against_untuned(benchmark, report_tuning, rig, table, row):
+def test_tuned(timed, record, rig, table, row):
     policies = table.row(row).policy, Table().row(row).policy
     assert rig.check([Candidate(row, each) for each in policies]) == {}
-    times = benchmark.pedantic(rig.race, (row, policies, 1 if benchmark.disabled else ROUNDS))
-    if not benchmark.disabled:
-        tuned, untuned = (times[each] for each in policies)
-        jobs = {
-            job.title: (np.median(ours), np.median(theirs), verdict(ours, theirs))
-            for job, ours, theirs in zip(JOBS[row], tuned, untuned, strict=True)
-        }
-        report_tuning(row, "the same policy" if len(times) == 1 else verdict(tuned, untuned), jobs)
+    times, _ = timed(lambda: rig.race(row, policies, ROUNDS), 1, warmups=0)
+    tuned, untuned = (times[each] for each in policies)
+    ours, theirs = (float(np.exp(np.log(np.median(t, axis=1)).mean())) for t in (tuned, untuned))
+    losses = sum(change(*job).is_loss for job in zip(tuned, untuned, strict=True))
+    record(f"`{row}`", {"tuned ms": ours, "untuned ms": theirs, "jobs slower": losses})

@@ -1,4 +1,8 @@
-"""Q6 with Python functions. Its peer is the same query in expressions of the same types."""
+"""Python functions
+
+Q6 over `--copies` of lineitem, with its product as a function, or its filter too. The peer is the
+same query in expressions of the same types.
+"""
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -17,9 +21,8 @@ def source(lineitem_file):
 
 
 @pytest.mark.parametrize("pair", q6.PAIRS)
-def test_udf_q6(measure, benchmark, gpu, source, pair, request):
+def test_udf_q6(measure, gpu, source, copies, pair):
     numbers, with_functions, with_expressions = q6.PAIRS[pair]
-    copies = request.config.getoption("copies")
     lineitem = ge.table(pa.concat_tables([q6.typed(source, numbers)] * copies))
     inputs = [lineitem[name] for name in tpch.Q6_COLUMNS]
 
@@ -28,14 +31,12 @@ def test_udf_q6(measure, benchmark, gpu, source, pair, request):
 
     expected = expressions()["revenue"][0].as_py()
     result = measure(
+        f"Q6 with functions: {pair}",
         lambda: with_functions(lineitem).to_arrow(),
         inputs=inputs,
-        moved=lambda _: sum(each.nbytes for each in inputs),
-        ceiling="read",
         policy=ge.ReducePolicy,
-        on_cpu={"expressions, wall": expressions},
-    )
-    if gpu and not benchmark.disabled:
         # The library's calls wait for their kernels, so they are not timed as other peers are.
-        benchmark.extra_info["peers_ms"]["expressions"] = gpu.library_ms(expressions)[0]
+        peers=lambda: {"expressions": gpu.library_ms(expressions)[0]},
+        wall_peers=None if gpu else {"expressions": expressions},
+    )
     assert result["revenue"][0].as_py() == expected

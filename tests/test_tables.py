@@ -9,7 +9,7 @@ import pytest
 import gpu_encodings as ge
 from gpu_encodings import col
 from gpu_encodings.plan.expressions import MAX_DEPTH
-from gpu_encodings.tables import MAX_EXPRESSIONS
+from gpu_encodings.verbs import MAX_EXPRESSIONS
 from tests.errors import refused
 
 ROWS = 3000

@@ -1,0 +1,84 @@
+"""Jobs that run in a new process, since a first call happens only once. Times are in ms."""
+
+import multiprocessing
+import os
+import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+
+def run(job, *arguments, cache):
+    """The job's result, in a process whose kernel cache is the folder given."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        pool.submit(_use_cache, cache).result()
+        return pool.submit(job, *arguments).result()
+
+
+def _use_cache(folder):
+    os.environ["GPU_ENCODINGS_CACHE_DIR"] = str(folder)
+
+
+def _timed(call):
+    start = time.perf_counter()
+    return call(), (time.perf_counter() - start) * 1e3
+
+
+def first_call(path, name):
+    """Over a saved table, which loads without a kernel."""
+    import gpu_encodings as ge
+    from gpu_encodings import tpch
+
+    table, cache = ge.read(path), Path(os.environ["GPU_ENCODINGS_CACHE_DIR"])
+    if name == "unpack":
+        column, ms = _timed(table["l_discount"].canonicalize)
+        return column[-1000:].to_arrow(), ms, None
+    query = getattr(tpch, name)
+    answer, ms = _timed(lambda: query(table).to_arrow())
+    kernels = set(cache.glob("*.cubin"))
+    query(table, 61 if name == "q1" else 1996).to_arrow()
+    return answer, ms, len(set(cache.glob("*.cubin")) - kernels)
+
+
+def from_parquet(path, columns, name):
+    """All that a script waits for, imports and the start of CUDA included."""
+
+    def answer():
+        import gpu_encodings as ge
+        from gpu_encodings import tpch
+
+        return getattr(tpch, name)(ge.read(path, columns)).to_arrow()
+
+    return _timed(answer)
+
+
+def duckdb_from_parquet(path, text):
+    def answer():
+        import duckdb
+
+        duckdb.read_parquet(str(path)).create_view("lineitem")
+        return duckdb.sql(text).to_arrow_table()
+
+    return _timed(answer)
+
+
+def load_and_query(path):
+    import gpu_encodings as ge
+    from gpu_encodings import tpch
+
+    peak = None
+    if ge.array([0]).device != "cpu":
+        from benches import gpu
+
+        peak = gpu.peak_meter()
+    table, ms = _timed(lambda: ge.read(path, tpch.Q1_COLUMNS))
+    figures, answers = {"million rows": len(table) / 1e6, "load ms": ms}, {}
+    for name, query in {"q1": tpch.q1(table), "q6": tpch.q6(table)}.items():
+        answers[name], figures[f"first {name.upper()} ms"] = _timed(query.to_arrow)
+        figures[f"{name.upper()} ms"] = sorted(_timed(query.to_arrow)[1] for _ in range(3))[1]
+    figures["encoded GB"] = table.nbytes / 1e9
+    if peak:
+        figures["peak GPU GB"] = peak() / 1e9
+    # Linux starts `ru_maxrss` at the size of the parent.
+    status = Path("/proc/self/status").read_text()
+    figures["peak host GB"] = int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e9
+    return answers, figures

@@ -1,0 +1,138 @@
+"""A run as Markdown."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import groupby
+
+from benches.report import targets
+from benches.report.rows import DEVICE, FLOOR, Row, Run
+from benches.report.targets import Target
+
+UNMEASURED = "not measured"
+# Modules that are not named here come last.
+_ORDER = ("tpch", "sql", "polars", "cpu", "sizes", "losses", "cold", "load", "encode", "primitives")
+
+
+def number(value: float) -> str:
+    """Three significant digits, and no exponent."""
+    if value == math.inf:
+        return "never"
+    return (
+        f"{value:,.0f}"
+        if abs(value) >= 99.95 or value == int(value)
+        else f"{value:.{min(2 - math.floor(math.log10(abs(value))), 5)}f}"
+    )
+
+
+def _table(header: Sequence[str], lines: Iterable[Sequence[str]], numeric: range) -> Iterator[str]:
+    yield f"| {' | '.join(header)} |"
+    yield "".join("|--:" if index in numeric else "|---" for index in range(len(header))) + "|"
+    yield from (f"| {' | '.join(cells)} |" for cells in lines)
+    yield ""
+
+
+def _encodings(row: Row) -> str:
+    nodes = re.findall(r"(?m)^\s*(?:\w+: )?([A-Z]\w+)\(", "\n".join(row.trees))
+    return ", ".join(dict.fromkeys(nodes))
+
+
+def _peers(row: Row) -> str:
+    times = row.peers | row.wall_peers
+    return ", ".join(
+        f"{peer} {number(times[peer] or 0)} ({number(speedup)}x)"
+        if speedup
+        else f"{peer} {UNMEASURED}"
+        for peer, speedup in row.speedups().items()
+    )
+
+
+def _cells(row: Row) -> dict[str, str]:
+    figures = dict(row.figures)
+    if (device := figures.get(DEVICE)) and (floor := figures.get(FLOOR)):
+        figures["/ floor"] = device / floor
+    return {name: UNMEASURED if value is None else number(value) for name, value in figures.items()}
+
+
+def _figures(rows: Sequence[Row]) -> Iterator[str]:
+    names = list(_cells(rows[0]))
+    words = {"Encodings": _encodings, "Peers, ms": _peers}
+    words = {name: cell for name, cell in words.items() if any(map(cell, rows))}
+    lines = ([r.title, *_cells(r).values(), *(cell(r) for cell in words.values())] for r in rows)
+    yield from _table(["Job", *names, *words], lines, range(1, len(names) + 1))
+
+
+def sections(rows: Iterable[Row]) -> Iterator[str]:
+    """A section for each module, with a table for each set of figures."""
+
+    def place(row: Row) -> tuple[int, str]:
+        return _ORDER.index(row.module) if row.module in _ORDER else len(_ORDER), row.about
+
+    for (_, about), members in groupby(sorted(rows, key=place), place):
+        heading, _, text = about.strip().partition("\n\n")
+        yield from (f"## {heading.rstrip('.')}", "", *([text, ""] if text else []))
+        tables: dict[tuple[str, ...], list[Row]] = {}
+        for row in members:
+            tables.setdefault(tuple(row.figures), []).append(row)
+        for each in tables.values():
+            yield from _figures(each)
+
+
+def _ranked(rows: Mapping[str, Row], wanted: Iterable[Target]) -> list[tuple[float, Target, float]]:
+    found = [(t.distance(v), t, v) for t in wanted if (v := t.measured(rows)) is not None]
+    return sorted(found, key=lambda each: -each[0])
+
+
+def verdicts(rows: Mapping[str, Row], has_gpu: bool) -> Iterator[str]:
+    """The targets, furthest first."""
+    own = targets.ON_GPU if has_gpu else targets.ON_CPU
+    ranked = _ranked(rows, dict.fromkeys((*own, *targets.ON_CPU)))
+    missed = sum(distance > 1 for distance, *_ in ranked)
+    left = [target for target in own if target.measured(rows) is None]
+    counts = f"{len(ranked) - missed} met, {missed} missed and {len(left)} {UNMEASURED}"
+    yield from ("## Targets", "", f"{counts}. The furthest comes first.", "")
+    lines = (
+        [
+            rows[target.row].title,
+            target.measure,
+            number(value),
+            f"{'≤' if target.is_upper else '≥'} {target.limit:,g}",
+            f"**missed** by {distance:.2f}x" if distance > 1 else "met",
+        ]
+        for distance, target, value in ranked
+    )
+    yield from _table(["Job", "Measure", "Measured", "Target", ""], lines, range(2, 4))
+    if left:
+        names = ", ".join(f"`{t.row}` ({t.measure})" for t in left)
+        yield from (f"{UNMEASURED.capitalize()}: {names}.", "")
+
+
+def _setting(run: Run) -> Iterator[str]:
+    setting = run.setting
+    lines = {
+        "Date": run.date,
+        "GPU": setting["gpu"],
+        "CPU": f"{setting['cpu']}, {setting['threads']} threads",
+        "Versions": ", ".join(f"{name} {each}" for name, each in setting["versions"].items()),
+        "Sizes": ", ".join(f"`--{name} {each:.10g}`" for name, each in setting["sizes"].items()),
+        "Ceilings": ", ".join(f"{k} {number(v)} GB/s" for k, v in setting["ceilings"].items()),
+    }
+    yield from _table(["Setting", ""], (each for each in lines.items() if each[1]), range(0))
+
+
+def page(run: Run, charts: Mapping[str, str]) -> str:
+    """`charts` has each one's description, by its file's name."""
+    has_gpu = bool(run.setting["gpu"])
+    lines = [
+        f"# Results {'on' if has_gpu else 'without'} a GPU",
+        "",
+        "`make bench` writes this page. [Benchmarks](../benchmarks.md) gives the method.",
+        "",
+        *_setting(run),
+        *(f"![{text}]({name})\n" for name, text in charts.items()),
+        *verdicts(run.rows, has_gpu),
+        *sections(run.rows.values()),
+    ]
+    return "\n".join(lines)
