@@ -35,6 +35,11 @@ def wrap(vector: Vector, dtype: DType) -> Vector:
 def to_storage(vector: NDArray, dtype: DType) -> NDArray:
     if dtype is not I128:
         return np.ascontiguousarray(convert(vector, dtype))
+    if vector.dtype.kind == "i":
+        pairs = np.empty((len(vector), 2), np.int64)
+        pairs[:, 0] = vector
+        np.right_shift(pairs[:, 0], 63, out=pairs[:, 1])
+        return pairs.view(I128.storage).ravel()
     words = np.empty(len(vector), I128.storage)
     if vector.dtype == object:
         words["low"] = (vector & _LOW_WORD).astype(np.uint64)
@@ -55,9 +60,29 @@ def from_storage(stored: NDArray) -> NDArray:
     return wide
 
 
+def as_arrow(numbers: NDArray) -> pa.Array:
+    """`pa.array` is slower, and its first call imports pandas, which takes a third of a second."""
+    assert numbers.dtype.kind in "iuf"
+    data = pa.py_buffer(np.ascontiguousarray(numbers))
+    return pa.Array.from_buffers(pa.from_numpy_dtype(numbers.dtype), len(numbers), [None, data])
+
+
+def as_numpy(numbers: pa.Array) -> NDArray:
+    """Of numbers without nulls. `to_numpy` would import pandas too."""
+    return np.from_dlpack(numbers)
+
+
+def take(vector: Vector, rows: NDArray) -> Vector:
+    if isinstance(vector, np.ndarray):
+        return vector.take(rows)
+    return pc.call_function("array_take", [vector, as_arrow(rows)])
+
+
 def filled(value: object, dtype: DType, length: int = 1) -> Vector:
     if dtype is TEXT:
-        return pa.repeat(pa.scalar(value, pa.large_binary()), length)
+        assert isinstance(value, bytes)
+        data = np.frombuffer(value * length, np.uint8)
+        return text_vector(np.arange(length + 1) * len(value), data)
     return np.full(length, value, dtype.host)
 
 
@@ -77,23 +102,30 @@ def concatenate(vectors: Sequence[Vector], dtype: DType) -> Vector:
 
 
 def compress(vector: Vector, mask: NDArray) -> Vector:
-    return vector.compress(mask) if isinstance(vector, np.ndarray) else vector.filter(mask)
+    is_text = not isinstance(vector, np.ndarray)
+    return take(vector, np.flatnonzero(mask)) if is_text else vector.compress(mask)
 
 
 def repeat(vector: Vector, counts: NDArray) -> Vector:
     if isinstance(vector, np.ndarray):
         return vector.repeat(counts)
-    return vector.take(np.arange(len(counts)).repeat(counts))
+    return take(vector, np.arange(len(counts)).repeat(counts))
 
 
 def look_up(table: NDArray, codes: NDArray) -> NDArray:
     """`table[codes]`, without the copy that NumPy makes of narrow codes."""
-    found: NDArray = pc.take(table, codes).to_numpy()
-    return found
+    return as_numpy(take(as_arrow(table), codes))
 
 
-def to_mask(booleans: pa.Array) -> NDArray:
-    mask: NDArray = booleans.to_numpy(zero_copy_only=False)
+def to_mask(booleans: pa.Array | pa.ChunkedArray) -> NDArray:
+    """Of booleans without nulls."""
+    if not len(booleans):
+        return np.zeros(0, bool)
+    booleans = booleans.combine_chunks() if isinstance(booleans, pa.ChunkedArray) else booleans
+    packed, end = np.frombuffer(booleans.buffers()[1], np.uint8), booleans.offset + len(booleans)
+    mask: NDArray = np.unpackbits(packed, count=end, bitorder="little")[booleans.offset :].view(
+        bool
+    )
     return mask
 
 
@@ -126,18 +158,18 @@ def distinct(vector: Vector) -> tuple[Vector, NDArray]:
     if isinstance(vector, np.ndarray) and vector.dtype.kind in "bO":
         return np.unique(vector, return_inverse=True)
     is_text = not isinstance(vector, np.ndarray)
-    encoded = pc.dictionary_encode(vector if is_text else pa.array(bits(vector)))
+    encoded = pc.dictionary_encode(vector if is_text else as_arrow(bits(vector)))
     if is_text:
         values = encoded.dictionary
-        order = pc.sort_indices(values).to_numpy()
+        order = as_numpy(pc.sort_indices(values))
     else:
-        values = encoded.dictionary.to_numpy().view(vector.dtype)
+        values = as_numpy(encoded.dictionary).view(vector.dtype)
         order = np.lexsort(
             (bits(values), to_ordered(values)) if values.dtype.kind == "f" else [values]
         )
     ranks = np.empty(len(order), np.int32)
     ranks[order] = np.arange(len(order))
-    return values.take(order), ranks.take(encoded.indices.to_numpy())
+    return take(values, order), ranks.take(as_numpy(encoded.indices))
 
 
 def text_buffers(vector: pa.LargeBinaryArray) -> tuple[NDArray, NDArray]:
@@ -150,8 +182,7 @@ def text_buffers(vector: pa.LargeBinaryArray) -> tuple[NDArray, NDArray]:
 
 
 def text_sizes(vector: pa.LargeBinaryArray) -> NDArray:
-    sizes: NDArray = pc.binary_length(vector).to_numpy()
-    return sizes
+    return as_numpy(pc.binary_length(vector))
 
 
 def text_vector(offsets: NDArray, data: NDArray) -> pa.LargeBinaryArray:

@@ -1,3 +1,5 @@
+import subprocess
+import sys
 from decimal import Decimal
 
 import pytest
@@ -54,3 +56,19 @@ def test_q1_equals_duckdb(table, scale_factor):
         else:
             # As text, so that a decimal's scale must match too.
             assert list(map(str, found)) == list(map(str, expected)), name
+
+
+def test_a_script_never_waits_for_pandas(device, tmp_path):
+    """pyarrow imports it on the first `array` or `to_numpy`, which is slower than a first query."""
+    script = f"""
+import sys
+import gpu_encodings as ge
+from gpu_encodings import testing, tpch
+
+testing.host_device()
+ge.read(sys.argv[1], None, {device!r}).save(sys.argv[2])
+table = ge.read(sys.argv[2], None, {device!r})
+assert len(tpch.q1(table).to_arrow()) + len(tpch.q6(table).to_arrow()) == 5
+assert "pandas" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", script, lineitem.path(0.01), tmp_path / "t"], check=True)

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from gpu_encodings import vectors
 from gpu_encodings.columns import Column, Partition, next_serial
@@ -37,7 +38,7 @@ class DecodedColumn(Column):
 
     def take(self, rows: NDArray) -> DecodedColumn:
         valid = None if self.valid is None else self.valid.take(rows)
-        return DecodedColumn(self.logical, self.values.take(rows), valid, self.bounds)
+        return DecodedColumn(self.logical, vectors.take(self.values, rows), valid, self.bounds)
 
     def to_arrow(self) -> pa.Array:
         dtype, validity = self.logical.dtype, None if self.valid is None else _bitmap(self.valid)
@@ -49,8 +50,17 @@ class DecodedColumn(Column):
             )
             return pa.Array.from_buffers(self.type, self.length, [validity, data])
         layout = pa.large_string() if is_string(self.type) else pa.large_binary()
-        buffers = [validity, *map(pa.py_buffer, vectors.text_buffers(self.values))]
-        return pa.Array.from_buffers(layout, self.length, buffers).cast(self.type)
+        if validity is None:
+            texts = self.values.view(layout)
+        else:
+            buffers = [validity, *map(pa.py_buffer, vectors.text_buffers(self.values))]
+            texts = pa.Array.from_buffers(layout, self.length, buffers)
+        return pc.call_function("cast", [texts], _cast_to(self.type))
+
+
+@cache
+def _cast_to(kind: pa.DataType) -> pc.CastOptions:
+    return pc.CastOptions.safe(kind)
 
 
 def _bitmap(bits: NDArray) -> pa.Buffer:

@@ -98,7 +98,7 @@ def _ingest_codes(arrays: Sequence[pa.DictionaryArray], dtype: DType) -> Ingeste
         # Only the values in use are kept, at a cost that follows the smaller of the two.
         if len(values) > len(live):
             used, live = np.unique(live, return_inverse=True)
-            values = values.take(used)
+            values = vectors.take(values, used)
         is_used = np.zeros(len(values), bool)
         is_used[sampling.take(live)] = True
         if not is_used.all():
@@ -132,7 +132,7 @@ def _codes(array: pa.DictionaryArray, dtype: DType) -> tuple[Vector, NDArray, ND
         values, value_valid = vectors.zeros(dtype, 1), np.zeros(1, bool)
     indices = array.indices
     # Codes under nulls may be anything.
-    codes = (indices.fill_null(0) if indices.null_count else indices).to_numpy()
+    codes = vectors.as_numpy(indices.fill_null(0) if indices.null_count else indices)
     valid = _valid(indices)
     return values, codes, valid if value_valid.all() else valid & value_valid.take(codes)
 
@@ -142,7 +142,7 @@ def _rows(array: pa.Array | pa.ChunkedArray, dtype: DType) -> _Rows:
         return _Rows(vectors.zeros(dtype, 0), np.zeros(0, bool))
     if pa.types.is_dictionary(array.type):
         values, codes, valid = _codes(array, dtype)
-        return _Rows(values.take(codes), valid)
+        return _Rows(vectors.take(values, codes), valid)
     if pa.types.is_run_end_encoded(array.type):
         run_values, counts = _runs(array)
         return _Rows(*(vectors.repeat(each, counts) for each in _rows(run_values, dtype)))

@@ -66,7 +66,7 @@ class Rows:
             return self
 
         def read(_: Rows, op: Op) -> Vector | None:
-            return self[op].take(kept) if op.kind == "read" else None
+            return vectors.take(self[op], kept) if op.kind == "read" else None
 
         return Rows(len(kept), read, self._arguments)
 
@@ -223,7 +223,7 @@ def apply(op: Op, argument: Any, args: Sequence[Vector]) -> Vector:
         case "search":
             return np.searchsorted(argument, args[0], side="right").astype(op.dtype.host)
         case "lookup":
-            return argument.take(np.minimum(args[0].astype(np.uint32), len(argument) - 1))
+            return vectors.take(argument, np.minimum(args[0].astype(np.uint32), len(argument) - 1))
         case "match":
             return _match(args[0], argument)
         case "shift_right":

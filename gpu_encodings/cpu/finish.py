@@ -52,7 +52,7 @@ def finish(
     if finals.filter:
         present = _evaluate(finals.filter.ops, totals, literals)[finals.filter.keep]
         kept = np.flatnonzero(stretch(present, length))
-        totals, length = [vector.take(kept) for vector in totals], len(kept)
+        totals, length = [vectors.take(vector, kept) for vector in totals], len(kept)
     known, columns = _evaluate(_steps(finals), totals, literals), []
     for _, output, _ in finals.results:
         assert output

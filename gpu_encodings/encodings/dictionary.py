@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from gpu_encodings import registry
+from gpu_encodings import registry, vectors
 from gpu_encodings.dtypes import TILE_ROWS, Vector, count_tiles
 from gpu_encodings.encodings.base import Cascade, Encoding
 from gpu_encodings.encodings.inspection import Inspection
@@ -50,7 +50,7 @@ class Dictionary(Encoding):
 def _decode(node: Node, start: int, stop: int) -> Vector:
     codes = registry.decode(node.children["codes"], start, stop)
     values = node.children["values"]
-    return registry.decode(values, 0, values.length).take(codes)
+    return vectors.take(registry.decode(values, 0, values.length), codes)
 
 
 @kernel(Dictionary, "map", "cpu")

@@ -142,7 +142,7 @@ def decode(table: SymbolTable, codes: NDArray, ends: NDArray) -> Vector:
             block = codes[start : start + len(block) + 1]
         tokens = block.astype(np.int16)
         tokens[escapes + 1] += LITERAL
-        token_offsets, data = vectors.text_buffers(table.strings.take(tokens))
+        token_offsets, data = vectors.text_buffers(vectors.take(table.strings, tokens))
         end_row = int(np.searchsorted(ends, start + len(block), "right"))
         offsets[row + 1 : end_row + 1] = size + token_offsets.take(ends[row:end_row] - start)
         parts.append(data)

@@ -25,7 +25,7 @@ def fill_nulls(vector: Vector, valid: NDArray, dtype: DType) -> Vector:
 
 
 def _spread(live: NDArray, valid: NDArray) -> NDArray:
-    return live.take(np.maximum(valid.cumsum() - 1, 0))
+    return vectors.take(live, np.maximum(valid.cumsum() - 1, 0))
 
 
 class ChunkedValues(Values):
@@ -88,11 +88,11 @@ class CodedValues(_Repeated):
 
     @once
     def dense(self) -> Vector:
-        return self.stored.take(self._codes.dense)
+        return vectors.take(self.stored, self._codes.dense)
 
     @once
     def sample(self) -> Vector:
-        return self.stored.take(self.outline)
+        return vectors.take(self.stored, self.outline)
 
     @property
     def outline(self) -> Vector:
@@ -130,7 +130,7 @@ class RunValues(_Repeated):
 
     @once
     def sample(self) -> Vector:
-        return self.stored.take(self.outline)
+        return vectors.take(self.stored, self.outline)
 
     @property
     def outline(self) -> Vector:

@@ -36,7 +36,7 @@ def rows(length: int) -> NDArray:
 
 
 def take(vector: Vector) -> Vector:
-    return vector if len(vector) <= SAMPLE_ROWS else vector.take(rows(len(vector)))
+    return vector if len(vector) <= SAMPLE_ROWS else vectors.take(vector, rows(len(vector)))
 
 
 @lru_cache(maxsize=64)
@@ -46,7 +46,7 @@ def _scattered(length: int, count: int) -> NDArray:
 
 def few(sample: Vector, count: int) -> Vector:
     """A part of the sample, for a quick first look."""
-    return sample if len(sample) <= count else sample.take(_scattered(len(sample), count))
+    return sample if len(sample) <= count else vectors.take(sample, _scattered(len(sample), count))
 
 
 def commonest(sample: Vector) -> tuple[Vector, float]:
@@ -59,7 +59,7 @@ def commonest(sample: Vector) -> tuple[Vector, float]:
             vectors.distinct(picked)[1], return_index=True, return_counts=True
         )
     best = counts.argmax()
-    return picked.take(rows[best : best + 1]), counts[best] / len(picked)
+    return vectors.take(picked, rows[best : best + 1]), counts[best] / len(picked)
 
 
 def disorder(sample: Vector) -> float:

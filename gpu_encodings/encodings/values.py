@@ -188,7 +188,7 @@ class Values:
         """The last row of each run but the final one, and the value of each run."""
         last_rows = np.flatnonzero(vectors.differ(self.dense[1:], self.dense[:-1]))
         taken = np.append(last_rows, self.length - 1) if self.length else last_rows
-        return Marks(last_rows, self.length), Values(self.dense.take(taken), self.dtype)
+        return Marks(last_rows, self.length), Values(vectors.take(self.dense, taken), self.dtype)
 
     def dictionary(self) -> tuple[Vector, Values]:
         """The sorted distinct values, and each row's code."""
@@ -231,7 +231,7 @@ class Marks:
     def select(self, values: Values) -> Values:
         dtype = values.dtype
         return Values(
-            values.dense.take(self._rows) if self.count else vectors.zeros(dtype, 0), dtype
+            vectors.take(values.dense, self._rows) if self.count else vectors.zeros(dtype, 0), dtype
         )
 
     def minima(self, values: Values) -> Vector:

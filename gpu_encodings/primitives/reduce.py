@@ -10,10 +10,9 @@ from gpu_encodings import vectors
 from gpu_encodings.cuda.runtime import Runtime
 from gpu_encodings.cuda.source import Primitive
 from gpu_encodings.dtypes import TEXT, DType, NDArray, Vector
-from gpu_encodings.encodings import fsst_codes
-from gpu_encodings.encodings.fsst_table import TABLE_BYTES, SymbolTable
 from gpu_encodings.nodes import DeviceBuffer
 from gpu_encodings.plan.programs import Accumulator, Frame, Reduction
+from gpu_encodings.primitives import symbols
 from gpu_encodings.primitives.hash_tables import HashTables, with_tables
 from gpu_encodings.primitives.launch import running
 from gpu_encodings.tune.policies import ReducePolicy
@@ -66,8 +65,5 @@ def _total(runtime: Runtime, stored: NDArray, dtype: DType) -> Vector:
             return runtime.download(DeviceBuffer(start, size, np.dtype(np.uint8), None))
 
     if extent >> 63:
-        # A view of codes, as `coded_text` in common/text.cuh packs it.
-        distance, count = divmod(extent - 2**63, 2**32)
-        table = SymbolTable.from_bytes(download(address - distance, TABLE_BYTES))
-        return fsst_codes.decode(table, download(address, count), np.array([count]))
+        return symbols.decode_view(download, address, extent)
     return vectors.filled(download(address, extent).tobytes(), TEXT)

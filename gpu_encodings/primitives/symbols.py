@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 
 from gpu_encodings import registry
 from gpu_encodings.cuda.runtime import Runtime
 from gpu_encodings.cuda.source import Primitive
-from gpu_encodings.dtypes import I32
+from gpu_encodings.dtypes import I32, NDArray, Vector
 from gpu_encodings.encodings import plain
-from gpu_encodings.encodings.fsst_codes import PIECE_BYTES, Coded, buffer_size, start_count
+from gpu_encodings.encodings.fsst_codes import PIECE_BYTES, Coded, buffer_size, decode, start_count
 from gpu_encodings.encodings.fsst_table import SLOT_BITS, TABLE_BYTES, SymbolTable
 from gpu_encodings.nodes import Node
 from gpu_encodings.plan.programs import Frame, Program
@@ -37,3 +39,10 @@ def encode(runtime: Runtime, strings: Node, table: SymbolTable) -> Coded:
         outputs = codes.address, codes.size, starts.address
         current.launch_threads(write, 32 * current.tiles, *inputs, *tile_starts.words, *outputs)
     return Coded(codes, starts, plain.from_buffers(I32, rows, {"values": lengths}))
+
+
+def decode_view(download: Callable[[int, int], NDArray], address: int, extent: int) -> Vector:
+    """The one string of a view of codes, as `coded_text` in common/text.cuh packs it."""
+    distance, count = divmod(extent - 2**63, 2**32)
+    table = SymbolTable.from_bytes(download(address - distance, TABLE_BYTES))
+    return decode(table, download(address, count), np.array([count]))

@@ -18,6 +18,7 @@ import xxhash
 
 from gpu_encodings.dtypes import NDArray
 from gpu_encodings.errors import InvalidValueError
+from gpu_encodings.vectors import as_arrow
 
 VERSION = 1
 BLOCK_BYTES = 1 << 23
@@ -55,7 +56,9 @@ class Writer:
             _checksum(content[start:][:BLOCK_BYTES], number, index)
             for index, start in enumerate(offsets[:-1])
         ]
-        self._stream.write_batch(pa.record_batch([blocks, sums], pa.schema(_FIELDS)))
+        self._stream.write_batch(
+            pa.record_batch([blocks, as_arrow(np.array(sums, np.uint64))], pa.schema(_FIELDS))
+        )
         self._count += 1
         return [number, len(content)]
 
