@@ -17,6 +17,7 @@ from tests import lineitem
 SOURCE_ROWS = 1 << 22
 # Comments are long, so they get fewer rows, which also keeps their offsets to 32 bits.
 COMMENT_SHARE = 8
+SHARES = {"l_shipmode": 1, "l_shipinstruct": 2}
 FILTERS = {
     "equal": (lambda text: col("a") == text, pc.equal, None),
     "prefix": (col("a").str.starts_with, pc.starts_with, "furiously"),
@@ -58,9 +59,9 @@ def check_decode(measure, column, title, strings):
         assert result.slice(start, len(strings)).to_arrow().equals(pa.chunked_array([strings]))
 
 
-@pytest.mark.parametrize(("name", "share"), [("l_shipmode", 1), ("l_shipinstruct", 2)])
-def test_dictionary_strings(measure, source, rows, name, share):
-    column = copies_of(source[name], rows // share, ge.Dictionary)
+@pytest.mark.parametrize("name", SHARES)
+def test_dictionary_strings(measure, source, rows, name):
+    column = copies_of(source[name], rows // SHARES[name], ge.Dictionary)
     check_decode(measure, column, f"`{name}`", source[name])
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import matplotlib
 from matplotlib.axes import Axes
@@ -14,7 +15,12 @@ from benches.report.rows import Row, Run
 
 _OURS, _LOSS, _THEIRS = "#2a78c6", "#c8452f", "#9aa3ad"
 # Text stays text, and the same run gives the same file.
-_STYLE = {"svg.fonttype": "none", "svg.hashsalt": "", "font.family": "sans-serif", "font.size": 9}
+_STYLE: dict[Any, Any] = {
+    "svg.fonttype": "none",
+    "svg.hashsalt": "",
+    "font.family": "sans-serif",
+    "font.size": 9,
+}
 _HEADLINES = (
     *("q6", "q1", "sum[8]", "group_by[14-uniform]", "dictionary[8]", "reduce_by_key[100]"),
     *("select[10]", "take", "incompressible", "group_by_sparse_keys[20]"),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
 
@@ -105,8 +106,9 @@ def verdicts(rows: Mapping[str, Row], has_gpu: bool) -> Iterator[str]:
     )
     yield from _table(["Job", "Measure", "Measured", "Target", ""], lines, range(2, 4))
     if left:
-        names = ", ".join(f"`{t.row}` ({t.measure})" for t in left)
-        yield from (f"{UNMEASURED.capitalize()}: {names}.", "")
+        tests = Counter((f"`{each.row.partition('[')[0]}`", each.measure) for each in left)
+        lines = ([*each, str(count)] for each, count in tests.items())
+        yield from _table([UNMEASURED.capitalize(), "Measure", "Targets"], lines, range(2, 3))
 
 
 def _setting(run: Run) -> Iterator[str]:
