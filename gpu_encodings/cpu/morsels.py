@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any, TypeVar
 
 import numpy as np
@@ -21,8 +22,17 @@ MORSEL_ROWS = 1 << 18
 T = TypeVar("T")
 
 
+@cache
+def _keep_temporaries_mapped() -> None:
+    """glibc gives each morsel's memory back to the system, which triples the time of a query,
+    until it has once freed a larger block. This is about the largest that it learns from.
+    """
+    np.empty(31 << 20, np.uint8)
+
+
 def run(program: Program, frame: Frame, visit: Callable[[Rows, int], T]) -> list[T]:
     """Calls `visit(rows, start)` for each morsel, before the filter. There is at least one."""
+    _keep_temporaries_mapped()
     arguments = evaluate.arguments(program, frame.literals)
     # A gather decodes the partitions that it touches, and `first` must see every row.
     at_once = any(op.kind in ("gather", "first") for op in program.ops)
