@@ -10,6 +10,8 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple, TypeAlias
 
+import pyarrow as pa
+
 import gpu_encodings as ge
 from gpu_encodings import Array, Expr, Query, Table, col
 from gpu_encodings.errors import InvalidValueError
@@ -72,11 +74,17 @@ def _group(title: str, columns: str, *totals: Expr) -> Job:
     return job._replace(is_ordered=False)
 
 
+def _large_sum(value: Expr) -> Expr:
+    """Over as many rows as a GPU holds, it would overflow `int64`."""
+    return value.cast(pa.decimal128(38, 0)).sum()
+
+
 # Columns as wide as those of TPC-H's lineitem, and expressions like those of its Q6 and Q1.
 _Q6_COLUMNS = "bits24 bits4 bits12 bits6"
 _Q6_FILTER = c.between(600, 1200) & b.between(5, 8) & (d < 30)
 _Q1_COLUMNS = "bits24 bits4 bits6 bits12"
-_Q1_TOTALS = b.sum(), d.sum(), (b * (100 - c)).sum(), (b * (100 - c) * (100 + d)).sum(), e.max()
+_Q1_PRICE = b * (100 - c)
+_Q1_TOTALS = b.sum(), d.sum(), _Q1_PRICE.sum(), _large_sum(_Q1_PRICE * (100 + d)), e.max()
 _WIDE = "bits24 bits20 bits17"
 
 JOBS: dict[str, tuple[Job, ...]] = {
@@ -113,7 +121,7 @@ JOBS: dict[str, tuple[Job, ...]] = {
     "ReducePolicy/streaming": (
         _reduce("sum of 8 bits", "bits8", a.sum()),
         _reduce("sum with nulls", "nullable", a.sum()),
-        _reduce("sum of plain 64 bits", "plain64", a.sum()),
+        _reduce("sum of plain 64 bits", "plain64", _large_sum(a)),
         _reduce("filtered sum", "bits24 bits12", a.sum(), where=b < 2000),
     ),
     "ReducePolicy/gathering": (
@@ -132,7 +140,7 @@ JOBS: dict[str, tuple[Job, ...]] = {
     ),
     "ReducePolicy": (
         _reduce("like Q6", _Q6_COLUMNS, (a * b).sum(), where=_Q6_FILTER),
-        _reduce("totals of 3 columns", _WIDE, a.sum(), (a * b).sum(), c.sum(), (b + c).max()),
+        _reduce("totals of 3 columns", _WIDE, a.sum(), _large_sum(a * b), c.sum(), (b + c).max()),
     ),
     "SelectPolicy/streaming": (
         _select("1% of 12 bits", "bits12", a < 41),
@@ -197,7 +205,7 @@ JOBS: dict[str, tuple[Job, ...]] = {
     ),
     "GroupByPolicy": (
         _group("5 totals in 2^8 groups", f"bits8 {_Q1_COLUMNS}", *_Q1_TOTALS),
-        _group("2 totals in 2^12 groups", f"bits12 {_WIDE}", (b * c).sum(), d.sum()),
+        _group("2 totals in 2^12 groups", f"bits12 {_WIDE}", _large_sum(b * c), d.sum()),
     ),
 }
 

@@ -1,6 +1,8 @@
+import pyarrow as pa
+import pyarrow.compute as pc
 import pytest
 
-from gpu_encodings import load
+from gpu_encodings import devices, load
 from gpu_encodings.tune.environment import trial
 from gpu_encodings.tune.tables import KINDS, Row, Table
 from gpu_encodings.tuner.data import Data, default_rows
@@ -49,3 +51,15 @@ def test_jobs_are_sized_for_the_free_memory(gigabytes, bits):
 
 def test_a_policy_type_names_all_of_its_rows():
     assert len(rows_named(["GroupByPolicy", "ReducePolicy/text", "GroupByPolicy/shared"])) == 6
+
+
+def test_no_total_would_overflow_at_the_sizes_that_a_gpu_holds():
+    data, most_rows = Data(devices.resolve("cpu"), 1 << 13), 1 << 32
+    for row in rows_named(["ReducePolicy", "GroupByPolicy"]):
+        for job in JOBS[row]:
+            data.prepare(job.columns)
+            answer = job.bind(*(data[name] for name in job.columns))().to_arrow()
+            for name in answer.column_names:
+                if name.startswith("sum") and answer[name].type == pa.int64():
+                    largest = pc.max(answer[name]).as_py()
+                    assert largest * (most_rows // data.rows) < 2**63, (job.title, name)
