@@ -10,6 +10,7 @@ import builtins
 import dis
 import marshal
 import math
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
@@ -18,9 +19,13 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from gpu_encodings.errors import InvalidValueError
+
+# Each version of Python numbers its instructions differently.
+BYTECODE = sys.implementation.cache_tag
 # These are compiled into the code, and compared at every call.
-MAX_ARRAY_VALUES = 65536
-MAX_TUPLE_VALUES = 256
+_MAX_ARRAY_VALUES = 65536
+_MAX_TUPLE_VALUES = 256
 
 # A global or enclosed variable's name, then attributes, as in ("settings", "rate").
 Path: TypeAlias = tuple[str, ...]
@@ -77,7 +82,7 @@ class Body:
                 yield from value.walk()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickle, (marshal.dumps(self.code), self.captured, self.defaults)
+        return _unpickle, (BYTECODE, marshal.dumps(self.code), self.captured, self.defaults)
 
 
 Frozen: TypeAlias = Data | Table | Builtin | Unusable | Body
@@ -89,7 +94,11 @@ class Wrapper:
     __wrapped__: Any
 
 
-def _unpickle(marshalled: bytes, captured: Any, defaults: Any) -> Body:
+def _unpickle(bytecode: str, marshalled: bytes, captured: Any, defaults: Any) -> Body:
+    if bytecode != BYTECODE:
+        raise InvalidValueError(
+            f"a udf from {bytecode} cannot run in {BYTECODE}: use one Python version throughout"
+        )
     code = marshal.loads(marshalled)
     return Body(code, code.co_filename, captured, defaults)
 
@@ -184,8 +193,8 @@ def _plain(value: object) -> Any:
             raise _NotData("has an integer that does not fit int64")
         return int(value)
     if isinstance(value, tuple | list | set | frozenset):
-        if len(value) > MAX_TUPLE_VALUES:
-            raise _NotData(f"has more than {MAX_TUPLE_VALUES} items: make it a NumPy array")
+        if len(value) > _MAX_TUPLE_VALUES:
+            raise _NotData(f"has more than {_MAX_TUPLE_VALUES} items: make it a NumPy array")
         return tuple(map(_plain, value))
     raise _NotData(
         f"has type {type(value).__name__}: use numbers, tuples or NumPy arrays of them, and "
@@ -197,8 +206,8 @@ def _table(array: Any) -> Table:
     dtype = {"b": "?", "i": "i8", "u": "i8", "f": "f8"}.get(array.dtype.kind)
     if dtype is None:
         raise _NotData(f"is an array of {array.dtype}, not of numbers")
-    if not 0 < array.size <= MAX_ARRAY_VALUES:
-        raise _NotData(f"has {array.size:,} values: an array may have 1 to {MAX_ARRAY_VALUES:,}")
+    if not 0 < array.size <= _MAX_ARRAY_VALUES:
+        raise _NotData(f"has {array.size:,} values: an array may have 1 to {_MAX_ARRAY_VALUES:,}")
     if array.dtype == np.uint64:
         _plain(array.max())
     return Table(dtype, array.shape, array.astype(dtype, copy=False).tobytes())

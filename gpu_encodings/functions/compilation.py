@@ -139,4 +139,4 @@ class Compilation(ABC):
 def _summary(error: Exception) -> str:
     lines = (line.strip() for line in str(error).splitlines())
     first = next(line for line in lines if line and not line.startswith("Failed in"))
-    return re.sub(r"( for '\$|, defined at ).*", "", first)
+    return re.sub(r"^\('|( for '?\$|: ', '|, defined at ).*", "", first)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import sys
 from dataclasses import dataclass
 from functools import cache, cached_property, lru_cache
 from pathlib import Path
@@ -13,7 +12,7 @@ import numpy as np
 
 from gpu_encodings.dtypes import F64, I64, DType
 from gpu_encodings.errors import Error
-from gpu_encodings.functions.capture import Body
+from gpu_encodings.functions.capture import BYTECODE, Body
 from gpu_encodings.functions.failures import Failure, Line
 
 SCALAR_TYPES = tuple(
@@ -47,7 +46,7 @@ class Function:
     def symbol(self) -> str:
         """A digest of all that the compiled code depends on, but for the compiler."""
         types = [dtype.str for dtype in (*self.signature.parameters, self.signature.result)]
-        inputs = self._meaning(self.body), types, sys.implementation.cache_tag, _own_digest()
+        inputs = self._meaning(self.body), types, BYTECODE, _own_digest()
         return f"ge_function_{hashlib.sha256(repr(inputs).encode()).hexdigest()[:40]}"
 
     @cached_property

@@ -8,6 +8,7 @@ import inspect
 import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from types import CellType, FunctionType
 from typing import Any, Protocol
@@ -245,8 +246,9 @@ class Rewrite:
             raise Refusal("only a function that is defined outside this one can be called")
         if callee == Builtin("builtins.float") and len(call.args) == 1:
             text = self._defined(call.args[0])
-            if isinstance(text, self._nodes.Const) and text.value in ("inf", "-inf", "nan"):
-                return self._data(freeze(float(text.value)), text.value)
+            if isinstance(text, self._nodes.Const) and isinstance(text.value, str):
+                with suppress(ValueError):
+                    return self._data(freeze(float(text.value)), text.value)
         args, keywords = call.args, dict(call.kws)
         if isinstance(callee, Body):
             result = self._apply(

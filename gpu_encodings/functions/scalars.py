@@ -161,6 +161,12 @@ def _bitwise(name: str, e: Emitter, x: Value, y: Value) -> Value:
     return getattr(e.builder, name)(*operands)
 
 
+def _invert(e: Emitter, x: Value) -> Value:
+    if x.type == BOOL:
+        raise Refusal("`~` of a bool means one thing to Python and another to NumPy: write `not`")
+    return e.builder.not_(e.integer(x))
+
+
 def _shift_right(e: Emitter, x: Value, y: Value) -> Value:
     x, y = e.integer(x), e.integer(y)
     e.fail_if(e.test(y, "<", 0), Failure.VALUE)
@@ -307,7 +313,7 @@ OPERATIONS: dict[str, Callable[..., Value]] = {
     "operator.pow": _power,
     "operator.neg": _negate,
     "operator.pos": lambda e, x: e.common(x)[0],
-    "operator.invert": lambda e, x: e.builder.not_(e.integer(x)),
+    "operator.invert": _invert,
     "operator.not_": lambda e, x: e.builder.not_(_truth(e, x)),
     "operator.lshift": _shift_left,
     "operator.rshift": _shift_right,

@@ -12,8 +12,9 @@ import pytest
 
 import gpu_encodings as ge
 from gpu_encodings import col
-from gpu_encodings.functions import for_cpu
+from gpu_encodings.functions import capture, for_cpu
 from gpu_encodings.plan import stages
+from tests.errors import refused
 from tests.functions.helpers import annotated, on_cpu
 
 # It has no file, like a function typed at a prompt.
@@ -125,3 +126,11 @@ print(ge.table({"x": [7.0]}, device="cpu").select(expr).to_arrow()[0][0], "numba
     command, environment = [sys.executable, "-c", script], os.environ | {"PYTHONHASHSEED": "1"}
     output = subprocess.check_output(command, input=pickle.dumps(expr), env=environment)
     assert output.decode().split() == [str(expected), "False"]
+
+
+def test_bytecode_from_another_python_is_refused(monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(capture, "BYTECODE", "cpython-38")
+        pickled = pickle.dumps(module()["f"](col("x")))
+    with refused(ValueError, "a udf from cpython-38 cannot run in cpython-3"):
+        pickle.loads(pickled)

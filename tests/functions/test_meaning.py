@@ -186,7 +186,7 @@ def statements(x):
         case 0 | 1:
             return table[half]
         case 2:
-            return -float("inf")
+            return -float("Infinity")
     a, b = 0, 1
     while True:
         a, b = b, a + b

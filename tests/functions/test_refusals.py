@@ -49,6 +49,18 @@ def bits_of_float(x: float) -> int:
     return x & y  # here
 
 
+@refused("`~` of a bool .* write `not`")
+def inverts_a_bool(x: float) -> float:
+    return x if ~np.isnan(x) else 0.0  # here
+
+
+@refused("wrong tuple length for three\n")
+def unpacks_too_few(x: int) -> int:
+    three = x, x, x
+    a, _ = three  # here
+    return a
+
+
 @refused("'a' has type str")
 def text(x: int) -> bool:
     return x == "a"  # here
