@@ -8,12 +8,15 @@ from functools import lru_cache
 from pathlib import Path
 from typing import SupportsIndex
 
-from gpu_encodings import registry
-from gpu_encodings.dtypes import TILE_ROWS, DType, stored_as
+import numpy as np
+import numpy.typing as npt
+
+from gpu_encodings import dtypes, registry
+from gpu_encodings.dtypes import TILE_ROWS, DType
 from gpu_encodings.encodings.base import Cascade
 from gpu_encodings.encodings.inspection import Inspection
 from gpu_encodings.encodings.values import Values
-from gpu_encodings.errors import InvalidValueError
+from gpu_encodings.errors import InvalidTypeError, InvalidValueError
 from gpu_encodings.nodes import DeviceBuffer, Node
 from gpu_encodings.registry import Reader, decode, kernel, reader
 
@@ -31,6 +34,16 @@ __all__ = [
     "reader",
     "stored_as",
 ]
+
+
+def stored_as(storage: npt.DTypeLike) -> DType:
+    """The physical type whose buffers have this NumPy type."""
+    try:
+        return dtypes.stored_as(np.dtype(storage))
+    except (KeyError, TypeError):
+        raise InvalidTypeError(
+            f"no physical type is stored as {storage!r}: use bool, or a type such as np.uint32"
+        ) from None
 
 
 def compose(

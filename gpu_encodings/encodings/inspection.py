@@ -7,8 +7,8 @@ device that the node goes to.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -87,11 +87,7 @@ class Inspector:
                 f"a tree of encodings is past the limit of {MAX_DEPTH} levels, {MAX_NODES} nodes "
                 f"or {_MOST_SEQUENTIAL} nested encodings without random access"
             )
-        inspection = Inspection(node, self)
-        inspection.require(node.length <= MAX_ROWS, f"has more than {MAX_ROWS:,} rows")
-        inspection.require(node.encoding.accepts(node.dtype), f"cannot hold {node.dtype}")
-        registry.check(node, inspection)
-        inspection.finish()
+        inspect_alone(node, self.claim)
 
     def check_column(self, partitions: Sequence[Partition], dtype: DType) -> None:
         """`dtype` is that of the column's logical type."""
@@ -121,11 +117,24 @@ class Inspector:
             self.claims[Claim(node, bounds, subject, self._shapes[node].depth)] = None
 
 
+_Claimer: TypeAlias = Callable[[Node, Bounds, str], None]
+
+
+def inspect_alone(node: Node, claim: _Claimer) -> None:
+    """Holds one node to its encoding's `check`."""
+    assert issubclass(node.encoding, Encoding)
+    inspection = Inspection(node, claim)
+    inspection.require(node.length <= MAX_ROWS, f"has more than {MAX_ROWS:,} rows")
+    inspection.require(node.encoding.accepts(node.dtype), f"cannot hold {node.dtype}")
+    registry.check(node, inspection)
+    inspection.finish()
+
+
 class Inspection:
     """One node, whose children have been checked."""
 
-    def __init__(self, node: Node, inspector: Inspector) -> None:
-        self._node, self._inspector, self._seen = node, inspector, 0
+    def __init__(self, node: Node, claim: _Claimer) -> None:
+        self._node, self._claim, self._seen = node, claim, 0
         self.tiles = count_tiles(node.length)
 
     def require(self, condition: object, fault: str) -> None:
@@ -149,18 +158,18 @@ class Inspection:
         return buffer
 
     def integers(self, name: str, length: int | None) -> Node:
-        child = self._child(name, length)
+        child = self.child(name, length)
         self.require(child.dtype.kind == "int", f"has {name} that are not integers")
         return child
 
     def values(self, name: str, length: int | None, converted: bool = False) -> Node:
         """A child of the node's own type. Integers that are `converted` may differ in width."""
-        child, dtype = self._child(name, length), self._node.dtype
+        child, dtype = self.child(name, length), self._node.dtype
         is_typed = _is_alike(child.dtype, dtype) if converted else child.dtype is dtype
         self.require(is_typed, f"of {dtype} has {name} of {child.dtype}")
         return child
 
-    def _child(self, name: str, length: int | None) -> Node:
+    def child(self, name: str, length: int | None) -> Node:
         self.require(name in self._node.children, f"has no child {name}")
         child = self._node.children[name]
         self.require(length in (None, child.length), f"has {child.length} {name}, not {length}")
@@ -170,7 +179,7 @@ class Inspection:
 
     def claim(self, name: str, bounds: Bounds) -> None:
         subject = f"the {name} of a {self._node.encoding.__name__} node"
-        self._inspector.claim(self._node.children[name], bounds, subject)
+        self._claim(self._node.children[name], bounds, subject)
 
     def decoded(self, name: str, start: int = 0) -> NDArray:
         """A child of sizes or positions, from row `start` on."""

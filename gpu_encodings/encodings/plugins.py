@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import threading
 import warnings
+from dataclasses import replace
 from typing import TypeVar
 
 import numpy as np
@@ -12,12 +13,13 @@ import numpy as np
 from gpu_encodings import registry
 from gpu_encodings.dtypes import BY_NAME
 from gpu_encodings.encodings.base import Encoding
+from gpu_encodings.encodings.inspection import inspect_alone
 from gpu_encodings.encodings.values import Values
 from gpu_encodings.errors import InvalidTypeError, InvalidValueError
 from gpu_encodings.nodes import Node
 
 GROUP = "gpu_encodings.encodings"
-E = TypeVar("E", bound=type[Encoding])
+_E = TypeVar("_E", bound=type[Encoding])
 
 registered: list[type[Encoding]] = []
 _discovered = False
@@ -25,7 +27,7 @@ _discovered = False
 _discovering = threading.RLock()
 
 
-def register(encoding: E) -> E:
+def register(encoding: _E) -> _E:
     """Adds an encoding, which can then be forced, chosen, and read from files by its class name."""
     if not (isinstance(encoding, type) and issubclass(encoding, Encoding)):
         raise InvalidTypeError(f"register takes a subclass of ge.Encoding, not {encoding!r}")
@@ -78,7 +80,7 @@ def require_usable(encoding: type[Encoding]) -> None:
 
 
 def vetted(node: object, encoding: type[Encoding], values: Values) -> Node:
-    """Refuses the mistakes that a kernel would follow out of bounds, or that `save` would meet."""
+    """Refuses a node that a kernel would follow out of bounds, or that could not be read back."""
     subject = f"{encoding.__name__}.encode"
     if not isinstance(node, Node) or node.encoding is not encoding:
         raise InvalidTypeError(f"{subject} must return a Node of its own class")
@@ -94,9 +96,17 @@ def vetted(node: object, encoding: type[Encoding], values: Values) -> Node:
             raise InvalidTypeError(
                 f"{subject} must give the buffer {name!r} as a flat, contiguous array of numbers"
             )
+    for name, child in node.children.items():
+        if not isinstance(child, Node):
+            raise InvalidTypeError(f"{subject} must make the child {name!r} with cascade.child")
     for name, value in node.parameters.items():
         if type(value) is not int:
             raise InvalidTypeError(
                 f"{subject} must give the parameter {name!r} as an int, not {value!r}"
             )
-    return node
+    try:
+        inspect_alone(node, lambda *_: None)  # A claim would cost a pass over the rows.
+    except InvalidValueError as error:
+        raise InvalidValueError(f"{subject} made what its own check refuses: {error}") from error
+    # A buffer may be the caller's own array, or a view of it, which the caller can still change.
+    return replace(node, buffers={name: buffer.copy() for name, buffer in node.buffers.items()})

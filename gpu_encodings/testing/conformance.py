@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import struct
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -20,6 +22,8 @@ from gpu_encodings.testing.oracle import Rows
 
 # Two partitions, the second of which ends within a tile.
 _ROWS, _PARTITION_ROWS = 2700, 2 * TILE_ROWS
+# The second NaN has a sign, and a payload that even a float16 keeps.
+_NOT_FINITE = (math.inf, -math.inf, math.nan, *struct.unpack(">d", b"\xff\xfd" + bytes(6)))
 _LAWS = (*laws.ARRAY_LAWS, *laws.TABLE_LAWS)
 _KEEPING = (laws.round_trips, laws.saving_keeps_the_encoding_and_the_rows)
 
@@ -85,6 +89,9 @@ def _made_up(encoding: type[Encoding]) -> Iterator[_Planned]:
         rows = pools.draw_rows(pool, _ROWS, null_share=0.15 * (len(met) % 2))
         yield name, kind, rows, _KEEPING if dtype in met else _LAWS
         if dtype not in met:
-            for shape, few in (("empty", []), ("all-null", [None] * 3), ("one-row", pool[:1])):
+            shapes: dict[str, Rows] = {"empty": [], "all-null": [None] * 3, "one-row": pool[:1]}
+            if dtype.kind == "float":
+                shapes["not-finite"] = _NOT_FINITE
+            for shape, few in shapes.items():
                 yield f"{name}-{shape}", kind, few, _KEEPING
         met.add(dtype)

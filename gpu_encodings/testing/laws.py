@@ -59,6 +59,12 @@ def round_trips(sample: Sample) -> None:
     exported.validate(full=True)
     assert_rows(exported, sample.rows, sample.kind)
     assert_equal((len(sample.array), sample.array.type), (len(sample), sample.kind))
+    if pa.types.is_floating(sample.kind):
+        found, given = (
+            each.drop_null().to_numpy().view(f"u{sample.kind.byte_width}").tolist()
+            for each in (exported, oracle.arrow(sample.rows, sample.kind))
+        )
+        assert found == given, "a NaN has lost its sign or its payload"
 
 
 def encoded_export_keeps_the_rows_and_comes_back(sample: Sample) -> None:

@@ -14,15 +14,15 @@ TICKS = np.arange(50_000) * 10**6 + np.random.default_rng(0).integers(0, 200, 50
 
 
 def copying(name="Copied", kernels=("decode", "read", "check"), change=None, decode=None):
-    """An encoding that stores `int64`s as they are. `change` alters the node that it makes."""
+    """An encoding that stores 64-bit numbers as they are. `change` alters the node it makes."""
 
     def encode(cls, values, cascade):
         parts = {"encoding": cls, "dtype": values.dtype, "length": values.length}
-        parts["buffers"] = {"rows": values.dense.astype(np.int64)}
+        parts["buffers"] = {"rows": values.dense.astype(values.dtype.storage, copy=False)}
         return ext.Node(**parts | (change or {}))
 
     methods = {
-        "accepts": classmethod(lambda cls, dtype: dtype.name == "i64"),
+        "accepts": classmethod(lambda cls, dtype: dtype.name in ("i64", "f64")),
         "estimate": classmethod(lambda cls, values, cascade: 0.0),
         "encode": classmethod(encode),
     }
@@ -136,10 +136,14 @@ def test_an_encoding_is_not_used_until_it_is_registered_with_its_kernels():
     [
         ({"encoding": ge.Plain}, "a Node of its own class"),
         ({"length": 5}, "made 5 rows of 50,000"),
-        ({"dtype": ext.stored_as(np.dtype("i2"))}, "a node of i16 for these i64"),
+        ({"dtype": ext.stored_as(np.int16)}, "a node of i16 for these i64"),
         ({"buffers": {"rows": TICKS[::2]}}, "buffer 'rows' as a flat, contiguous array"),
         ({"buffers": {"rows": TICKS.astype(">i8")}}, "buffer 'rows' as a flat, contiguous array"),
         ({"parameters": {"step": np.int64(1)}}, "parameter 'step' as an int"),
+        ({"children": {"rest": TICKS}}, "child 'rest' with cascade.child"),
+        # These could be saved, but never read again.
+        ({"parameters": {"step": 1}}, "its own check refuses: .* a part that is unknown"),
+        ({"buffers": {"rows": TICKS[1:]}}, "its own check refuses: .* 49999 rows, not 50000"),
     ],
 )
 def test_a_malformed_node_is_refused(change, message):
@@ -147,7 +151,19 @@ def test_a_malformed_node_is_refused(change, message):
         ge.array(TICKS, ge.register(copying(change=change)), "cpu")
 
 
-def broken_laws(encoding):
+def test_a_buffer_does_not_change_with_the_array_that_it_came_from():
+    rows = TICKS.copy()
+    array = ge.array(rows, ge.register(copying()), "cpu")
+    rows[:] = 0
+    assert array[7].as_py() == TICKS[7]
+
+
+def test_a_numpy_type_that_no_buffer_has_is_refused():
+    with refused(TypeError, "no physical type is stored as .*complex64"):
+        ext.stored_as(np.complex64)
+
+
+def broken_laws(encoding, *columns):
     def is_broken(case):
         try:
             case.run("cpu")
@@ -155,16 +171,26 @@ def broken_laws(encoding):
             return True
         return False
 
-    column = pa.array(TICKS[:2700], mask=TICKS[:2700] % 9 == 0)
-    return {str(case) for case in testing.cases(encoding, column) if is_broken(case)}
+    return {str(case) for case in testing.cases(encoding, *columns) if is_broken(case)}
 
 
 def test_the_conformance_suite_finds_a_decoder_that_ignores_its_start():
-    assert not broken_laws(ge.register(copying()))
+    column = pa.array(TICKS[:2700], mask=TICKS[:2700] % 9 == 0)
+    assert not broken_laws(ge.register(copying()), column)
     faulty = copying(
         "Faulty", decode=lambda node, start, stop: node.buffers["rows"][: stop - start]
     )
-    assert "column0-slices_hold_their_own_rows" in broken_laws(ge.register(faulty))
+    assert "column0-slices_hold_their_own_rows" in broken_laws(ge.register(faulty), column)
+
+
+def test_the_conformance_suite_finds_a_decoder_that_loses_the_bits_of_a_nan():
+    def decode(node, start, stop):
+        rows = node.buffers["rows"][start:stop]
+        return np.where(rows != rows, np.nan, rows)
+
+    faulty = ge.register(copying(decode=decode))
+    faulty.accepts = lambda dtype: dtype.name == "f64"
+    assert broken_laws(faulty) == {"float64-not-finite-round_trips"}
 
 
 def test_the_conformance_suite_refuses_to_test_nothing():

@@ -80,5 +80,5 @@ def _read(node: ext.Node) -> ext.Reader:
 @ext.kernel(Trend, "check", "cpu")
 def _check(node: ext.Node, it: ext.Inspection) -> None:
     it.parameter("step", 0, 2**64 - 1)
-    it.buffer("bases", [ext.stored_as(np.dtype(np.uint64))], it.tiles)
+    it.buffer("bases", [ext.stored_as(np.uint64)], it.tiles)
     it.integers("residuals", node.length)
