@@ -46,6 +46,11 @@ class Udf(Wrapper):
             operands = tuple(bound.arguments.values())
         has_columns = any(map(arrays.is_column, operands))
         if not has_columns and not any(isinstance(each, Expr) for each in operands):
+            for name in (each for each in operands if isinstance(each, str)):
+                raise InvalidTypeError(
+                    f"{python.__name__} takes numbers, not {name!r}: for a column, pass "
+                    f"col({name!r})"
+                )
             return None if any(each is None for each in operands) else python(*args, **kwargs)
         frozen = function(python.__name__, capture(python), self._signature)
         call = partial(Expr, "call", detail=frozen)

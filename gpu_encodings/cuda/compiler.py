@@ -12,6 +12,7 @@ from typing import Any, Self
 from gpu_encodings.cuda import linker
 from gpu_encodings.disk_cache import cache_folder as cache_folder
 from gpu_encodings.disk_cache import cached
+from gpu_encodings.errors import DeviceError
 from gpu_encodings.functions import builds
 from gpu_encodings.functions.function import Function
 
@@ -72,7 +73,11 @@ def _compile(source: str, architecture: str, form: str, logs: Any, **more: Any) 
     options = ProgramOptions(
         arch=architecture, include_path=str(header_folder()), **more, **_OPTIONS
     )
-    return bytes(Program(source, "c++", options).compile(form, logs=logs).code)
+    program = Program(source, "c++", options)
+    try:
+        return bytes(program.compile(form, logs=logs).code)
+    except Exception as error:  # cuda.core keeps the class of this error private.
+        raise DeviceError(f"a kernel does not compile for {architecture}: {error}") from error
 
 
 def cubin(source: str, architecture: str) -> bytes:

@@ -10,6 +10,7 @@ from functools import cache
 from typing import Any
 
 from gpu_encodings.errors import DeviceError
+from gpu_encodings.functions.builds import finding_libraries
 
 # The pieces' own settings are ignored: without -fma=0 here, products are fused with sums.
 OPTIONS = ("-lto", "-fma=0")
@@ -19,7 +20,8 @@ OPTIONS = ("-lto", "-fma=0")
 def version() -> tuple[int, int]:
     from cuda.bindings import nvjitlink
 
-    return nvjitlink.version()
+    with finding_libraries():
+        return nvjitlink.version()
 
 
 def link(
@@ -47,8 +49,8 @@ def link(
         reason = fetch("error_log").decode(errors="replace").strip("\0\n")
         major, minor = version()
         raise DeviceError(
-            f"nvJitLink {major}.{minor} cannot link a udf ({reason or error}): check that it is "
-            "no older than NVRTC and NVVM"
+            f"nvJitLink {major}.{minor} cannot link a udf ({reason or error}): upgrade it, if it "
+            "is older than NVRTC or NVVM"
         ) from error
     finally:
         nvjitlink.destroy(handle)

@@ -5,6 +5,8 @@ from __future__ import annotations
 import platform
 import sys
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from importlib import import_module, metadata
 from typing import Any
@@ -25,6 +27,20 @@ def _missing(error: ImportError) -> MissingPackageError:
     )
 
 
+@contextmanager
+def finding_libraries() -> Iterator[None]:
+    """NVVM and nvJitLink are loaded at their first use, and only a udf uses them."""
+    from cuda.pathfinder import DynamicLibNotFoundError
+
+    try:
+        yield
+    except DynamicLibNotFoundError as error:
+        raise MissingPackageError(
+            "a udf on a GPU needs NVVM and nvJitLink: install gpu-encodings with the extra "
+            f"[cuda12] or [cuda13] ({error})"
+        ) from error
+
+
 def _module(name: str) -> Any:
     try:
         return import_module(f"gpu_encodings.functions.{name}")
@@ -43,7 +59,7 @@ def versions(*packages: str) -> list[str]:
 def lto_ir(function: Function, architecture: str, toolkit: object) -> bytes:
     """`toolkit` is the version of CUDA's compilers: an older linker rejects newer LTO-IR."""
     inputs = function.symbol, versions("numba-cuda"), architecture, toolkit
-    with _building:
+    with _building, finding_libraries():
         return cached(inputs, "ltoir", lambda: _module("for_cuda").lto_ir(function, architecture))
 
 

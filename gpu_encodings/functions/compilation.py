@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import dis
+import math
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -27,6 +29,7 @@ _OURS = 1 << 24
 # The functions of C's library that are one instruction or a few. The others are routines.
 _INSTRUCTIONS = ("ceil", "copysign", "fabs", "floor", "fma", "rint", "sqrt", "trunc")
 _ROUTINE_SIZE = 30
+_ITEMS_PER_OPERATION = 4
 
 
 def llvm_type(dtype: np.dtype[Any]) -> Any:
@@ -44,8 +47,9 @@ class Compilation(ABC):
 
     def __init__(self, function: Function) -> None:
         self.function = function
-        self.size = 0  # Of the code so far, in simple operations.
-        self._compiled: dict[object, Any] = {}
+        # Of the body being compiled, in simple operations, as if its helpers were inlined.
+        self.size = 0.0
+        self._compiled: dict[object, tuple[Any, float]] = {}
 
     @abstractmethod
     def lower(self, graph: Any, parameters: Sequence[Any], result: Any) -> Any:
@@ -58,7 +62,8 @@ class Compilation(ABC):
     def compile_main(self) -> Any:
         signature, kinds = self.function.signature, {"b": types.boolean, "f": types.float64}
         parameters = tuple(kinds.get(dtype.kind, types.int64) for dtype in signature.parameters)
-        return self._compile(self.function.body, parameters, signature.result)
+        main, self.size = self._compile(self.function.body, parameters, signature.result)
+        return main
 
     def define_entry(self, module: Any, main: Any) -> Any:
         """The C function that `Function` describes."""
@@ -99,6 +104,8 @@ class Compilation(ABC):
                 emitter = Emitter(builder, self.library_prefix, status)
                 value = emit(context, emitter, values)
                 self.size += 1 + _ROUTINE_SIZE * sum(n not in _INSTRUCTIONS for n in emitter.called)
+                if known.count(None) == len(known):  # Otherwise it may pick just one item.
+                    self.size += sum(map(_items, packed)) // _ITEMS_PER_OPERATION
                 return value
 
             return result(packed), generate
@@ -106,9 +113,10 @@ class Compilation(ABC):
         return self.extending.intrinsic(checked)
 
     def call(self, body: Body, _: Any, args: Sequence[Argument]) -> Typed:
-        helper = self._compile(body, tuple(kind for kind, _ in args), None)
+        helper, size = self._compile(body, tuple(kind for kind, _ in args), None)
 
         def emit(context: Any, e: Emitter, values: Sequence[Value]) -> Value:
+            self.size += size
             context.add_linking_libs([helper.library])
             return context.call_internal(e.builder, helper.fndesc, helper.signature, values)
 
@@ -116,9 +124,13 @@ class Compilation(ABC):
 
     def _compile(
         self, body: Body, parameters: tuple[Any, ...], result: np.dtype[Any] | None
-    ) -> Any:
+    ) -> tuple[Any, float]:
+        """Numba's compile result, and its size."""
         if (body, parameters) in self._compiled:
             return self._compiled[body, parameters]
+        # The compiler may unroll a loop to any size.
+        loops = any("BACKWARD" in each.opname for each in dis.get_instructions(body.code))
+        caller_size, self.size = self.size, math.inf if loops else 0
         # The name must be unique among all the functions that one kernel may link.
         name = f"{self.function.symbol}_{self.function.bodies.index(body)}"
         returned = None if result is None else types.float64 if result.kind == "f" else types.int64
@@ -126,14 +138,20 @@ class Compilation(ABC):
             graph = self.compiler.run_frontend(stand_in(body, name, self))
             Rewrite(self, body, graph, result).run()
             graph._definitions = self.ir_utils.build_definitions(graph.blocks)
-            compiled = self._compiled[body, parameters] = self.lower(graph, parameters, returned)
+            compiled = self.lower(graph, parameters, returned)
             compiled.library.finalize()
         except (errors.NumbaError, errors.UnsupportedBytecodeError) as error:
             # Not all of these errors carry their location, but their messages show it.
             shown = re.search(r'File ".*", line (\d+)', str(error))
             number = int(shown[1]) if shown else body.code.co_firstlineno
             raise self.refuse(Line(body, number), _summary(error)) from error
-        return compiled
+        self._compiled[body, parameters], self.size = (compiled, self.size), caller_size
+        return self._compiled[body, parameters]
+
+
+def _items(kind: Any) -> int:
+    """The numbers in a tuple, which a look-up or a search may visit one by one."""
+    return sum(_items(each) or 1 for each in kind) if isinstance(kind, types.BaseTuple) else 0
 
 
 def _summary(error: Exception) -> str:

@@ -140,6 +140,8 @@ def _power(e: Emitter, x: Value, y: Value) -> Value:
 def _integer_power(e: Emitter, x: Value, y: Value) -> Value:
     b = e.builder
     e.fail_if(e.test(y, "<", 0), Failure.VALUE)  # Python's answer would be a float.
+    if not isinstance(y, ir.Constant):
+        e.called.append("pow")  # This loop is as large.
     before, loop, after = b.block, b.append_basic_block(), b.append_basic_block()
     b.branch(loop)
     b.position_at_end(loop)

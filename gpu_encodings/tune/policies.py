@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, fields
+from numbers import Integral
 
 from gpu_encodings.errors import InvalidValueError
 
@@ -23,10 +24,12 @@ class Policy:
         for field in fields(self):
             value = getattr(self, field.name)
             least = 1 if field.name in ("threads", "tiles_per_warp") else 0
-            if type(value) is not int or not least <= value <= 1024:
+            is_integer = isinstance(value, Integral) and not isinstance(value, bool)
+            if not (is_integer and least <= value <= 1024):
                 raise InvalidValueError(
                     f"{name}.{field.name} must be an integer from {least} to 1024, not {value!r}"
                 )
+            object.__setattr__(self, field.name, int(value))
         if self.threads % 32:
             raise InvalidValueError(f"{name}.threads must be a multiple of 32, not {self.threads}")
 

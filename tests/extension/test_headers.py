@@ -28,7 +28,7 @@ def test_the_example_is_fused_into_one_kernel_that_spills_nothing(trend):
     assert set(re.findall(r"(\d+) bytes spill", report.getvalue())) == {"0"}
 
     # One member too few: every descriptor after the first would be misread.
-    with pytest.raises(Exception, match="must have the members that were given to compose"):
+    with pytest.raises(ge.Error, match="must have the members that were given to compose"):
         compile_source(re.sub(r"(Sized<.*, )(\d+)>", r"\1\2 - 1>", source), "sm_90")
 
 

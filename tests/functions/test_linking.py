@@ -1,6 +1,7 @@
 """Real plans go through numba-cuda, NVRTC and nvJitLink. Their sources come from the host."""
 
 import io
+import math
 import re
 import struct
 import subprocess
@@ -15,6 +16,7 @@ from gpu_encodings import col
 from gpu_encodings.cuda import compiler, linker
 from gpu_encodings.functions import builds, scalars
 from tests import lineitem
+from tests.errors import refused
 from tests.functions import q6
 from tests.functions.helpers import annotated
 from tests.functions.test_meaning import arithmetic, bits, loops, real, sequences, truths
@@ -23,6 +25,7 @@ from tests.spy import watching
 from tests.targets import HOST
 
 pytest.importorskip("cuda.bindings.nvjitlink")
+pathfinder = pytest.importorskip("cuda.pathfinder")
 
 
 def source_of(query):
@@ -97,6 +100,32 @@ def test_every_operation_links():
     assert hasattr(np, "row_stack") == (np.lib.NumpyVersion(np.__version__) < "2.5.0")
 
 
+RATES = tuple(range(0, 512, 2))
+
+
+def growth(x):
+    return math.exp(x) - 1
+
+
+def polynomial(x, n):
+    for rate in RATES[3], RATES[4]:
+        x = x * rate + n
+    return x
+
+
+def test_what_would_take_long_to_compile_32_times_over_is_called():
+    functions = [
+        lambda x, n: growth(x) * RATES[3] + n**3,  # Only this one is small.
+        lambda x, n: growth(x) + growth(x + 1) + growth(x * x),
+        lambda x, n: x * RATES[n],
+        lambda x, n: n**n + n ** (n + 1),
+        polynomial,
+    ]
+    inlined, *called = (annotated(each, float, int, float) for each in functions)
+    symbols = {each(col("x"), col("n"))._detail.symbol.encode() for each in called}
+    assert not_inlined(linked(inlined, *called)) == symbols
+
+
 def test_arrays_may_outgrow_constant_memory_and_are_stored_once():
     table = np.arange(20000.0)
     cubin = linked(annotated(lambda x, n: table[n] * x + table[n + 1], float, int, float))
@@ -145,6 +174,20 @@ print("numba" in sys.modules)
 def test_a_failed_link_gives_its_reason():
     with pytest.raises(ge.Error, match=r"nvJitLink \d+\.\d+ cannot link a udf \(.+"):
         linker.link([b"not LTO-IR"], "sm_90")
+
+
+def test_a_missing_library_says_what_to_install(monkeypatch):
+    def missing(*_):
+        raise pathfinder.DynamicLibNotFoundError("no library")
+
+    message = r"needs NVVM and nvJitLink: install .* \(no library\)"
+    linker.version()
+    monkeypatch.setattr("cuda.bindings.nvjitlink.version", missing)
+    monkeypatch.setattr("gpu_encodings.functions.for_cuda.lto_ir", missing)
+    with refused(ImportError, message):
+        linker.version.__wrapped__()
+    with refused(ImportError, message):
+        linked(annotated(lambda x, n: x - 29, float, int, float))
 
 
 def test_names_and_values_stay_out_of_the_source():

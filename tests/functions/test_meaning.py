@@ -2,12 +2,14 @@
 
 import itertools
 import math
+from functools import partial
 
 import numpy as np
 import pytest
 
 import gpu_encodings as ge
 from tests.functions.helpers import annotated, on_cpu
+from tests.targets import TARGETS
 
 INTS = [0, 1, -1, 2, -3, 7, 62, 63, 64, 3037000500, 2**63 - 1, -(2**63)]
 FLOATS = [0.0, -0.0, 1.0, -1.0, 0.1, 2.5, -7.5, 2.675, 1e308, 5e-324, math.inf, -math.inf, math.nan]
@@ -26,21 +28,33 @@ def expected(function, row, result):
     return OverflowError if result is int and not -(2**63) <= value < 2**63 else result(value)
 
 
-def check(function, *types, rows=None):
+def _check(device, function, *types, rows=None, is_exact=True):
     function, (*parameters, result) = annotated(function, *types), types
-    rows = list(rows or itertools.product(*map(VALUES.get, parameters)))
-    wanted = [expected(function, row, result) for row in rows]
-    fine = [i for i, value in enumerate(wanted) if not isinstance(value, type)]
-    found = on_cpu(function, *zip(*(rows[i] for i in fine), strict=True)) if fine else []
-    # As text, NaN equals itself and the zeros differ.
-    assert [(rows[i], repr(x)) for i, x in zip(fine, found, strict=True)] == [
-        (rows[i], repr(wanted[i])) for i in fine
+    rows = rows or itertools.product(*map(VALUES.get, parameters))
+    wanted = [(row, expected(function, row, result)) for row in rows]
+    wanted.sort(key=lambda each: isinstance(each[1], type))
+    fine = sum(not isinstance(value, type) for _, value in wanted)
+    # Slices of the same columns share one kernel.
+    columns = [
+        ge.array(each, ge.Plain, device) for each in zip(*(row for row, _ in wanted), strict=True)
     ]
-    for row, error in zip(rows, wanted, strict=True):
-        if isinstance(error, type):
-            with pytest.raises(error) as caught:
-                print(row, on_cpu(function, *([x] for x in row)))
-            assert isinstance(caught.value, ge.Error)
+    found = function(*(each[:fine] for each in columns)).to_arrow().to_pylist()
+    for (row, value), ours in zip(wanted[:fine], found, strict=True):
+        # A GPU's own `pow`, `exp` and so on may differ in their last digits.
+        is_near = not is_exact and device != "cpu" and value != 0
+        is_near = is_near and math.isclose(ours, value, rel_tol=2e-15, abs_tol=1e-322)
+        # As text, NaN equals itself and the zeros differ.
+        assert is_near or repr(ours) == repr(value), row
+    for index, (row, error) in enumerate(wanted[fine:], fine):
+        with pytest.raises(error) as caught:
+            print(row, function(*(each[index : index + 1] for each in columns)))
+        assert isinstance(caught.value, ge.Error)
+
+
+@pytest.fixture(params=[name for name in TARGETS if name != "host"])
+def check(request):
+    """Kernels that run on the host link the CPU's code for a function, so they add nothing."""
+    return partial(_check, TARGETS[request.param])
 
 
 def arithmetic(which, a, b):
@@ -116,38 +130,40 @@ def loops(start, stop, step):
         (real, 9, float, float),
     ],
 )
-def test_operations_on_two_numbers(function, count, kind, result):
+def test_operations_on_two_numbers(check, function, count, kind, result):
     rows = itertools.product(range(count), VALUES[kind], VALUES[kind])
     # Ints: divmod's unused quotient overflows, and a negative power is refused before its base.
     odd = {(5, -(2**63), -1), (5, 0, -1), (5, 0, -3), (5, 0, -(2**63))} if kind is int else ()
-    check(function, int, kind, kind, result, rows=(row for row in rows if row not in odd))
+    rows = [row for row in rows if row not in odd]
+    check(function, int, kind, kind, result, rows=rows, is_exact=function is not real)
 
 
 @pytest.mark.parametrize(("function", "count", "result"), [(of_one, 9, float), (whole, 4, int)])
-def test_functions_of_one_float(function, count, result):
+def test_functions_of_one_float(check, function, count, result):
     values = [*FLOATS, 3.5, 2.0**63, -(2.0**63)]
-    check(function, int, float, result, rows=itertools.product(range(count), values))
+    rows = itertools.product(range(count), values)
+    check(function, int, float, result, rows=rows, is_exact=function is whole)
 
 
 @pytest.mark.parametrize("types", [(int, int), (float, float), (bool, float)])
-def test_comparisons(types):
+def test_comparisons(check, types):
     check(truths, *types, int)
 
 
-def test_rounding_to_digits_knows_which_ties_are_real():
+def test_rounding_to_digits_knows_which_ties_are_real(check):
     values = [*FLOATS, *(n / 1000 for n in range(-3000, 3000, 5)), 2.0**52 / 100 + 0.125]
     check(lambda x: round(x, 2), float, float, rows=zip(values))
 
 
-def test_tuples_and_arrays():
+def test_tuples_and_arrays(check):
     check(sequences, int, int, float, rows=itertools.product(range(-3, 3), range(-4, 4)))
 
 
-def test_loops():
+def test_loops(check):
     check(loops, int, int, int, int, rows=itertools.product((-6, 0, 5), (-9, 2, 8), (-2, 0, 1, 3)))
 
 
-def test_a_product_is_rounded_before_it_is_added():
+def test_a_product_is_rounded_before_it_is_added(check):
     check(lambda a, b: a * a - b, float, float, float, rows=[(1 + 2**-30, 1 + 2**-29)])
 
 
@@ -199,11 +215,11 @@ def always_raises(x):
 
 
 @pytest.mark.parametrize("function", [statements, always_raises])
-def test_statements(function):
+def test_statements(check, function):
     check(function, int, float, rows=zip(range(8)))
 
 
-def test_helpers_take_keywords_and_defaults_and_return_tuples():
+def test_helpers_take_keywords_and_defaults_and_return_tuples(check):
     check(with_helpers, int, float, rows=[(4,), (0,), (-1,)])
 
 

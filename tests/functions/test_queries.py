@@ -178,6 +178,8 @@ def test_plain_values_go_to_python():
     assert (score(2.0, 3), score(None, 3), score(days=0, price=1.0)) == (6.0, None, 0.5)
     with pytest.raises(ge.Error, match="cannot call score: missing a required argument: 'days'"):
         score(col("price"))
+    with pytest.raises(ge.Error, match=r"for a column, pass col\('n'\)"):
+        bucket("n")
 
 
 @pytest.mark.parametrize(

@@ -167,6 +167,10 @@ def test_threads_are_whole_warps_up_to_1024(count):
         ge.ReducePolicy(threads=count)
 
 
+def test_a_numpy_integer_makes_the_same_policy():
+    assert repr(ge.ReducePolicy(np.int64(64))) == repr(ge.ReducePolicy(64))
+
+
 @pytest.mark.parametrize("entry", [ge.ReducePolicy, 256, None])
 def test_only_policies_and_selectors_are_accepted(entry):
     with refused(TypeError, "tuning takes policies"), ge.tuning(entry):
