@@ -40,11 +40,11 @@ def distance(value, best):
 def test_descent_finds_the_best_of_every_axis():
     def cost(policy, _):
         shape = distance(policy.threads, 256) + distance(policy.tiles_per_warp, 8)
-        limits = 0.1 * (policy.blocks_per_sm != 4) + 0.1 * (policy.max_blocks_per_sm != 3)
+        limits = 0.1 * (policy.blocks_per_sm != 3) + 0.1 * (policy.max_blocks_per_sm != 4)
         return [1 + shape + limits + distance(policy.sparse_rows, 64)] * 2
 
     search = searched(cost, noise=0.005)
-    assert search.finding.policy == ge.SelectPolicy(256, 8, 4, 3, 64)
+    assert search.finding.policy == ge.SelectPolicy(256, 8, 3, 4, 64)
     assert len(search.tried) < 80
 
 
@@ -110,10 +110,19 @@ def test_no_candidate_breaks_a_limit(capability):
     assert not any(broken_limit(each, capability) for each in tried)
 
 
-@pytest.mark.parametrize("row", ["DecodePolicy", "ReducePolicy", "GroupByPolicy/private"])
-def test_rows_for_large_programs_leave_them_every_register(row):
+@pytest.mark.parametrize(
+    ("row", "sharing"),
+    [
+        ("DecodePolicy", 256),
+        ("ReducePolicy", 256),
+        ("GroupByPolicy/private", 256),
+        ("DecodePolicy/staging", 1024),
+    ],
+)
+def test_a_row_leaves_registers_for_larger_programs_than_its_jobs(row, sharing):
     tried = searched(greedy, row=row).tried
-    assert max(each.threads * max(each.blocks_per_sm, 1) for each in tried) == 256
+    assert max(each.threads * max(each.blocks_per_sm, 1) for each in tried) == sharing
+    assert not any(0 < each.max_blocks_per_sm < each.blocks_per_sm for each in tried)
 
 
 def test_one_stalled_round_hides_no_gain():
