@@ -134,7 +134,8 @@ class Inspection:
     """One node, whose children have been checked."""
 
     def __init__(self, node: Node, claim: _Claimer) -> None:
-        self._node, self._claim, self._seen = node, claim, 0
+        self._node, self._claim = node, claim
+        self._seen: set[tuple[str, str]] = set()
         self.tiles = count_tiles(node.length)
 
     def require(self, condition: object, fault: str) -> None:
@@ -145,7 +146,7 @@ class Inspection:
         value = self._node.parameters.get(name)
         self.require(value is not None and low <= value <= high, f"has {name} = {value}")
         assert value is not None
-        self._seen += 1
+        self._seen.add(("parameter", name))
         return value
 
     def buffer(self, name: str, dtypes: Iterable[DType], size: int | None = None) -> NDArray:
@@ -154,7 +155,7 @@ class Inspection:
         is_typed = any(buffer.dtype == dtype.storage for dtype in dtypes)
         self.require(is_typed, f"has {name} of the wrong type")
         self.require(size in (None, buffer.size), f"has {buffer.size} {name}, not {size}")
-        self._seen += 1
+        self._seen.add(("buffer", name))
         return buffer
 
     def integers(self, name: str, length: int | None) -> Node:
@@ -174,7 +175,7 @@ class Inspection:
         child = self._node.children[name]
         self.require(length in (None, child.length), f"has {child.length} {name}, not {length}")
         self.require(not registry.expands([child.encoding]), f"has {name} that no kernel can read")
-        self._seen += 1
+        self._seen.add(("child", name))
         return child
 
     def claim(self, name: str, bounds: Bounds) -> None:
@@ -215,4 +216,4 @@ class Inspection:
     def finish(self) -> None:
         node = self._node
         parts = len(node.parameters) + len(node.buffers) + len(node.children)
-        self.require(self._seen == parts, "has a part that is unknown")
+        self.require(len(self._seen) == parts, "has a part that is unknown")

@@ -42,7 +42,7 @@ class Case:
         return f"{self._name}-{self._law.__name__}"
 
     def run(self, device: str | None = None) -> None:
-        """Raises `AssertionError` if the law is broken."""
+        """Raises `AssertionError`, or the library's own error, if the law is broken."""
         backend, kind, rows = devices.resolve(device), self._kind, list(self._rows)
         loader = ColumnLoader(f"the column {self._name}", kind, self._encoding, backend)
         partitions = [

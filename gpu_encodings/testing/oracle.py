@@ -22,7 +22,6 @@ Rows: TypeAlias = Sequence[Row]
 
 COMPARISONS = (operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge)
 AGGREGATES = ("sum", "min", "max", "mean", "count")
-STRINGS = (pa.string(), pa.large_string(), pa.string_view())
 
 
 def is_integer(kind: pa.DataType) -> bool:

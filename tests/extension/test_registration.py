@@ -30,7 +30,8 @@ def copying(name="Copied", kernels=("decode", "read", "check"), change=None, dec
     functions = {
         "decode": decode or (lambda node, start, stop: node.buffers["rows"][start:stop]),
         "read": lambda node: None,
-        "check": lambda node, it: it.buffer("rows", [node.dtype], node.length),
+        # Asking twice for one part must not excuse another.
+        "check": lambda node, it: [it.buffer("rows", [node.dtype], n) for n in (None, node.length)],
     }
     for kind in kernels:
         ext.kernel(encoding, kind, "cuda" if kind == "read" else "cpu")(functions[kind])
