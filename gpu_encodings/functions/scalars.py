@@ -140,6 +140,8 @@ def _power(e: Emitter, x: Value, y: Value) -> Value:
 def _integer_power(e: Emitter, x: Value, y: Value) -> Value:
     b = e.builder
     e.fail_if(e.test(y, "<", 0), Failure.VALUE)  # Python's answer would be a float.
+    if not isinstance(y, ir.Constant):
+        e.called.append("pow")  # This loop is as large.
     before, loop, after = b.block, b.append_basic_block(), b.append_basic_block()
     b.branch(loop)
     b.position_at_end(loop)
@@ -159,6 +161,12 @@ def _integer_power(e: Emitter, x: Value, y: Value) -> Value:
 def _bitwise(name: str, e: Emitter, x: Value, y: Value) -> Value:
     operands = (x, y) if x.type == y.type == BOOL else (e.integer(x), e.integer(y))
     return getattr(e.builder, name)(*operands)
+
+
+def _invert(e: Emitter, x: Value) -> Value:
+    if x.type == BOOL:
+        raise Refusal("`~` of a bool means one thing to Python and another to NumPy: write `not`")
+    return e.builder.not_(e.integer(x))
 
 
 def _shift_right(e: Emitter, x: Value, y: Value) -> Value:
@@ -307,7 +315,7 @@ OPERATIONS: dict[str, Callable[..., Value]] = {
     "operator.pow": _power,
     "operator.neg": _negate,
     "operator.pos": lambda e, x: e.common(x)[0],
-    "operator.invert": lambda e, x: e.builder.not_(e.integer(x)),
+    "operator.invert": _invert,
     "operator.not_": lambda e, x: e.builder.not_(_truth(e, x)),
     "operator.lshift": _shift_left,
     "operator.rshift": _shift_right,
