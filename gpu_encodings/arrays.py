@@ -66,8 +66,7 @@ class Array(Operators):
 
     def to_device(self, device: str | None) -> Array:
         """Moves the encoded buffers."""
-        backend = devices.resolve(device)
-        return Array(devices.move(self._column, self._backend, backend), backend)
+        return self._to(devices.resolve(device))
 
     def canonicalize(self, device: str | None = None) -> Array:
         """Moves the encoded buffers if a device is given, then decodes to Arrow's layout there.
@@ -195,6 +194,9 @@ class Array(Operators):
         facts = f"{self.type}, {len(self):,} rows, {describe.size(self.nbytes)} on {self.device}"
         return f"<gpu_encodings.Array: {facts}>\n{describe.first_rows(self._column, self._backend)}"
 
+    def _to(self, backend: Backend) -> Array:
+        return Array(devices.move(self._column, self._backend, backend), devices.whole(backend))
+
     @cached_property
     def _batch(self) -> Batch:
         return Batch(self._backend, ("a",), [self._column], len(self))
@@ -209,13 +211,14 @@ class Array(Operators):
 
 def array(values: Any, encoding: type[Encoding] | None = None, device: str | None = None) -> Array:
     """Compresses a column onto a device. `encoding` forces one; None chooses for you."""
-    return make_array(values, encoding, device, "the array")
+    backend = None if device is None else devices.resolve(device)
+    return make_array(values, encoding, backend, "the array")
 
 
-def make_array(values: Any, encoding: Forced, device: str | None, label: str) -> Array:
+def make_array(values: Any, encoding: Forced, backend: Backend | None, label: str) -> Array:
     if vortex.is_vortex(values):
-        backend = devices.resolve(device)
-        values = Array(vortex.column(values, label, backend), backend)
+        backend = backend or devices.resolve(None)
+        values = Array(vortex.column(values, label, backend), devices.whole(backend))
     if not isinstance(values, Array | Resident):
         values = sources.column(values, label)
     is_kept = encoding is None
@@ -231,18 +234,18 @@ def make_array(values: Any, encoding: Forced, device: str | None, label: str) ->
     elif isinstance(values, Array) and encoding is Plain and values._backend is not CPU:
         is_kept = isinstance(values._column, Column) and canonical.is_canonical(values._column)
     if isinstance(values, Array):
-        device = values.device if device is None else device
+        backend = backend or values._backend
         if is_kept:
-            return values.to_device(device)
+            return values._to(backend)
         given, source = values._column, values._backend
         if isinstance(given, Column):
             loader = ColumnLoader(label, values.type, encoding, source)
-            return Array(encode_again(loader, given, source), source).to_device(device)
+            return Array(encode_again(loader, given, source), source)._to(backend)
         values = values.to_arrow()
-    backend = devices.resolve(device)
+    backend = backend or devices.resolve(None)
     loader = ColumnLoader(label, values.type, encoding, backend)
     (loaded,), _ = load([loader], stretches.of_chunks(values), len(values))
-    return Array(loaded, backend)
+    return Array(loaded, devices.whole(backend))
 
 
 def reduce_by_key(keys: Any, values: Any, op: str = "sum") -> tuple[Array, Array]:
@@ -327,7 +330,7 @@ def _operand(values: Any, backend: Backend, label: str, untyped: pa.DataType = N
     values = sources.column(values, label)
     if untyped and not isinstance(values, Resident) and pa.types.is_null(values.type):
         values = values.cast(untyped)
-    return make_array(values, Plain, backend.name, label)
+    return make_array(values, Plain, backend, label)
 
 
 def index_column(indices: Any, backend: Backend) -> Column:

@@ -17,6 +17,7 @@ from gpu_encodings.devices import CPU, Backend
 from gpu_encodings.dtypes import BOOL, TILE_ROWS
 from gpu_encodings.encodings import plain
 from gpu_encodings.logical import Kind
+from gpu_encodings.nodes import is_spilled
 from gpu_encodings.plan.identity import identity
 from gpu_encodings.plan.programs import Frame
 
@@ -45,7 +46,8 @@ def is_canonical(column: Column) -> bool:
     if first.validity and not plain.is_canonical(first.validity, BOOL):
         return False
     # Other libraries are promised memory on the device.
-    return not (first.loaded and column.spilled_bytes)
+    nodes = filter(None, (first.values, first.validity))
+    return not any(is_spilled(buffer) for node in nodes for buffer in node.buffers.values())
 
 
 def canonicalize(column: AnyColumn, backend: Backend) -> AnyColumn:

@@ -75,7 +75,9 @@ C = TypeVar("C", Column, AnyColumn)
 CPU: Backend = CpuBackend()
 BACKENDS: dict[str, Backend] = {"cpu": CPU}
 _opening = threading.Lock()
-_NOT_INITIALIZED = 3  # What cuInit says in the child of a process that had called it.
+# Statuses of cuInit. The first is that of a fork after it was called, and of some broken drivers.
+_NOT_INITIALIZED = 3
+WORKING_DRIVER = (0, 34, 100)  # Success, CUDA_ERROR_STUB_LIBRARY and CUDA_ERROR_NO_DEVICE.
 
 
 @cache
@@ -86,8 +88,13 @@ def driver() -> tuple[int, int]:
     except OSError:
         return 0, 0
     count, version = ctypes.c_int(), ctypes.c_int()
-    if library.cuInit(0) == _NOT_INITIALIZED:
+    status = library.cuInit(0)
+    if status == _NOT_INITIALIZED and forks.may_be_child():
         raise forks.error()
+    if status not in WORKING_DRIVER:
+        message = f"no GPU can be used, since the driver does not start (error {status})"
+        warnings.warn(f"{message}: run gpu-encodings doctor", RuntimeWarning, stacklevel=2)
+        return 0, 0
     library.cuDeviceGetCount(ctypes.byref(count))
     library.cuDriverGetVersion(ctypes.byref(version))
     if count.value:
@@ -155,15 +162,19 @@ def _open(name: str, index: int) -> Backend:
         ) from error
 
 
-def for_loading(backend: Backend, memory_limit: int | None) -> Backend:
-    """A back end that spills what does not fit. Its columns must then pass through `loaded`."""
+def for_loading(backend: Backend, memory_limit: int | None = None) -> Backend:
+    """A back end that spills what does not fit. Columns that it holds belong to `backend`."""
     return Limited(backend, memory_limit) if isinstance(backend, CudaBackend) else backend
 
 
+def whole(backend: Backend) -> Backend:
+    """Undoes `for_loading`."""
+    return backend.whole if isinstance(backend, Limited) else backend
+
+
 def loaded(backend: Backend, columns: list[AnyColumn]) -> tuple[Backend, list[AnyColumn]]:
-    if isinstance(backend, Limited):
-        return backend.whole, backend.settle(columns)
-    return backend, columns
+    """Ends a load that may have had a limit, or have read a saved file."""
+    return whole(backend), backend.settle(columns) if isinstance(backend, Limited) else columns
 
 
 def mover(source: Backend, target: Backend) -> Callable[[Partition], Partition]:
@@ -173,16 +184,19 @@ def mover(source: Backend, target: Backend) -> Callable[[Partition], Partition]:
     """
     done: WeakKeyDictionary[Node, Node] = WeakKeyDictionary()
 
+    def fetch(buffer: Any) -> Any:
+        is_foreign = source is not target and isinstance(buffer, DeviceBuffer)
+        return source.download(buffer) if is_foreign else buffer
+
     def move_buffer(buffer: Any) -> Any:
-        if not isinstance(buffer, DeviceBuffer):
-            return target.upload(buffer)
-        return buffer if source is target else target.upload(source.download(buffer))
+        buffer = fetch(buffer)
+        return buffer if isinstance(buffer, DeviceBuffer) else target.upload(buffer)
 
     def move_partition(partition: Partition) -> Partition:
         if partition.room is not None:
             partition = replace(partition, room=None)
         if isinstance(target, Limited):
-            moved = target.keep(partition, done)
+            moved = target.keep(partition, done, fetch)
         else:
             moved = partition.map_nodes(lambda node: node.map_buffers(move_buffer, done))
         if isinstance(target, CudaBackend) and registry.expands([moved.values.encoding]):
@@ -194,7 +208,7 @@ def mover(source: Backend, target: Backend) -> Callable[[Partition], Partition]:
 
 
 def move(column: C, source: Backend, target: Backend) -> C:
-    if source is target or isinstance(column, CarriedColumn):
+    if source is whole(target) or isinstance(column, CarriedColumn):
         return column
     moved = parallel_map(mover(source, target), column.partitions, streams(source, target))
     return Column(column.logical, moved, column.offset, column.length)

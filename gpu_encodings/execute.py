@@ -65,7 +65,7 @@ class Batch:
 
     def to(self, backend: Backend) -> Batch:
         columns = [devices.move(column, self.backend, backend) for column in self.columns]
-        return Batch(backend, self.names, columns, self.length)
+        return Batch(devices.whole(backend), self.names, columns, self.length)
 
     def slice(self, offset: int, length: int) -> Batch:
         columns = [column.slice(offset, length) for column in self.columns]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import multiprocessing
 import os
 import sys
 import threading
@@ -19,7 +20,7 @@ _LOCKS: dict[type, Callable[[], object]] = {
     type(threading.Lock()): threading.Lock,
     type(threading.RLock()): threading.RLock,
 }
-_has_started = _is_inherited = False
+_has_started = _is_inherited = _is_child = False
 _guarded: dict[int, ref[Any]] = {}
 _held: dict[int, list[object]] = {}  # By the thread that is forking.
 
@@ -36,13 +37,19 @@ class Owner:
 def guard(owner: T) -> T:
     """A forked child will never free it: that would call CUDA, or wait for an allocator's lock."""
     # The callback runs no Python code, in which Ctrl-C would be lost.
-    _guarded[id(owner)] = ref(owner, partial(_guarded.pop, id(owner)))
+    key = id(owner)
+    _guarded[key] = ref(owner, partial(_guarded.pop, key))
     return owner
 
 
 def note_cuda_started() -> None:
     global _has_started
     _has_started = True
+
+
+def may_be_child() -> bool:
+    """This module may have been imported only after the fork."""
+    return _is_child or multiprocessing.parent_process() is not None
 
 
 def error() -> DeviceError:
@@ -71,8 +78,8 @@ def _in_parent() -> None:
 
 
 def _in_child() -> None:
-    global _is_inherited
-    _is_inherited = _has_started
+    global _is_inherited, _is_child
+    _is_inherited, _is_child = _has_started, True
     # A reference that is never given up outlasts even the interpreter's exit.
     ctypes.pythonapi.Py_IncRef(ctypes.py_object([*_held.values(), _owners()]))
     for name, module in sys.modules.copy().items():

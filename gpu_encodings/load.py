@@ -29,6 +29,8 @@ PARTITION_ROWS = 1 << 22
 PARTITION_BYTES = 1 << 30
 # Reading waits while this many bytes of Arrow data are still to be compressed.
 PENDING_BYTES = 1 << 30
+# Up to this many values are compressed sooner than a thread starts and ends.
+INLINE_VALUES = 1 << 14
 # A terminal shows a progress bar once a load has taken this long.
 QUIET_SECONDS = 2.0
 
@@ -55,9 +57,10 @@ def load(
     with ExitStack() as stack:
         # For a GPU the workers mostly copy, and more of them would only take cores from reading.
         is_for_gpu = any(loader.backend.tiled for loader in loaders)
-        lenders = streams(*(loader.backend for loader in loaders))
-        pool = stack.enter_context(worker_pool(-(-thread_count() // (1 + is_for_gpu)), lenders))
         is_short = total is not None and total <= PARTITION_ROWS
+        is_tiny = is_short and (total or 0) * encoded <= INLINE_VALUES
+        threads = 0 if is_tiny else -(-thread_count() // (1 + is_for_gpu))
+        pool = stack.enter_context(worker_pool(threads, streams(*(e.backend for e in loaders))))
         bar = None if is_short else stack.enter_context(_progress(total))
 
         def finish() -> _Job:

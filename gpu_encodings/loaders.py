@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from contextlib import suppress
 from functools import partial
 
 import pyarrow as pa
@@ -12,11 +13,11 @@ from gpu_encodings.arrow.ingest import Ingested, from_chunks, ingest
 from gpu_encodings.arrow.validate import validate
 from gpu_encodings.columns import Column, Partition
 from gpu_encodings.compress.cascade import Recipe, compress, recipe_for
-from gpu_encodings.devices import Backend, mover
+from gpu_encodings.devices import CPU, Backend, mover
 from gpu_encodings.dtypes import TEXT, Vector
 from gpu_encodings.encodings import Encoding, Plain, plugins, sampling
 from gpu_encodings.encodings.values import once
-from gpu_encodings.errors import InvalidTypeError
+from gpu_encodings.errors import InvalidTypeError, OutOfMemoryError
 from gpu_encodings.logical import has_kernels, logical, value_type
 
 Forced = type[Encoding] | Recipe | None
@@ -63,7 +64,11 @@ class ColumnLoader:
     def from_arrow(self, data: pa.ChunkedArray) -> Partition:
         if not self.trusts:
             validate(data, self.label)
-        return self._encode(ingest(data, logical(self.type).dtype, self.label))
+        rows = ingest(data, logical(self.type).dtype, self.label)
+        # A GPU may have no room for an encoder's work, and yet hold or spill its result.
+        with suppress(OutOfMemoryError):
+            return self._encode(rows, self.backend)
+        return self._encode(rows, CPU)
 
     def from_device(self, numbers: Column) -> Partition:
         """Takes a column that is on this loader's GPU."""
@@ -77,17 +82,17 @@ class ColumnLoader:
         bitmap = partition.validity and partition.validity.map_buffers(self.backend.download)
         valid = registry.decode(bitmap, start, stop) if bitmap else None
         buffer = partition.values.buffers["values"].part(start, decoded.length)
-        return self._encode(from_chunks([buffer], valid, decoded.logical.dtype))
+        return self._encode(from_chunks([buffer], valid, decoded.logical.dtype), self.backend)
 
     @once
     def _disorder(self) -> float:
         return sampling.disorder(self._first_outline)
 
-    def _encode(self, rows: Ingested) -> Partition:
+    def _encode(self, rows: Ingested, worker: Backend) -> Partition:
         like, validity = self._first, rows.validity
         # A short last partition is encoded where the first was, whose kernels are ready.
         scale = max(like.values.length / rows.values.length, 1) if like else 1
-        place = partial(self.backend.place, scale=scale)
+        place = partial(worker.place, scale=scale)
         values = place(rows.values)
         plain = self._recipe if self._recipe and self._recipe.encoding is Plain else None
         is_integer = values.dtype.kind == "int"

@@ -90,5 +90,9 @@ def total_bytes(roots: Iterable[Node | None]) -> int:
     return sum(buffer.nbytes for buffer in _buffers(roots))
 
 
+def is_spilled(buffer: Any) -> bool:
+    return isinstance(buffer, DeviceBuffer) and buffer.is_spilled
+
+
 def spilled_bytes(roots: Iterable[Node | None]) -> int:
-    return sum(b.nbytes for b in _buffers(roots) if isinstance(b, DeviceBuffer) and b.is_spilled)
+    return sum(buffer.nbytes for buffer in _buffers(roots) if is_spilled(buffer))

@@ -7,7 +7,7 @@ crosses the bus compressed and only if it is read, while other warps compute, an
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterable, Iterator, MutableMapping
+from collections.abc import Callable, Iterable, Iterator, MutableMapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
@@ -86,14 +86,23 @@ class Limited(CudaBackend):
             with super().staged(target, start, size) as stage:
                 yield stage
 
-    def keep(self, partition: Partition, done: MutableMapping[Node, Node]) -> Partition:
-        """Its buffers may be anywhere. `done` is as for `Node.map_buffers`."""
+    def keep(
+        self,
+        partition: Partition,
+        done: MutableMapping[Node, Node],
+        fetch: Callable[[Any], Any] = lambda buffer: buffer,
+    ) -> Partition:
+        """`fetch` gives each buffer on the host or this GPU. `done` is as for `map_buffers`."""
+
+        def kept(node: Node, is_urgent: bool = False) -> Node:
+            return node.map_buffers(lambda buffer: self._keep(fetch(buffer), is_urgent), done)
+
         with self.runtime.activate():
             for node in _looked_up(filter(None, (partition.values, partition.validity))):
-                node.map_buffers(partial(self._keep, is_urgent=True), done)
-            return partition.map_nodes(lambda node: node.map_buffers(self._keep, done))
+                kept(node, is_urgent=True)
+            return partition.map_nodes(kept)
 
-    def _keep(self, buffer: Any, is_urgent: bool = False) -> DeviceBuffer:
+    def _keep(self, buffer: Any, is_urgent: bool) -> DeviceBuffer:
         is_placed = isinstance(buffer, DeviceBuffer)
         if is_placed and isinstance(buffer.owner, _Counted):
             return buffer
@@ -130,7 +139,8 @@ class Limited(CudaBackend):
             for column in columns
             if isinstance(column, Column)
         }
-        room = self._limit - self._used if self._is_given else None
+        # No query can keep to a limit of zero, and slices of one tile would only make it crawl.
+        room = self._limit - self._used if self._is_given and self._limit else None
         return [
             Column(c.logical, [replace(part, room=room) for part in kept[c]], c.offset, c.length)
             if isinstance(c, Column)

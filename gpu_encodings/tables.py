@@ -82,8 +82,11 @@ class Table(Verbs["Query"]):
         return Table(execute.take(self._batch, rows), schema)
 
     def to_device(self, device: str | None) -> Table:
-        """Moves the encoded buffers."""
-        return Table(self._batch.to(devices.resolve(device)), self._schema)
+        """Moves the encoded buffers. What a GPU has no room for is spilled."""
+        backend = devices.resolve(device)
+        if backend is not self._batch.backend:
+            backend = devices.for_loading(backend)
+        return Table(self._batch.to(backend), self._schema)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the encoded form as one file, which `read` opens. It is atomic."""
@@ -150,7 +153,8 @@ class Query(Verbs["Query"]):
 
     def collect(self) -> Table:
         """The result, on the table's device. One that does not fit there is compressed."""
-        return self._run().to_device(self._table.device)
+        result = self._run()
+        return Table(result._batch.to(devices.usable(self._table._batch.backend)), result.schema)
 
     def to_arrow(self) -> pa.Table:
         first, *others = self._pieces(sys.maxsize)
@@ -180,10 +184,14 @@ class Query(Verbs["Query"]):
 
     def _pieces(self, rows: int) -> Iterator[pa.Table]:
         rest, room = self._stream()
+        if not rest.steps and rest.source.batch.length <= rows:
+            return iter([_export(rest.source)])
         return rest.pieces(_export, min(rest.rows_within(room), rows))
 
     def _run(self) -> Table:
         rest, room = self._stream()
+        if not rest.steps:
+            return Table(*rest.source)
         if rest.source.batch.length <= rest.rows_within(room):
             with suppress(OutOfMemoryError):
                 return Table(*pipeline.run(*rest))
@@ -213,7 +221,7 @@ def table(
         raise InvalidTypeError("encodings must map column names to classes, such as ge.Dictionary")
     if vortex.is_vortex(data):
         backend = devices.resolve(device)
-        schema, columns, length = vortex.table(data, backend)
+        schema, columns, length = vortex.table(data, devices.for_loading(backend))
         data = Table(Batch(backend, tuple(schema.names), columns, length), schema)
     if isinstance(data, Query):
         device, data = data._table.device if device is None else device, data.to_reader()
@@ -244,8 +252,9 @@ def _encoded_again(
     names, backend = tuple(schema.names), devices.resolve(device)
     for name in encodings:
         find_column(names, name)
+    loading = devices.for_loading(backend)
     columns = [
-        make_array(values, encodings.get(name), device, f"column {name!r}")._column
+        make_array(values, encodings.get(name), loading, f"column {name!r}")._column
         for name, values in zip(names, given, strict=True)
     ]
     return Table(Batch(backend, names, columns, length), schema)
@@ -282,8 +291,9 @@ def _from_columns(
         find_column(names, name)
     placed = (values.device for values in data.values() if isinstance(values, Array))
     backend = devices.resolve(next(placed, None) if device is None else device)
+    loading = devices.for_loading(backend)
     arrays = [
-        make_array(values, encodings.get(name), backend.name, f"column {name!r}")
+        make_array(values, encodings.get(name), loading, f"column {name!r}")
         for name, values in data.items()
     ]
     for name, each in zip(names, arrays, strict=True):

@@ -13,7 +13,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future
 from contextlib import contextmanager, suppress
-from contextvars import ContextVar
+from contextvars import Context, ContextVar
 from functools import partial
 from queue import SimpleQueue
 from typing import Any, TypeVar, cast
@@ -67,7 +67,7 @@ class Pool:
     def __init__(self, threads: int, lenders: Iterable[Lender]) -> None:
         self.is_stopped, self._threads = False, threads
         self._values = [(variable, variable.get()) for variable in (*_inherited, _pools)]
-        self._borrowers = [lend() for lend in lenders]
+        self._borrowers = [lend() for lend in lenders] if threads else []
         self._tasks: list[ref[Task[Any]]] = []
         self._jobs = SimpleQueue[Callable[[], None] | None]()
         self._wanted = SimpleQueue[bool]()  # True for each worker, then False.
@@ -82,7 +82,13 @@ class Pool:
         """Tasks begin in order. Each is put in `finished` when it ends."""
         task = Task[Result]()
         self._tasks.append(ref(task))
-        self._jobs.put(partial(self._run, task, partial(function, *args), finished))
+        job = partial(self._run, task, partial(function, *args), finished)
+        if not self._threads:
+            context = Context()
+            context.run(self._inherit)
+            context.run(job)
+            return task
+        self._jobs.put(job)
         if len(self._tasks) <= self._threads:
             self._wanted.put(True)
         return task
@@ -94,17 +100,22 @@ class Pool:
             check_not_stopped()
             for borrow in self._borrowers:
                 borrow()
-            task.set_result(call())
+            result = call()
         except BaseException as error:
             task.set_exception(error)
+        else:
+            task.set_result(result)
         task.unfinished.release()
         if finished:
             finished.put(task)
 
-    def _work(self) -> None:
+    def _inherit(self) -> None:
         for variable, value in self._values:
             variable.set(value)
         _pools.set((*_pools.get(), self))
+
+    def _work(self) -> None:
+        self._inherit()
         while job := self._jobs.get():
             job()
             del job  # Its arguments and result may be large.
@@ -145,10 +156,14 @@ def thread_count() -> int:
 
 @contextmanager
 def worker_pool(threads: int, lenders: Iterable[Lender] = ()) -> Iterator[Pool]:
-    """Its threads end with the block. Work that has not begun is dropped, in nested pools too."""
+    """Its threads end with the block. Work that has not begun is dropped, in nested pools too.
+
+    With no threads, each task runs as it is submitted.
+    """
     pool = Pool(threads, lenders)
     try:
-        _thread.start_new_thread(pool.start_workers, ())
+        if threads:
+            _thread.start_new_thread(pool.start_workers, ())
         yield pool
         pool.stop()
     except BaseException:

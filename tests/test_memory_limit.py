@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import gpu_encodings as ge
-from gpu_encodings import col, load, residency, tpch
+from gpu_encodings import col, devices, load, residency, tpch
 from gpu_encodings.exchange import host
 from gpu_encodings.primitives import encode
 from tests import lineitem
@@ -86,14 +86,19 @@ def test_every_format_spills(kernel_device, tmp_path, kind, limit):
 
 def test_by_default_a_table_takes_what_is_free(kernel_device, path):
     assert not any(host_bytes(ge.read(path, device=kernel_device)).values())
+    on_cpu = ge.read(path, device="cpu")
     for make in (
         lambda: ge.read(path, device=kernel_device),
         lambda: ge.table(SOURCE, {}, kernel_device),
+        lambda: ge.table({name: SOURCE[name] for name in SOURCE.column_names}, {}, kernel_device),
+        lambda: ge.table(on_cpu, {}, kernel_device),
+        lambda: on_cpu.to_device(kernel_device),
     ):
         with metered(kernel_device, 200_000) as memory:
             table = make()
             assert 100_000 < memory.live < 200_000 < table.nbytes
             assert table["other"].sum().as_py() == pc.sum(SOURCE["other"]).as_py()
+            assert table._batch.backend is devices.resolve(kernel_device)
 
 
 def test_memory_that_others_take_during_a_load_is_done_without(kernel_device):
@@ -124,6 +129,17 @@ def test_partitions_encoded_on_the_device_are_spilled_too(kernel_device, tmp_pat
         table = ge.read(tmp_path / "source", device=kernel_device, memory_limit=60_000)
     assert calls.names.count("ge_pack") == 3
     assert table.nbytes - 60_000 <= host_bytes(table)["other"] < table.nbytes
+    assert table["other"].to_device("cpu").to_arrow() == SOURCE["other"]
+
+
+def test_a_partition_that_the_device_has_no_room_to_encode_is_encoded_on_the_host(
+    kernel_device, monkeypatch
+):
+    monkeypatch.setattr(load, "PARTITION_ROWS", 20 * 1024)
+    monkeypatch.setattr(encode, "UPLOAD_ROWS", 1)
+    monkeypatch.setattr(residency, "WORK_BYTES", 1000)
+    with metered(kernel_device, 100_000):  # Less than a partition's raw values.
+        table = ge.table(SOURCE.select(["other"]), {}, kernel_device)
     assert table["other"].to_device("cpu").to_arrow() == SOURCE["other"]
 
 
@@ -165,6 +181,11 @@ def test_another_library_is_never_given_host_memory_as_the_devices(kernel_device
     array = ge.read(tmp_path / "plain", device=kernel_device, memory_limit=0)["x"]
     assert not hasattr(array, "__cuda_array_interface__")
     assert "host memory" not in array.canonicalize().tree()
+    computed = ge.read(tmp_path / "plain", device="cpu").select((-col("x")).alias("x")).collect()
+    with metered(kernel_device, 0):
+        moved = computed.to_device(kernel_device)["x"]
+    assert "host memory" in moved.tree()
+    assert not hasattr(moved, "__cuda_array_interface__")
 
 
 def wide(table):
@@ -188,6 +209,13 @@ def test_a_large_result_stays_within_the_limit(kernel_device, path, expected, fi
 def test_a_result_that_outgrows_the_device_comes_in_pieces(kernel_device, path, expected, finish):
     with metered(kernel_device, 10**6):
         assert pa.table(getattr(wide(ge.read(path, device=kernel_device)), finish)()) == expected
+
+
+def test_a_limit_of_zero_does_not_cut_results_into_tiles(kernel_device, path, expected):
+    table = ge.read(path, device=kernel_device, memory_limit=0)
+    with watching(kernel_device) as calls:
+        assert wide(table).to_arrow() == expected
+    assert calls.names.count("ge_mark") == 1
 
 
 def test_a_column_that_outgrows_the_device_once_decoded_is_exported(kernel_device, path):

@@ -39,7 +39,6 @@ EXTRAS: dict[str, tuple[str, dict[str, str]]] = {
     "vortex": ("Vortex files", {"vortex-data": "0.95"}),
     "demo": ("TPC-H data", {"tpchgen-cli": "4"}),
 }
-_NO_GPU = (0, 34, 100)  # Success, CUDA_ERROR_STUB_LIBRARY and CUDA_ERROR_NO_DEVICE.
 _CAPABILITY = (75, 76)  # The CUdevice_attribute of the major and of the minor number.
 _CACHE_VARIABLE = "GPU_ENCODINGS_CACHE_DIR"
 
@@ -96,7 +95,7 @@ def find_driver() -> Driver | None:
     version, gpus = ctypes.c_int(), ctypes.c_int()
     cuda.cuDriverGetVersion(ctypes.byref(version))
     status = cuda.cuInit(0)
-    if status not in _NO_GPU:
+    if status not in devices.WORKING_DRIVER:
         name = ctypes.c_char_p(b"unknown")
         cuda.cuGetErrorName(status, ctypes.byref(name))
         cause = f"error {status}, {(name.value or b'unknown').decode()}"

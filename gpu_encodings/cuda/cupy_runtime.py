@@ -21,7 +21,6 @@ from gpu_encodings.nodes import DeviceBuffer
 _STAGE_BYTES = 8 << 20
 _UNSTAGED_BYTES = 1 << 16  # The driver sends this much along with its commands.
 _MAX_DYNAMIC_SHARED_SIZE_BYTES = 8  # A CUfunction_attribute.
-_HOST_ALLOC_PORTABLE = 1
 _NO_MEMORY = 2  # The same status in CUDA's runtime and in its driver.
 _CUDA_ERRORS = runtime.CUDARuntimeError, driver.CUDADriverError
 
@@ -37,9 +36,11 @@ class _Activation:
         self._device.__enter__()
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if error is None:
+            self._device.__exit__(None, None, None)
+            return
         try:
-            if error is not None:
-                runtime.streamSynchronize(_stream())
+            runtime.streamSynchronize(_stream())
         except _CUDA_ERRORS as failure:
             raise _failed(self._device.id, failure) from failure
         finally:
@@ -181,14 +182,7 @@ class CupyRuntime(Runtime):
 
     def pinned(self, size: int) -> NDArray:
         # CuPy's pool of pinned memory would round up to a power of two, and never give it back.
-        try:
-            memory = cupy.cuda.PinnedMemory(size, _HOST_ALLOC_PORTABLE)
-        except runtime.CUDARuntimeError as error:
-            raise OutOfMemoryError(
-                f"the table does not fit on cuda:{self._device.id}, and the host cannot pin "
-                f"{size:,} more bytes for the rest ({error}): read fewer columns or files"
-            ) from error
-        return forks.guard(np.frombuffer(cupy.cuda.PinnedMemoryPointer(memory, 0), np.uint8, size))
+        return self._pin(_unpooled, size, "the part of a table that does not fit")
 
     def timed(self, submit: Callable[[], object]) -> Callable[[], float]:
         start, end = cupy.cuda.Event(), cupy.cuda.Event()
@@ -210,13 +204,16 @@ class CupyRuntime(Runtime):
         return Kernel(name, function, shared_bytes, argument_bytes)
 
     def _shared_with_host(self, size: int) -> NDArray:
+        return self._pin(cupy.cuda.alloc_pinned_memory, size, "work")
+
+    def _pin(self, allocate: Callable[[int], Any], size: int, purpose: str) -> NDArray:
         try:
-            memory = cupy.cuda.alloc_pinned_memory(size)
+            memory = allocate(size)
         except runtime.CUDARuntimeError as error:
             if not _is_for_memory(error):
                 raise
             raise OutOfMemoryError(
-                f"the host cannot pin {size:,} more bytes for work on cuda:{self._device.id} "
+                f"the host cannot pin {size:,} more bytes for {purpose} on cuda:{self._device.id} "
                 f"({error}): free host memory, or tables that have spilled to it"
             ) from error
         return forks.guard(np.frombuffer(memory, np.uint8, size))
@@ -224,6 +221,11 @@ class CupyRuntime(Runtime):
     def _stages(self, size: int) -> NDArray:
         half, count = max(min(size, _STAGE_BYTES), 1), 1 + (size > _STAGE_BYTES)
         return self._shared_with_host(count * half).reshape(count, half)
+
+
+def _unpooled(size: int) -> Any:
+    memory = cupy.cuda.PinnedMemory(size, runtime.hostAllocPortable)
+    return cupy.cuda.PinnedMemoryPointer(memory, 0)
 
 
 def _stagefuls(arrays: Sequence[NDArray]) -> Iterator[list[NDArray]]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import threading
-import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -103,6 +102,18 @@ class Runtime(ABC):
     def synchronize(self) -> None: ...
 
     @abstractmethod
+    def free_bytes(self) -> int:
+        """About how much more `empty` could give."""
+
+    @abstractmethod
+    def pinned(self, size: int) -> NDArray:
+        """Host bytes that kernels can read at the same address, for as long as a table lives."""
+
+    @abstractmethod
+    def timed(self, submit: Callable[[], object]) -> Callable[[], float]:
+        """Submits one launch or fill. Once the stream is idle, the result gives its time in ms."""
+
+    @abstractmethod
     def _compile(self, source: str, name: str) -> Kernel: ...
 
     @abstractmethod
@@ -134,22 +145,6 @@ class Runtime(ABC):
         buffer = self.empty(size, dtype)
         self.fill(buffer, 0)
         return buffer
-
-    def free_bytes(self) -> int:
-        """About how much more `empty` could give."""
-        return 1 << 36
-
-    def pinned(self, size: int) -> NDArray:
-        """Host bytes that kernels can read at the same address, for as long as a table lives."""
-        return self._shared_with_host(size)
-
-    def timed(self, submit: Callable[[], object]) -> Callable[[], float]:
-        """Submits one launch or fill. Once the stream is idle, the result gives its time in ms."""
-        start = time.perf_counter()
-        submit()
-        self.synchronize()
-        elapsed = time.perf_counter() - start
-        return lambda: elapsed * 1e3
 
     def has_kernel(self, source: str) -> bool:
         return source in self._kernels

@@ -7,7 +7,7 @@ set of columns, and stay on the device while those live.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
@@ -100,63 +100,63 @@ def _words(*columns: NDArray) -> NDArray:
     return np.array(columns, np.int64).view(np.uint64).T
 
 
-class _Key(NamedTuple):
-    """Names columns without keeping them alive. Serial numbers are never reused."""
-
-    runtime: Runtime
-    sources: tuple[Source, ...]
-    serials: tuple[int, ...]
+class _Rows(NamedTuple):
     length: int
     phase: int
 
 
 # Kept with the newest of their columns, which is the first to go if any is a temporary. However
 # small, a descriptor that outlived it would hold on to the allocator's block that it was cut from.
-_built: WeakKeyDictionary[Column, dict[_Key, tuple[Variant, ...]]] = WeakKeyDictionary()
+_built: WeakKeyDictionary[Column, dict[Hashable, tuple[Variant, ...]]] = WeakKeyDictionary()
 
 
 def variants(runtime: Runtime, sources: tuple[Source, ...], frame: Frame) -> tuple[Variant, ...]:
     if not sources:
-        return _without_inputs(_Key(runtime, (), (), frame.length, frame.phase))
+        return _without_inputs(runtime, frame.length, frame.phase)
     columns = [frame.column(source) for source in sources]
     serials = tuple([column.serial for column in columns])
-    key = _Key(runtime, sources, serials, frame.length, frame.phase)
-    known = _built.setdefault(columns[serials.index(max(serials))], {})
+    # It names the columns without keeping them alive. Serial numbers are never reused.
+    key = runtime, sources, serials, frame.length, frame.phase
+    newest = columns[serials.index(max(serials))]
+    known = _built.get(newest) or _built.setdefault(newest, {})
     if (found := known.get(key)) is None:
         if len(known) >= _MOST_KEPT:
             known.clear()
-        found = known[key] = _variants(runtime, list(zip(sources, columns, strict=True)), key)
+        inputs = list(zip(sources, columns, strict=True))
+        found = known[key] = _variants(runtime, inputs, _Rows(frame.length, frame.phase))
     return found
 
 
 @lru_cache(maxsize=_MOST_KEPT)
-def _without_inputs(key: _Key) -> tuple[Variant, ...]:
-    return (_lone_span(key.runtime, (), key),)
+def _without_inputs(runtime: Runtime, length: int, phase: int) -> tuple[Variant, ...]:
+    return (_lone_span(runtime, (), _Rows(length, phase)),)
 
 
 def _variants(
-    runtime: Runtime, columns: Sequence[tuple[Source, Column]], key: _Key
+    runtime: Runtime, columns: Sequence[tuple[Source, Column]], rows: _Rows
 ) -> tuple[Variant, ...]:
-    if all(not s.gathered and len(c.partitions) == 1 and c.offset == key.phase for s, c in columns):
-        return (_lone_span(runtime, columns, key),)
+    if all(
+        not s.gathered and len(c.partitions) == 1 and c.offset == rows.phase for s, c in columns
+    ):
+        return (_lone_span(runtime, columns, rows),)
     inputs = [(source, column, _readers(column, source.validity)) for source, column in columns]
     # Rows are counted from the start of the frame's first tile.
     cuts = [
-        readers.starts[1:-1] + (key.phase - column.offset)
+        readers.starts[1:-1] + (rows.phase - column.offset)
         for source, column, readers in inputs
         if not source.gathered and len(column.partitions) > 1
     ]
     firsts = np.unique(np.concatenate([[0], *cuts])) if cuts else np.zeros(1, np.int64)
-    ends = np.append(firsts[1:], key.phase + key.length if key.length else 0) - firsts
-    begins = np.where(firsts == 0, key.phase, 0)
+    ends = np.append(firsts[1:], rows.phase + rows.length if rows.length else 0) - firsts
+    begins = np.where(firsts == 0, rows.phase, 0)
     header = _words(firsts // TILE_ROWS, begins, ends)
 
-    placed = [_place(runtime, *each, firsts, key.phase) for each in inputs]
+    placed = [_place(runtime, *each, firsts, rows.phase) for each in inputs]
     groups = _group([each.readers.type_of[each.partitions] for each in placed], len(firsts))
     if len(groups) > MAX_VARIANTS:
         placed = [
             each._replace(readers=_unified(each.readers, source))
-            for each, source in zip(placed, key.sources, strict=True)
+            for each, (source, _) in zip(placed, columns, strict=True)
         ]
         groups = [np.arange(len(firsts))]
     tables = tuple(table for each in placed for table in each.tables)
@@ -173,10 +173,10 @@ def _variants(
     return tuple(result)
 
 
-def _lone_span(runtime: Runtime, inputs: Sequence[tuple[Source, Column]], key: _Key) -> Variant:
+def _lone_span(runtime: Runtime, inputs: Sequence[tuple[Source, Column]], rows: _Rows) -> Variant:
     """Results are one partition and are new on every call, so they skip the arrays' set-up cost."""
-    end = key.phase + key.length if key.length else 0
-    types, words = [], [0, key.phase, end]
+    end = rows.phase + rows.length if rows.length else 0
+    types, words = [], [0, rows.phase, end]
     for source, column in inputs:
         kind, members = _reader(column.partitions[0], source.validity)
         types.append(kind)

@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from gpu_encodings.columns import AnyColumn
-from gpu_encodings.devices import Backend
+from gpu_encodings.devices import Backend, streams
 from gpu_encodings.errors import InvalidTypeError
 from gpu_encodings.logical import has_kernels
 from gpu_encodings.threads import parallel_map
@@ -45,7 +45,7 @@ def table(values: Any, backend: Backend) -> tuple[pa.Schema, list[AnyColumn], in
         parts = [part for fields in chunks for part in pieces.chunks(fields[index])]
         return _column(parts, field.type, f"column {field.name!r}", backend)
 
-    return schema, parallel_map(imported, range(len(schema))), len(values)
+    return schema, parallel_map(imported, range(len(schema)), streams(backend)), len(values)
 
 
 def _column(chunks: Sequence[Any], kind: pa.DataType, label: str, backend: Backend) -> AnyColumn:

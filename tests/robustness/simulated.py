@@ -30,6 +30,7 @@ from tests.targets import HOST
 NAMES = "cuda:996", "cuda:997"
 CALLED_IN_CHILD = 99  # An exit status.
 NO_MEMORY, LAUNCH_FAILED = 2, 719
+INFERRED = 4  # A kind of copy.
 
 
 class CudaError(RuntimeError):
@@ -59,7 +60,7 @@ class Stream:
         self.machine.thread.streams[self.device] = self
 
     def __enter__(self):
-        self.before = self.machine.streams[self.device, 0]
+        self.before = self.machine.thread.streams.get(self.device)
         self.machine.thread.streams[self.device] = self
         return self
 
@@ -85,6 +86,9 @@ class Machine:
         self.memory = {}  # By address: whether it is pinned, and the host runtime's buffer.
         self.used = set()  # The device and stream of each call.
         self.misuses = []
+        self.pool = SimpleNamespace(
+            free_bytes=lambda: 0, get_limit=lambda: 0, used_bytes=lambda: self.live_bytes()
+        )
         self.before_call = lambda kind: None
         for device in range(len(NAMES)):
             Stream(self, device, 0)
@@ -143,7 +147,13 @@ class Machine:
     def is_pageable(self, address):
         return not any(0 <= address - a < b.nbytes for a, (_, b) in self.memory.copy().items())
 
-    def copy(self, target, source, size, _kind, ptr):
+    def is_pinned(self, address):
+        known = self.memory.copy().items()
+        return any(pinned and 0 <= address - a < b.nbytes for a, (pinned, b) in known)
+
+    def copy(self, target, source, size, kind, ptr):
+        is_to_device = not self.is_pageable(target) and not self.is_pinned(target)
+        assert kind == INFERRED or is_to_device or not size
         # CUDA is done with pageable memory when the call returns.
         data = ctypes.string_at(source, size) if self.is_pageable(source) else source
         self.submit("copy", ptr, lambda: ctypes.memmove(target, data, size), target, source)
@@ -222,7 +232,8 @@ def cupy_for(machine):
     runtime = SimpleNamespace(
         CUDARuntimeError=CudaError,
         memcpyHostToDevice=1,
-        memcpyDefault=4,
+        memcpyDefault=INFERRED,
+        hostAllocPortable=1,
         getDeviceProperties=lambda _: {"name": HostRuntime.model.encode()},
         memGetInfo=lambda: machine.call("ask") or (1 << 36, 1 << 36),
         memcpyAsync=machine.copy,
@@ -232,8 +243,8 @@ def cupy_for(machine):
     )
     driver = SimpleNamespace(
         CUDADriverError=CudaError,
-        funcSetAttribute=lambda *_: machine.call("ask"),
-        occupancyMaxActiveBlocksPerMultiprocessor=lambda *_: machine.call("ask") or 2,
+        funcSetAttribute=lambda _function, _attribute, _value: machine.call("ask"),
+        occupancyMaxActiveBlocksPerMultiprocessor=lambda _f, _n, _b: machine.call("ask") or 2,
     )
     cuda = SimpleNamespace(
         runtime=runtime,
@@ -242,18 +253,17 @@ def cupy_for(machine):
         Device=lambda index: _Device(machine, index),
         Module=lambda: _Module(machine),
         get_current_stream=machine.current,
-        alloc=machine.allocate,
+        alloc=lambda size: machine.allocate(size),
         alloc_pinned_memory=lambda size: machine.allocate(size, True),
         PinnedMemory=lambda size, _flags: machine.allocate(size, True),
         PinnedMemoryPointer=lambda memory, _offset: memory,
-        UnownedMemory=lambda address, *_: address,
+        UnownedMemory=lambda address, _size, _owner, _device: address,
         MemoryPointer=lambda address, _offset: address,
     )
-    pool = SimpleNamespace(free_bytes=lambda: 0, get_limit=lambda: 0)
     return SimpleNamespace(
         cuda=cuda,
-        ndarray=lambda *given: _array(machine, *given),
-        get_default_memory_pool=lambda: pool,
+        ndarray=lambda size, dtype, address: _array(machine, size, dtype, address),
+        get_default_memory_pool=lambda: machine.pool,
     )
 
 

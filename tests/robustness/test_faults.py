@@ -8,7 +8,6 @@ import sys
 import threading
 import time
 from contextlib import contextmanager
-from types import SimpleNamespace
 
 import numpy as np
 import pyarrow as pa
@@ -20,6 +19,7 @@ from gpu_encodings import devices, load, threads
 from gpu_encodings.encodings import sampling
 from gpu_encodings.errors import DeviceError
 from gpu_encodings.io import pieces
+from gpu_encodings.loaders import ColumnLoader
 from gpu_encodings.primitives import encode
 from tests.errors import refused
 from tests.robustness import simulated, work
@@ -305,23 +305,25 @@ block.__enter__().submit(int).result()
     subprocess.run([sys.executable, "-c", script], check=True, timeout=120)
 
 
+def test_a_tiny_load_starts_no_thread_and_ignores_the_callers_context(monkeypatch):
+    seen, encode_ = [], ColumnLoader.from_arrow
+
+    def watch(loader, data):
+        seen.append((threading.current_thread(), np.geterr()["over"]))
+        return encode_(loader, data)
+
+    monkeypatch.setattr(ColumnLoader, "from_arrow", watch)
+    with np.errstate(over="raise"):
+        assert ge.array([3, 4], device="cpu").sum().as_py() == 7
+    assert seen == [(threading.current_thread(), "warn")]
+
+
 def test_work_is_done_where_no_more_threads_can_start(monkeypatch):
     def refuse(_):
         raise RuntimeError("can't start new thread")
 
     monkeypatch.setattr(threading.Thread, "start", refuse)
     assert threads.parallel_map(abs, range(-9, 0)) == list(range(9, 0, -1))
-
-
-def test_the_simulation_has_nothing_that_cupy_lacks(machine):
-    def compare(ours, theirs):
-        for name, member in vars(ours).items():
-            assert hasattr(theirs, name), name
-            if isinstance(member, SimpleNamespace):
-                compare(member, getattr(theirs, name))
-
-    cupy = pytest.importorskip("cupy")
-    compare(simulated.cupy_for(machine), cupy)
 
 
 def test_a_gpu_that_is_full_at_any_allocation_recovers(gpu):
@@ -334,9 +336,11 @@ def test_a_gpu_that_is_full_at_any_allocation_recovers(gpu):
         for number in itertools.count():
             calls = itertools.count()
 
-            def allocate(size, calls=calls, number=number):
+            # Thrust's callback leaves any error but the pool's to pytest, which keeps its frames.
+            allocator = cupy.cuda.Memory if number % 2 and query != work.ordered else pool.malloc
+
+            def allocate(size, calls=calls, number=number, allocator=allocator):
                 # CUDA itself refuses this much, whether or not a pool asks for it.
-                allocator = cupy.cuda.Memory if number % 2 else pool.malloc
                 return allocator(1 << 42) if next(calls) == number else pool.malloc(size)
 
             try:

@@ -138,7 +138,14 @@ def test_looking_for_a_gpu_starts_cuda(driver):
 
 def test_cuda_that_another_library_started_is_not_taken_for_no_gpu(driver):
     driver.cuInit.return_value = 3
-    no_default_device()
+    in_child(no_default_device)
+
+
+@pytest.mark.parametrize("status", [3, 999])
+def test_a_driver_that_does_not_start_gives_a_warning_and_the_cpu(driver, status):
+    driver.cuInit.return_value = status
+    with pytest.warns(RuntimeWarning, match=f"does not start .error {status}.*doctor"):
+        assert ge.array([1]).device == "cpu"
 
 
 def test_a_long_load_leaves_the_start_method_open_and_no_thread():

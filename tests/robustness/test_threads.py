@@ -11,7 +11,7 @@ from gpu_encodings import col, devices
 from gpu_encodings.primitives import launch, spans
 from tests.robustness import simulated, work
 from tests.robustness.simulated import calling
-from tests.spy import watching
+from tests.spy import metered, watching
 
 pytestmark = pytest.mark.usefixtures("tiny_partitions")
 DATA, THREADS = work.source(), 8
@@ -86,6 +86,15 @@ def test_work_goes_only_to_the_named_device_and_the_callers_stream_for_it(machin
         everything(simulated.NAMES[index], tmp_path)
     assert machine.used == {(index, own.ptr)}
     assert machine.thread.device == 1 - index
+
+
+def test_a_table_spills_as_it_moves_between_gpus(machine):
+    table = work.table(simulated.NAMES[0])
+    with metered(simulated.NAMES[1], 2000):
+        moved = table.to_device(simulated.NAMES[1])
+    del table
+    assert 0 < sum(moved.describe()["host_bytes"].to_pylist()) < moved.nbytes
+    assert moved.to_device("cpu").to_arrow() == DATA
 
 
 def test_each_gpu_works_whichever_is_current(gpu, tmp_path):

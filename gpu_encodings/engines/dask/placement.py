@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+import copy
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import wait
+from contextlib import suppress
 from functools import partial
 from operator import contains
+from queue import Empty, SimpleQueue
 from typing import Any, TypeAlias
 from uuid import uuid4
 
 import distributed
 
 from gpu_encodings.engines.dask.shards import built
-from gpu_encodings.errors import InvalidTypeError, InvalidValueError
-from gpu_encodings.threads import worker_pool
+from gpu_encodings.errors import DeviceError, InvalidTypeError, InvalidValueError
+from gpu_encodings.threads import Task, worker_pool
 
 Future: TypeAlias = Any
 Client: TypeAlias = Any
@@ -23,6 +25,8 @@ OnShard: TypeAlias = Callable[[Callable[..., Any], int], Future]
 
 # While it waits, the client looks this often for a shard that has moved.
 WATCH_SECONDS = 0.5
+# A query that itself ends workers would otherwise start again for ever.
+ATTEMPTS = 4
 
 
 def workers(client: Client) -> list[str]:
@@ -30,9 +34,28 @@ def workers(client: Client) -> list[str]:
         raise InvalidTypeError(f"read takes a distributed.Client first, not {client!r}")
     if client.asynchronous:
         raise InvalidTypeError("read takes a Client that blocks, not one with asynchronous=True")
+    _check_open(client)
     if not (addresses := sorted(client.nthreads())):
         raise InvalidValueError("the cluster has no workers: call client.wait_for_workers first")
     return addresses
+
+
+def _check_open(client: Client) -> None:
+    if client.status != "running":
+        raise InvalidValueError(
+            f"the Dask client is {client.status}: connect another, and read the table with that"
+        )
+
+
+def _raise_any(futures: Sequence[Future]) -> None:
+    """Waits for them, and raises a copy of the first error.
+
+    The client keeps the original while its future lives, so a traceback on that would keep the
+    future, and every shard, for good.
+    """
+    for future in futures:
+        if (error := future.exception()) is not None and not future.cancelled():
+            raise copy.copy(error).with_traceback(future.traceback())
 
 
 def submit(client: Client, name: str, function: Any, *futures: Future, **options: Any) -> Future:
@@ -71,32 +94,49 @@ class Placement:
 
     def _wait(self) -> list[str]:
         while True:
-            for shard in self.shards:
-                if shard.exception() is not None or shard.cancelled():
-                    shard.result()
+            _raise_any(self.shards)
+            self._check_kept()
             if all(held := self._held_by()):
                 return [each[0] for each in held]
 
+    def _check_kept(self) -> None:
+        _check_open(self.client)
+        if any(shard.cancelled() for shard in self.shards):
+            raise InvalidValueError(
+                "the cluster has dropped this table's shards, as a restart does: read it again"
+            )
+
     def gather(self, tasks: Callable[[OnShard], Sequence[Future]]) -> list[Any]:
         """The results of the futures that `tasks` submits."""
-        while True:
-            holders = self.holders
+        for _ in range(ATTEMPTS):
+            self._check_kept()
+            holders, finished = self.holders, SimpleQueue[Task[Any]]()
             futures = tasks(partial(self._on_shard, holders))
             # A worker may be lost even while its result is fetched, and `gather` has no timeout.
             with worker_pool(1) as pool:
-                gathering = pool.submit(self.client.gather, futures)
+                gathering = None
                 try:
-                    while not wait([gathering], WATCH_SECONDS).done and self._are_at(holders):
-                        pass
-                    if gathering.done():
-                        return list(gathering.result())
+                    pool.submit(self.client.gather, futures, "skip", finished=finished)
+                    gathering = self._watch(finished, holders)
                 finally:
-                    if not gathering.done():
+                    if gathering is None:
                         self.client.cancel(futures)
+            if gathering:
+                _raise_any([each for each in futures if each.status == "error"])
+                if not any(each.cancelled() for each in futures):
+                    return list(gathering.result())
             self.holders = self._wait()
+        raise DeviceError(
+            f"workers were lost in each of {ATTEMPTS} attempts at this query: see their logs, and "
+            "check that they have the memory for its groups or rows"
+        )
 
-    def _are_at(self, holders: list[str]) -> bool:
-        return all(map(contains, self._held_by(), holders))
+    def _watch(self, finished: SimpleQueue[Task[Any]], holders: list[str]) -> Task[Any] | None:
+        while True:
+            with suppress(Empty):
+                return finished.get(timeout=WATCH_SECONDS)
+            if not all(map(contains, self._held_by(), holders)):
+                return None
 
     def _on_shard(self, holders: list[str], function: Callable[..., Any], index: int) -> Future:
         return submit(self.client, "query", function, self.shards[index], workers=[holders[index]])

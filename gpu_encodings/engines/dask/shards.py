@@ -30,24 +30,26 @@ from gpu_encodings.tables import Table
 class Shard:
     """Dask may move a result, or spill it to disk. Only the recipe goes, never decoded rows."""
 
-    def __init__(self, recipe: Callable[[], Table]) -> None:
-        self._recipe, self._lock = recipe, threading.Lock()
-        self._table: Table | None = None
+    def __init__(self, recipe: Callable[[], Table], table: Table | None = None) -> None:
+        self.recipe, self._table, self._lock = recipe, table, threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Shard, (self._recipe,)
+        return Shard, (self.recipe,)
 
     def table(self) -> Table:
         with self._lock:
             if self._table is None:
-                self._table = self._recipe()
+                self._table = self.recipe()
             return self._table
 
 
-def built(recipe: Callable[..., Table], *arguments: object) -> Shard:
-    shard = Shard(partial(recipe, *arguments))
-    shard.table()
-    return shard
+def built(recipe: Callable[..., Table], *sources: Shard) -> Shard:
+    """It keeps only its sources' recipes, so that their tables can be freed before it."""
+    return Shard(partial(_again, recipe, *(each.recipe for each in sources)), recipe(*sources))
+
+
+def _again(recipe: Callable[..., Table], *sources: Callable[[], Table]) -> Table:
+    return recipe(*map(Shard, sources))
 
 
 def _stamp(path: str) -> tuple[int, int]:
@@ -94,7 +96,11 @@ def recipes(
     """Up to `count` shards of about equal size, whose rows follow one another."""
     paths, root = locate(path)
     stamps = list(map(_stamp, paths))
-    rows = [piece.rows for piece in Dataset(paths, root, columns).pieces()]
+    dataset = Dataset(paths, root, columns)
+    if not dataset.labels:
+        # Arrow loses the rows of a table without columns when it is sent or joined.
+        raise InvalidValueError("a sharded table needs at least one column")
+    rows = [piece.rows for piece in dataset.pieces()]
     sizes = np.ones(len(rows)) if None in rows else np.array(rows, float) + 1
     # A piece goes to the shard that its middle falls in.
     owners = (np.cumsum(sizes) - sizes / 2) * count // max(sizes.sum(), 1)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from itertools import accumulate
 from typing import Any
 
 import pyarrow as pa
@@ -107,7 +108,7 @@ class ShardedQuery(Verbs["ShardedQuery"]):
     def to_arrow(self) -> pa.Table:
         work = self._work()
         if self._is_row_wise:
-            return pa.concat_tables(each for (each,) in self._table._on_each(work.on_shard))
+            return pa.concat_tables(self._table._on_each(partial(tasks.rows, self._steps, 0, None)))
         return self._table._placement.gather(partial(self._tree, work))[0]
 
     def to_reader(self) -> pa.RecordBatchReader:
@@ -162,7 +163,8 @@ class ShardedQuery(Verbs["ShardedQuery"]):
 
     def _tree(self, work: tasks.Work, on_shard: OnShard) -> list[Future]:
         submit = partial(placement.submit, self._table._placement.client)
-        level = [on_shard(work.on_shard, index) for index in range(len(self._table._outlines))]
+        firsts = accumulate((each.rows for each in self._table._outlines[:-1]), initial=0)
+        level = [on_shard(partial(work.on_shard, row), index) for index, row in enumerate(firsts)]
         while work.shrinks and len(level) > FAN_IN:
             starts = range(0, len(level), FAN_IN)
             level = [submit("merge", work.merge, *level[at : at + FAN_IN]) for at in starts]

@@ -28,14 +28,18 @@ class Work:
     shares: tuple[Share, ...]
     final: tuple[Step, ...]
     device: str
+    wanted: int | None = None  # If only so many of the table's first rows are read.
 
     @property
     def shrinks(self) -> bool:
         """Whether merging leaves fewer rows, and so is worth doing in a tree."""
         return bool(self.shares[0].merge)
 
-    def on_shard(self, shard: Shard) -> Partial:
-        return [Query(shard.table(), share.local).to_arrow() for share in self.shares]
+    def on_shard(self, first_row: int, shard: Shard) -> Partial:
+        part = shard.table()
+        if self.wanted is not None:
+            part = part.slice(0, max(self.wanted - first_row, 0))
+        return [Query(part, share.local).to_arrow() for share in self.shares]
 
     def explain(self, shard: Shard) -> str:
         return "\n".join(Query(shard.table(), share.local).explain() for share in self.shares)
@@ -68,7 +72,9 @@ def plan(steps: tuple[Step, ...], inputs: Inputs, device: str) -> Work:
         return Work(shares, (*final, *rest), device)
     # Shards are merged in order, and sorts are stable, so ties fall as they would in one table.
     early = ending if "head" in kinds else ()
-    return Work((Share((*fused, *early), early),), (*ending, *rest), device)
+    is_prefix = kinds == ["head"] and all(step.kind != "filter" for step in fused)
+    wanted = ending[0].detail if is_prefix else None
+    return Work((Share((*fused, *early), early),), (*ending, *rest), device, wanted)
 
 
 def collected(steps: Sequence[Step], shard: Shard) -> Table:
@@ -76,7 +82,9 @@ def collected(steps: Sequence[Step], shard: Shard) -> Table:
 
 
 def rows(steps: Sequence[Step], offset: int, length: int | None, shard: Shard) -> pa.Table:
-    return Query(shard.table().slice(offset, length), tuple(steps)).to_arrow()
+    part = shard.table()  # A new slice would need new descriptors and codes.
+    is_whole = offset == 0 and (length is None or length >= len(part))
+    return Query(part if is_whole else part.slice(offset, length), tuple(steps)).to_arrow()
 
 
 def described(shard: Shard) -> pa.Table:

@@ -9,7 +9,8 @@ from __future__ import annotations
 import ctypes
 import mmap
 import threading
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from typing import Any
@@ -114,6 +115,18 @@ class HostRuntime(Runtime):
 
     def synchronize(self) -> None:
         pass
+
+    def free_bytes(self) -> int:
+        return 1 << 36
+
+    def pinned(self, size: int) -> NDArray:
+        return self._shared_with_host(size)
+
+    def timed(self, submit: Callable[[], object]) -> Callable[[], float]:
+        start = time.perf_counter()
+        submit()
+        elapsed = time.perf_counter() - start
+        return lambda: elapsed * 1e3
 
     def _compile(self, source: str, name: str) -> Kernel:
         _libc()

@@ -1,10 +1,13 @@
 """Real worker processes on this machine. With a GPU, they share it."""
 
+import gc
 import os
 import pickle
+import re
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -20,11 +23,14 @@ from gpu_encodings.engines.dask import placement, tables
 from gpu_encodings.exchange import host
 from tests import lineitem
 from tests.errors import refused
+from tests.targets import GPU, TARGETS
 from tests.test_docs import examples
 
 # One process runs them all, so that one cluster serves them.
 pytestmark = pytest.mark.xdist_group("cluster")
 OPTIONS = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
+# Named, so that a worker that cannot use the GPU fails the tests.
+DEVICE = GPU if GPU in TARGETS.values() else "cpu"
 
 
 @pytest.fixture(scope="module")
@@ -65,11 +71,11 @@ def kill(client, worker):
 
 
 def test_files_are_shared_out_and_answer_as_one_table(client, folder, whole, monkeypatch):
-    table = dask.read(client, folder)
+    table = dask.read(client, folder, device=DEVICE)
     assert sorted(holders(table)) == sorted(client.nthreads())
     assert (len(table), table.schema, list(table)) == (len(whole), whole.schema, list(whole))
     assert table.nbytes < whole.to_arrow().nbytes / 5
-    assert "60,175 rows" in repr(table)
+    assert re.search(f"60,175 rows, .* on {DEVICE}, in 2 shard", repr(table))
     monkeypatch.setattr(host, "STREAM_ROWS", 20_000)
     assert table.to_arrow() == pa.table(table) == whole.to_arrow()
     price = col("l_extendedprice")
@@ -78,6 +84,7 @@ def test_files_are_shared_out_and_answer_as_one_table(client, folder, whole, mon
         tpch.q6,
         lambda t: t.filter(price > 90_000).select("part", price * 2),
         lambda t: t.filter(price > 90_000).head(70),
+        lambda t: t.select("part").head(30_300),
         lambda t: t.filter(price > 90_000).sort("l_tax"),
         lambda t: t.sort("l_tax", descending=True).head(9),
         lambda t: t.group_by("l_tax").agg(col("part").n_unique(), price.max()).sort("l_tax"),
@@ -143,20 +150,38 @@ def test_bad_arguments_are_refused(client, folder):
         dask.read(client, folder / "absent")
     with refused(RuntimeError, "there is no GPU cuda:99"):
         dask.read(client, folder, device="cuda:99")
+    with refused(ValueError, "at least one column"):
+        dask.read(client, folder, [])
+    table = dask.read(client, folder, ["l_tax"])
     with refused(TypeError, "cannot be pickled"):
-        pickle.dumps(dask.read(client, folder, ["l_tax"]))
+        pickle.dumps(table)
+    client.cancel(table._placement.shards)
+    with refused(ValueError, "has dropped this table's shards"):
+        table.to_arrow()
+    client.close()
+    for use in (table.to_arrow, lambda: dask.read(client, folder)):
+        with refused(ValueError, "client is closed"):
+            use()
 
 
-def test_a_dropped_table_leaves_the_workers(client, folder):
-    keys = {shard.key for shard in dask.read(client, folder, ["l_tax"])._placement.shards}
-    while any(
-        keys & set(held) for held in client.run(lambda dask_worker: [*dask_worker.data]).values()
-    ):
+def test_a_dropped_table_and_a_failed_read_leave_the_workers(client, folder):
+    table = dask.read(client, folder, ["l_tax"])
+    with suppress(ZeroDivisionError):
+        table.agg((1 % col("l_tax")).sum()).to_arrow()
+    del table
+    with open(folder / "part=x" / "rows", "r+b") as file:
+        file.write(b"PAR1" + bytes(100))
+    with refused(ValueError, "cannot read .*part=x"):
+        dask.read(client, folder)
+    gc.collect()  # `refused` holds the error in a cycle.
+    while any(client.run(lambda dask_worker: len(dask_worker.data)).values()):
         time.sleep(0.01)  # The test's timeout is the failure.
 
 
 def test_a_killed_workers_shards_are_rebuilt(client, folder, whole):
-    table = dask.read(client, folder)
+    table = dask.read(client, folder, device=DEVICE)
+    assert len(set(holders(table))) == 2
+    assert tpch.q1(table).to_arrow() == tpch.q1(whole).to_arrow()
     cheap = col("l_quantity") < 30
     derived, lost = table.filter(cheap).collect(), holders(table)[1]
     kill(client, lost)
@@ -179,6 +204,14 @@ def test_a_shard_is_rebuilt_under_a_running_query_but_not_from_a_changed_file(cl
     kill(client, holders(table)[0])  # Unless the first has come back, no worker is left.
     with refused(ValueError, "part=1/rows is not the file that the table was read from"):
         table.agg(ge.len()).to_arrow()
+
+
+def test_a_query_that_ends_every_worker_is_given_up(client, folder, monkeypatch):
+    monkeypatch.setattr(placement, "ATTEMPTS", 1)
+    table = dask.read(client, folder, ["l_tax"])
+    with refused(RuntimeError, "workers were lost in each of 1 attempts"):
+        table._on_one(lambda _: os.kill(os.getpid(), signal.SIGKILL), 0)
+    assert table.agg(ge.len()).to_arrow()[0][0].as_py() == 60_175
 
 
 def test_the_example_in_the_docs_runs(client, tmp_path, monkeypatch):

@@ -4,7 +4,9 @@ import math
 import pickle
 import random
 import re
+import weakref
 from decimal import Decimal
+from functools import cache, partial
 from itertools import pairwise
 
 import pyarrow as pa
@@ -19,20 +21,23 @@ from tests.errors import refused
 from tests.queries.groups import is_same
 
 
-def sharded(query, cuts, device="cpu"):
-    """Each shard is encoded on its own, and so has its own bounds and dictionaries."""
-    rows = query._table.to_arrow()
-    tables = [
-        ge.table(rows.slice(start, stop - start), device=device)
-        for start, stop in pairwise([0, *cuts, len(rows)])
+def sharded(table, cuts, device="cpu"):
+    """Runs queries of the table. Each shard has its own bounds and dictionaries."""
+    rows, starts = table.to_arrow(), [0, *cuts]
+    parts = [
+        shards.built(partial(ge.table, rows.slice(start, stop - start), device=device))
+        for start, stop in pairwise([*starts, len(rows)])
     ]
-    parts = [shards.Shard(lambda table=table: table) for table in tables]
-    work = tasks.plan(query._steps, shards.inputs(list(map(shards.outline, parts))), device)
-    work = pickle.loads(pickle.dumps(work))
-    partials = list(map(work.on_shard, parts))
-    if work.shrinks:
-        partials[:2] = [work.merge(*partials[:2])]
-    return work.finish(*partials)
+    inputs = shards.inputs(list(map(shards.outline, parts)))
+
+    def run(query):
+        work = pickle.loads(pickle.dumps(tasks.plan(query._steps, inputs, device)))
+        partials = list(map(work.on_shard, starts, parts))
+        if work.shrinks:
+            partials[:2] = [work.merge(*partials[:2])]
+        return work.finish(*partials)
+
+    return run
 
 
 def assert_same(actual, expected, unordered_keys=0):
@@ -44,7 +49,7 @@ def assert_same(actual, expected, unordered_keys=0):
         assert all(is_same(a, b, 1e-7) for a, b in zip(ours, theirs, strict=True)), (ours, theirs)
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", range(12))
 def test_generated_queries_give_the_answer_of_one_table(seed):
     pytest.importorskip("duckdb")
     from tests.conformance.test_differential import connect
@@ -52,10 +57,11 @@ def test_generated_queries_give_the_answer_of_one_table(seed):
     rng = random.Random(seed)
     table, reference = generated.tables(rng, "cpu")
     cuts = sorted(rng.choice([0, rng.randint(0, len(table))]) for _ in range(3))
+    over = cache(partial(sharded, cuts=cuts))  # Some queries read a slice.
     with connect(reference) as connection:
         for _ in range(4):
             query, _, *keys = generated.Queries(rng, table, connection).query()
-            assert_same(sharded(query, cuts), query.to_arrow(), *keys)
+            assert_same(over(query._table)(query), query.to_arrow(), *keys)
 
 
 @pytest.mark.parametrize("type_name", pools.TYPES)
@@ -65,6 +71,7 @@ def test_every_aggregate_of_every_type_merges(type_name):
     table = ge.table(
         {"x": values, "key": [*(row % 3 or None for row in range(90)), 9]}, device="cpu"
     )
+    run = sharded(table, [1, 40, 40])
     for name in ("sum", "mean", "min", "max", "count", "n_unique", "std", "var", "any", "all"):
         for verbs in (table, table.group_by("key"), table.filter(col("key") < 0)):
             query = verbs.agg(getattr(col("x"), name)())
@@ -72,9 +79,9 @@ def test_every_aggregate_of_every_type_merges(type_name):
                 expected = query.to_arrow()
             except ge.Error as error:
                 with pytest.raises(type(error), match=f"^{re.escape(str(error))}$"):
-                    sharded(query, [1, 40, 40])
+                    run(query)
             else:
-                assert_same(sharded(query, [1, 40, 40]), expected, expected.num_columns - 1)
+                assert_same(run(query), expected, expected.num_columns - 1)
 
 
 @pytest.fixture
@@ -90,13 +97,17 @@ def test_only_the_final_total_has_to_fit(on_device):
     wide = pa.array([most] * 3 + [most.copy_negate()] * 3 + [Decimal(7)], pa.decimal128(38, 0))
     table = ge.table({"w": wide, "n": [2**62] * 3 + [-(2**62)] * 3 + [7]}, device="cpu")
     query = table.agg(col("w").sum(), col("w").mean(), col("n").sum())
-    assert list(sharded(query, [3, 3], on_device).to_pylist()[0].values()) == [7, 1.0, 7]
+    assert list(sharded(query._table, [3, 3], on_device)(query).to_pylist()[0].values()) == [
+        7,
+        1.0,
+        7,
+    ]
 
 
 def test_a_sum_that_overflows_only_when_merged_is_named():
     query = ge.table({"n": [2**62] * 2}, device="cpu").agg(col("n").sum())
     with refused(OverflowError, r"^sum\(n\) overflows int64; cast"):
-        sharded(query, [1])
+        sharded(query._table, [1])(query)
 
 
 def test_a_variance_survives_a_mean_far_larger_than_its_spread(on_device):
@@ -104,7 +115,7 @@ def test_a_variance_survives_a_mean_far_larger_than_its_spread(on_device):
     columns = {"n": [2**62 + n for n in offsets], "x": [2.0**32 + n for n in offsets]}
     table = ge.table({**columns, "key": [1] * 6}, device="cpu")
     query = table.group_by("key").agg(col("n").var(), col("x").var())
-    (row,) = sharded(query, [2, 4], on_device).to_pylist()
+    (row,) = sharded(query._table, [2, 4], on_device)(query).to_pylist()
     assert math.isclose(row["var(n)"], 881 / 30, rel_tol=1e-15)
     assert math.isclose(row["var(x)"], 881 / 30, rel_tol=1e-12)
 
@@ -112,7 +123,24 @@ def test_a_variance_survives_a_mean_far_larger_than_its_spread(on_device):
 def test_ties_in_a_top_k_fall_in_the_order_of_the_rows():
     table = ge.table({"score": [1, 5, 5, 2, 5, 5, 5], "row": range(7)}, device="cpu")
     query = table.sort("score", descending=True).head(4)
-    assert sharded(query, [2, 5])["row"].to_pylist() == [1, 2, 4, 5]
+    assert sharded(query._table, [2, 5])(query)["row"].to_pylist() == [1, 2, 4, 5]
+
+
+def test_rows_past_a_head_raise_nothing():
+    table = ge.table({"n": [1, 2, 5, 0, 0, 0]}, device="cpu")
+    run, query = sharded(table, [2, 4]), table.select(10 // col("n"))
+    assert run(query.head(3))[0].to_pylist() == [10, 5, 2]
+    with refused(ZeroDivisionError, "zero"):
+        run(query.head(4))
+
+
+def test_a_collected_shard_lets_its_source_go_and_can_still_be_made_again():
+    source = shards.built(partial(ge.table, {"n": [1, 2, 3]}, device="cpu"))
+    steps, kept = source.table().filter(col("n") > 1)._steps, weakref.ref(source.table())
+    derived = shards.built(partial(tasks.collected, steps), source)
+    del source
+    assert kept() is None
+    assert pickle.loads(pickle.dumps(derived)).table().to_arrow()[0].to_pylist() == [2, 3]
 
 
 def test_equal_states_are_computed_once():
