@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
+
 import numpy as np
 
 from gpu_encodings.columns import Column
 from gpu_encodings.cuda.runtime import Runtime
 from gpu_encodings.cuda.source import Primitive
 from gpu_encodings.dtypes import BOOL, TEXT
+from gpu_encodings.logical import Logical
 from gpu_encodings.plan import ops
 from gpu_encodings.plan.ops import TRUE, Op, Source
 from gpu_encodings.plan.programs import Frame, Output, Program, output
@@ -64,6 +67,12 @@ def select(runtime: Runtime, result: Output, frame: Frame, selection: Selection)
 
 def copy_text(runtime: Runtime, views: Column) -> Column:
     """Gives a column of string views its own bytes."""
-    valid = ops.read(Source(0, BOOL, validity=True)) if views.signature.nullable else TRUE
-    copy = output(views.logical, ops.read(Source(0, TEXT)), valid, ())
+    copy = _text_copy(views.logical, views.signature.nullable)
     return decode(runtime, copy, Frame([views], views.length, ()), TEXT)
+
+
+@lru_cache(maxsize=256)
+def _text_copy(logical: Logical, nullable: bool) -> Output:
+    """Kernels are found by their program's identity."""
+    valid = ops.read(Source(0, BOOL, validity=True)) if nullable else TRUE
+    return output(logical, ops.read(Source(0, TEXT)), valid, ())

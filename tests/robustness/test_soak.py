@@ -11,6 +11,7 @@ import pyarrow as pa
 import pytest
 
 from gpu_encodings import load
+from gpu_encodings.primitives import launch
 from tests.robustness import work
 from tests.targets import GPU
 
@@ -19,6 +20,17 @@ THREADS, ROUNDS = 8, 4
 
 def resident_bytes():
     return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize()
+
+
+@pytest.mark.parametrize("query", work.QUERIES)
+@pytest.mark.usefixtures("tiny_partitions")
+def test_a_repeated_query_adds_nothing_to_the_cache_of_kernels(kernel_device, query):
+    data = work.source()
+    table = work.table(kernel_device, data)
+    query(table, data, 500)
+    misses = launch._kernel.cache_info().misses
+    query(table.slice(), data, 500)
+    assert launch._kernel.cache_info().misses == misses
 
 
 @pytest.mark.parametrize("cuda", ["cpu", "simulated", "gpu"], indirect=True)
