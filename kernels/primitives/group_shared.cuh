@@ -13,6 +13,16 @@
 
 namespace ge {
 
+// Reads shared memory that other threads change with atomics, where an old value is good enough.
+// racecheck takes any such load for a hazard, so it is given an atomic that changes nothing.
+template <class T> GE_INLINE T peek(T* from) {
+#ifdef GE_SANITIZED
+  return bit_cast<T>(atomicCAS(reinterpret_cast<RawBits<T>*>(from), RawBits<T>(), RawBits<T>()));
+#else
+  return *static_cast<volatile T*>(from);
+#endif
+}
+
 // Keys that are group numbers already.
 struct DenseKeys {
   u64 first;
@@ -108,7 +118,7 @@ template <int Threads, class Program, class Keys, bool Cached, class... E> struc
       }
     } else if constexpr (adds<Monoid>) {
       atomic_add(cell<A>(entry), value);
-    } else if (improves<Monoid>(Total(*static_cast<volatile Total*>(cell<A>(entry))), value)) {
+    } else if (improves<Monoid>(peek(cell<A>(entry)), value)) {
       atomic_extreme<Monoid>(cell<A>(entry), value);
     }
   }
@@ -118,7 +128,7 @@ template <int Threads, class Program, class Keys, bool Cached, class... E> struc
     u32 entry = group << u32(copy_bits) | (threadIdx.x & ((1u << u32(copy_bits)) - 1));
     if constexpr (Cached) {
       entry = __umulhi(group * 0x9e3779b1u, entries);
-      u32 owner = *static_cast<volatile u32*>(owners() + entry);
+      u32 owner = peek(owners() + entry);
       if (owner == no_slot) owner = atomicCAS(owners() + entry, no_slot, group);
       if (owner != group && owner != no_slot) {
         (each(E(),

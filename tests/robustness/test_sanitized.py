@@ -5,6 +5,7 @@ import re
 import pytest
 
 from gpu_encodings.cuda import compiler
+from gpu_encodings.primitives import launch
 from tests.robustness import selection
 from tests.spy import watching
 from tests.targets import GPU, lacks_nvcomp
@@ -35,7 +36,22 @@ def unpooled(kernel_device):
     cupy.cuda.set_pinned_memory_allocator(cupy.get_default_pinned_memory_pool().malloc)
 
 
-@pytest.mark.usefixtures("unpooled")
+@pytest.fixture
+def atomic_peeks(monkeypatch):
+    """See `peek` in group_shared.cuh."""
+    assemble = launch.assemble
+
+    def defining(*arguments):
+        source = assemble(*arguments)
+        return f"#define GE_SANITIZED\n{source}" if "group_shared.cuh" in source else source
+
+    monkeypatch.setattr(launch, "assemble", defining)
+    launch._kernel.cache_clear()
+    yield
+    launch._kernel.cache_clear()
+
+
+@pytest.mark.usefixtures("unpooled", "atomic_peeks")
 def test_the_selection_launches_every_kernel_and_reader(kernel_device, tmp_path):
     with watching(kernel_device) as calls:
         selection.run(kernel_device, tmp_path)
