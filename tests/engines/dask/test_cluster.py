@@ -206,7 +206,7 @@ def test_a_shard_is_rebuilt_under_a_running_query_but_not_from_a_changed_file(cl
         table.agg(ge.len()).to_arrow()
 
 
-def test_a_query_that_ends_every_worker_is_given_up(client, folder, monkeypatch):
+def test_a_query_that_ends_its_worker_is_not_tried_for_ever(client, folder, monkeypatch):
     monkeypatch.setattr(placement, "ATTEMPTS", 1)
     table = dask.read(client, folder, ["l_tax"])
     with refused(RuntimeError, "workers were lost in each of 1 attempts"):
