@@ -39,3 +39,18 @@ def test_the_examples_run(page, device, tmp_path, monkeypatch):
 def test_the_reference_has_every_public_name():
     named = re.findall(r"\bge\.(\w+)", (ROOT / "docs/reference.md").read_text("utf-8"))
     assert set(named) == set(ge.__all__)
+
+
+def test_every_link_leads_somewhere():
+    def anchors(page):
+        headings = re.findall(r"(?m)^#+ (.*)", page.read_text("utf-8"))
+        return {re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings}
+
+    broken = []
+    for page in (*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")):
+        text = re.sub(r"(?s)```.*?```|`.*?`", "", page.read_text("utf-8"))
+        for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text):
+            target = page.parent / path if path else page
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append(f"{page.name}: {path}#{anchor}")
+    assert broken == []
