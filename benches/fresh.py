@@ -24,7 +24,7 @@ def _timed(call):
 
 
 def first_call(path, name):
-    """Over a saved table, which loads without a kernel."""
+    """Over a saved table, whose load runs none of these kernels."""
     import gpu_encodings as ge
     from gpu_encodings import tpch
 
