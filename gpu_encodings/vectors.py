@@ -35,11 +35,6 @@ def wrap(vector: Vector, dtype: DType) -> Vector:
 def to_storage(vector: NDArray, dtype: DType) -> NDArray:
     if dtype is not I128:
         return np.ascontiguousarray(convert(vector, dtype))
-    if vector.dtype.kind == "i":
-        pairs = np.empty((len(vector), 2), np.int64)
-        pairs[:, 0] = vector
-        np.right_shift(pairs[:, 0], 63, out=pairs[:, 1])
-        return pairs.view(I128.storage).ravel()
     words = np.empty(len(vector), I128.storage)
     if vector.dtype == object:
         words["low"] = (vector & _LOW_WORD).astype(np.uint64)
@@ -117,16 +112,17 @@ def look_up(table: NDArray, codes: NDArray) -> NDArray:
     return as_numpy(take(as_arrow(table), codes))
 
 
+def unpacked(bitmap: NDArray, start: int, stop: int) -> NDArray:
+    """Those bits of one of Arrow's bitmaps, as booleans."""
+    packed = bitmap.view(np.uint8)[start // 8 : -(-stop // 8)]
+    return np.unpackbits(packed, bitorder="little")[start % 8 :][: stop - start].view(bool)
+
+
 def to_mask(booleans: pa.Array | pa.ChunkedArray) -> NDArray:
     """Of booleans without nulls."""
-    if not len(booleans):
-        return np.zeros(0, bool)
     booleans = booleans.combine_chunks() if isinstance(booleans, pa.ChunkedArray) else booleans
-    packed, end = np.frombuffer(booleans.buffers()[1], np.uint8), booleans.offset + len(booleans)
-    mask: NDArray = np.unpackbits(packed, count=end, bitorder="little")[booleans.offset :].view(
-        bool
-    )
-    return mask
+    bitmap = np.frombuffer(booleans.buffers()[1] or b"", np.uint8)
+    return unpacked(bitmap, booleans.offset, booleans.offset + len(booleans))
 
 
 def bits(vector: NDArray) -> NDArray:

@@ -102,8 +102,7 @@ def _fixed_width(node: Node) -> int:
 @kernel(Plain, "decode", "cpu")
 def _decode(node: Node, start: int, stop: int) -> Vector:
     if "bitmap" in node.buffers:
-        packed = node.buffers["bitmap"].view(np.uint8)[start // 8 : -(-stop // 8)]
-        return np.unpackbits(packed, bitorder="little")[start % 8 :][: stop - start].view(bool)
+        return vectors.unpacked(node.buffers["bitmap"], start, stop)
     if node.dtype is TEXT:
         return vectors.text_vector(text_offsets(node, start, stop), node.buffers["bytes"])
     return vectors.from_storage(node.buffers["values"][start:stop])
