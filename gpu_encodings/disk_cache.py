@@ -5,8 +5,8 @@ from __future__ import annotations
 import hashlib
 import os
 import tempfile
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 _DIGEST_BYTES = 32
@@ -15,6 +15,14 @@ _DIGEST_BYTES = 32
 def cache_folder() -> Path:
     home = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
     return Path(os.environ.get("GPU_ENCODINGS_CACHE_DIR") or Path(home) / "gpu_encodings")
+
+
+@contextmanager
+def draft_of(path: Path) -> Iterator[Path]:
+    """A path that can be renamed to `path`, in a folder that is removed when the block ends."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+        yield Path(folder, path.name)
 
 
 def cached(inputs: object, suffix: str, build: Callable[[], bytes]) -> bytes:
@@ -26,10 +34,7 @@ def cached(inputs: object, suffix: str, build: Callable[[], bytes]) -> bytes:
         if hashlib.sha256(stored[:-_DIGEST_BYTES]).digest() == stored[-_DIGEST_BYTES:]:
             return stored[:-_DIGEST_BYTES]
     code = build()
-    with suppress(OSError):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-            draft = Path(folder, path.name)
-            draft.write_bytes(code + hashlib.sha256(code).digest())
-            draft.replace(path)
+    with suppress(OSError), draft_of(path) as draft:
+        draft.write_bytes(code + hashlib.sha256(code).digest())
+        draft.replace(path)
     return code

@@ -30,10 +30,6 @@ class DeviceBuffer:
     def nbytes(self) -> int:
         return self.size * self.dtype.itemsize
 
-    @property
-    def is_spilled(self) -> bool:
-        return isinstance(self.owner, Pinned)
-
     def head(self, size: int) -> DeviceBuffer:
         return self.part(0, size)
 
@@ -91,7 +87,7 @@ def total_bytes(roots: Iterable[Node | None]) -> int:
 
 
 def is_spilled(buffer: Any) -> bool:
-    return isinstance(buffer, DeviceBuffer) and buffer.is_spilled
+    return isinstance(buffer, DeviceBuffer) and isinstance(buffer.owner, Pinned)
 
 
 def spilled_bytes(roots: Iterable[Node | None]) -> int:

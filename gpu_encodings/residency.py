@@ -20,7 +20,7 @@ from gpu_encodings.dtypes import U8, NDArray
 from gpu_encodings.encodings import Encoding
 from gpu_encodings.encodings.values import Values
 from gpu_encodings.errors import OutOfMemoryError
-from gpu_encodings.nodes import DeviceBuffer, Node, Pinned
+from gpu_encodings.nodes import DeviceBuffer, Node, Pinned, is_spilled
 from gpu_encodings.primitives import encode
 from gpu_encodings.primitives.backend import CudaBackend
 
@@ -107,7 +107,7 @@ class Limited(CudaBackend):
         if is_placed and isinstance(buffer.owner, _Counted):
             return buffer
         if self._admits(buffer.nbytes, is_urgent or buffer.nbytes <= SMALL_BYTES):
-            if is_placed and not buffer.is_spilled:
+            if is_placed and not is_spilled(buffer):
                 return _counted(buffer)
             with suppress(OutOfMemoryError):
                 if is_placed:
@@ -115,7 +115,7 @@ class Limited(CudaBackend):
                         self._copy(buffer, self.runtime.empty(buffer.size, buffer.dtype))
                     )
                 return _counted(self.runtime.upload(buffer))
-        if is_placed and buffer.is_spilled:
+        if is_spilled(buffer):
             return buffer
         spilled = self._pinned(buffer.size, buffer.dtype)
         if is_placed:

@@ -6,11 +6,11 @@ import os
 import shutil
 import subprocess
 import sysconfig
-import tempfile
 from datetime import date, timedelta
 from decimal import Decimal
 from pathlib import Path
 
+from gpu_encodings.disk_cache import draft_of
 from gpu_encodings.errors import MissingFileError
 from gpu_encodings.plan.expressions import col, row_count
 from gpu_encodings.tables import Query, Table
@@ -28,11 +28,10 @@ def generate(scale_factor: float, folder: Path, table: str = "lineitem") -> Path
     program = shutil.which("tpchgen-cli", path=places)
     if program is None:
         raise MissingFileError("tpchgen-cli is not installed: install the extra [demo]")
-    folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=folder) as draft:
-        options = f"--scale-factor={scale_factor}", f"--tables={table}", f"--output-dir={draft}"
-        subprocess.run([program, "parquet", *options], check=True)
-        Path(draft, f"{table}.parquet").replace(path)
+    with draft_of(path) as draft:
+        options = f"--scale-factor={scale_factor}", f"--tables={table}"
+        subprocess.run([program, "parquet", *options, f"--output-dir={draft.parent}"], check=True)
+        draft.with_name(f"{table}.parquet").replace(path)
     return path
 
 

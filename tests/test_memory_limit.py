@@ -13,6 +13,7 @@ import pytest
 import gpu_encodings as ge
 from gpu_encodings import col, devices, load, residency, tpch
 from gpu_encodings.exchange import host
+from gpu_encodings.nodes import is_spilled
 from gpu_encodings.primitives import encode
 from tests import lineitem
 from tests.errors import refused
@@ -147,7 +148,7 @@ def test_a_dictionary_stays_on_the_device_after_rows_have_stopped_fitting(kernel
     table = ge.read(path, device=kernel_device, memory_limit=100_000)
     last = table["word"]._column.partitions[-1].values
     spilled = {
-        name: [b.is_spilled for _, _, node in child.walk("") for b in node.buffers.values()]
+        name: [is_spilled(b) for _, _, node in child.walk("") for b in node.buffers.values()]
         for name, child in last.children.items()
     }
     assert all(spilled["codes"])

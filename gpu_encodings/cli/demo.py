@@ -14,8 +14,9 @@ import pyarrow as pa
 import gpu_encodings as ge
 from gpu_encodings import devices, tpch
 from gpu_encodings.cli.layout import grid, say, sizes
-from gpu_encodings.cuda.compiler import cache_folder
+from gpu_encodings.disk_cache import cache_folder
 from gpu_encodings.errors import FileError
+from gpu_encodings.primitives.backend import CudaBackend
 
 _WARM_CALLS = 5
 T = TypeVar("T")
@@ -36,12 +37,10 @@ def run(scale_factor: float, device: str | None) -> None:
 
 
 def _describe(device: str) -> str:
-    if device == "cpu":
-        return f"cpu ({pa.cpu_count()} threads)"
-    import cupy
-
-    properties = cupy.cuda.runtime.getDeviceProperties(int(device.removeprefix("cuda:")))
-    return f"{device} ({properties['name'].decode()})"
+    backend = devices.resolve(device)
+    if isinstance(backend, CudaBackend):
+        return f"{device} ({backend.runtime.model})"
+    return f"cpu ({pa.cpu_count()} threads)"
 
 
 def _timed(call: Callable[[], T]) -> tuple[T, float]:

@@ -21,6 +21,7 @@ from gpu_encodings.cli.failures import one_line
 from gpu_encodings.cli.layout import count, grid, say
 from gpu_encodings.cuda import compiler
 from gpu_encodings.describe import size
+from gpu_encodings.disk_cache import cache_folder
 from gpu_encodings.errors import DeviceError
 from gpu_encodings.primitives.backend import CudaBackend
 from gpu_encodings.tune.environment import table_in_use
@@ -148,7 +149,7 @@ def _nvrtc() -> str:
 
 
 def _cache() -> str:
-    folder = compiler.cache_folder().absolute()
+    folder = cache_folder().absolute()
     nearest = next(each for each in (folder, *folder.parents) if os.path.exists(each))
     if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
         return f"{folder} cannot be written, so no new kernel is kept: set {_CACHE_VARIABLE}"

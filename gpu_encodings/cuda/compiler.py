@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any, Self
 
 from gpu_encodings.cuda import linker
-from gpu_encodings.disk_cache import cache_folder as cache_folder
 from gpu_encodings.disk_cache import cached
 from gpu_encodings.errors import DeviceError
 from gpu_encodings.functions import builds

@@ -17,6 +17,7 @@ from gpu_encodings.cuda.runtime import Kernel, Runtime
 from gpu_encodings.dtypes import NDArray
 from gpu_encodings.errors import DeviceError, Error, OutOfMemoryError
 from gpu_encodings.nodes import DeviceBuffer
+from gpu_encodings.tune.limits import architecture
 
 _STAGE_BYTES = 8 << 20
 _UNSTAGED_BYTES = 1 << 16  # The driver sends this much along with its commands.
@@ -195,7 +196,7 @@ class CupyRuntime(Runtime):
 
     def _compile(self, source: str, name: str) -> Kernel:
         module = cupy.cuda.Module()
-        module.load(compiler.cubin(source, "sm_{}{}".format(*self.capability)))
+        module.load(compiler.cubin(source, architecture(self.capability)))
         layout = DeviceBuffer(module.get_global_var("ge_layout"), 2, np.dtype(np.uint32), module)
         shared_bytes, argument_bytes = self.download(layout).tolist()
         function = module.get_function(name)

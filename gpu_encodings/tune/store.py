@@ -5,13 +5,14 @@ from __future__ import annotations
 import json
 import os
 import re
-import tempfile
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from gpu_encodings.disk_cache import draft_of
 from gpu_encodings.errors import FileError, InvalidValueError
 from gpu_encodings.tune import limits, tables
 from gpu_encodings.tune.limits import Capability
@@ -72,22 +73,26 @@ def check_writable(path: Path) -> None:
     """So that a search does not end with nowhere to keep what it found."""
     if path.is_dir():
         raise FileError(f"cannot write {path}: it is a folder")
-    _write(path, None)
+    with _draft(path) as draft:
+        draft.write_text("\n")
 
 
-def _write(path: Path, document: Mapping[str, Any] | None) -> None:
+def _write(path: Path, document: Mapping[str, Any]) -> None:
     # Each policy stays on one line, so that two tables can be compared by eye.
     text = re.sub(
         r'(?m)(?<=^ {6}"policy": )\{[^}]*\}',
         lambda match: json.dumps(json.loads(match[0])),
         json.dumps(document, indent=2),
     )
+    with _draft(path) as draft:
+        draft.write_text(text + "\n")
+        draft.replace(path)
+
+
+@contextmanager
+def _draft(path: Path) -> Iterator[Path]:
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-            draft = Path(folder, path.name)
-            draft.write_text(text + "\n")
-            if document is not None:
-                draft.replace(path)
+        with draft_of(path) as draft:
+            yield draft
     except OSError as error:
         raise FileError(f"cannot write {path}: {error.strerror}") from error

@@ -56,8 +56,6 @@ from gpu_encodings.vortex.library import require, to_arrow, vortex
 from gpu_encodings.vortex.stored import Stored, integer_type, vortex_type
 from gpu_encodings.vortex.wire import Unmapped, integer, message
 
-# Our layouts number runs and patches in 32 bits.
-
 
 def keep(stored: Stored) -> Imported:
     """Raises `Unmapped` unless at least the root can be kept."""

@@ -6,7 +6,6 @@ import hashlib
 import os
 import shutil
 import subprocess
-import tempfile
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
@@ -55,10 +54,8 @@ def _library(source: str, flags: Sequence[str], objects: Sequence[bytes]) -> Pat
         return path
     if not (program := shutil.which(os.environ.get("CXX", "g++"))):
         raise DeviceError("running kernels on the host needs g++: install it, or name it in $CXX")
-    folder().mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=folder()) as scratch:
-        draft = Path(scratch, "kernel.so")
-        linked = [Path(scratch, f"{number}.o") for number in range(len(objects))]
+    with disk_cache.draft_of(path) as draft:
+        linked = [draft.with_name(f"{number}.o") for number in range(len(objects))]
         for file, contents in zip(linked, objects, strict=True):
             file.write_bytes(contents)
         options = *_FLAGS, *flags, f"-I{_HERE}", f"-I{compiler.header_folder()}"
