@@ -25,7 +25,7 @@ def saved(lineitem_file, tmp_path_factory, copies):
 
 @pytest.mark.parametrize("share", [0.25, 0], ids=["quarter", "none"])
 @pytest.mark.parametrize("name", ["q1", "q6"])
-def test_limited(timed, record, gpu, saved, name, share):
+def test_limited(timed, record, gpu, rounds, saved, name, share):
     (path, size, answers), query, peak = saved, getattr(tpch, name), gpu and gpu.peak_meter()
     table = ge.read(path, memory_limit=size * share)
     result, ms = timed(lambda: query(table).to_arrow(), 5)
@@ -36,3 +36,5 @@ def test_limited(timed, record, gpu, saved, name, share):
         figures = {WALL: ms, "spilled GB": moved / 1e9, "GB/s": moved / ms / 1e6}
         memory = {"limit GB": size * share / 1e9, "peak GPU GB": peak() / 1e9}
         record(f"{name.upper()}, limited to {share:.0%}", figures | memory)
+        # A trial of one round has a tiny table, whose limit is below the allocator's grain.
+        assert not share or rounds == 1 or peak() <= size * share
