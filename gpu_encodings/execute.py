@@ -159,7 +159,10 @@ def scalar(stage: Stage, batch: Batch) -> pa.Scalar:
 
 
 def _project(plan: Projection, backend: Backend, frame: Frame) -> Batch:
-    selection = backend.mark(plan.filter, frame) if plan.filter else None
+    selection = None
+    if plan.filter:
+        wanted = [result.output for result in plan.results if result.output]
+        selection = backend.mark(plan.filter, frame, wanted)
     if selection is None or selection.count == frame.length:
         computed = [_compute(result, backend, frame) for result in plan.results]
         return Batch(backend, plan.names, computed, frame.length)

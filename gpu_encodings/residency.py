@@ -23,6 +23,7 @@ from gpu_encodings.errors import OutOfMemoryError
 from gpu_encodings.nodes import DeviceBuffer, Node, Pinned, is_spilled
 from gpu_encodings.primitives import encode
 from gpu_encodings.primitives.backend import CudaBackend
+from gpu_encodings.primitives.device_values import DeviceValues
 
 # Encoding on the GPU takes at most this much. It is also the most that is set aside for queries.
 WORK_BYTES = 1 << 31
@@ -62,7 +63,7 @@ class Limited(CudaBackend):
             return fits
 
     def _place(self, values: Values, scale: float = 1) -> Values:
-        if self._used + WORK_BYTES <= self._limit or isinstance(values, encode.DeviceValues):
+        if self._used + WORK_BYTES <= self._limit or isinstance(values, DeviceValues):
             return encode.place(self.runtime, values, scale)
         return values
 

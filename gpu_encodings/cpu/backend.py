@@ -138,7 +138,7 @@ class CpuBackend:
                 totals.append(total if len(total) else vectors.zeros(each.dtype, 1))
         return totals
 
-    def mark(self, program: Program, frame: Frame) -> Selection:
+    def mark(self, program: Program, frame: Frame, wanted: Sequence[Output]) -> Selection:
         def visit(rows: Rows, _: int) -> Vector:
             rows.check(program.filter_faults, frame.literals)
             return rows[program.keep]

@@ -16,7 +16,7 @@ from gpu_encodings.encodings.base import Cascade, IntegerEncoding
 from gpu_encodings.encodings.bit_packed import BitPacked
 from gpu_encodings.encodings.frame_of_reference import FrameOfReference
 from gpu_encodings.encodings.inspection import Inspection
-from gpu_encodings.encodings.values import Guess, Transform, Values, every
+from gpu_encodings.encodings.values import Guess, Transform, Values
 from gpu_encodings.encodings.zigzag import ZigZag
 from gpu_encodings.nodes import Node
 from gpu_encodings.registry import Access, Reader, compose, kernel
@@ -47,9 +47,8 @@ class Delta(IntegerEncoding):
     @classmethod
     def encode(cls, values: Values, cascade: Cascade) -> Node:
         deltas = values.map(_deltas(values))
-        bases = values.mark(every(GROUP_ROWS)).select(values)
         children = {
-            "bases": cascade.child("bases", bases, gathered=True),
+            "bases": cascade.child("bases", values.every(GROUP_ROWS), gathered=True),
             "deltas": cascade.child("deltas", deltas, _FOR_DELTAS),
         }
         dtype, (low, high) = register_type(values.bounds), deltas.bounds

@@ -11,7 +11,7 @@ from gpu_encodings.dtypes import TILE_ROWS, NDArray, Vector, count_tiles, regist
 from gpu_encodings.encodings import bit_packed, plain
 from gpu_encodings.encodings.base import Cascade, IntegerEncoding
 from gpu_encodings.encodings.inspection import Inspection
-from gpu_encodings.encodings.values import Transform, Values, every
+from gpu_encodings.encodings.values import Transform, Values
 from gpu_encodings.nodes import Node
 from gpu_encodings.registry import Reader, compose, kernel
 
@@ -30,7 +30,7 @@ class TileFrame(IntegerEncoding):
     @classmethod
     def encode(cls, values: Values, cascade: Cascade) -> Node:
         dtype = register_type(values.bounds)
-        minima = values.mark(every(TILE_ROWS)).minima(values)
+        minima = values.tile_minima()
         offsets = values.map(_offsets(values, minima))
         children = {
             "references": plain.from_vector(minima, dtype),

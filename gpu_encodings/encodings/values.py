@@ -171,6 +171,13 @@ class Values:
         """The rows for which a boolean function holds."""
         return Marks(np.flatnonzero(self.map(test).dense), self.length)
 
+    def every(self, rows: int) -> Values:
+        """Row 0, and each row that many further on."""
+        return Values(np.ascontiguousarray(self.dense[::rows]), self.dtype)
+
+    def tile_minima(self) -> Vector:
+        return np.minimum.reduceat(self.dense, np.arange(0, self.length, TILE_ROWS))
+
     def plain(self, dtype: DType) -> Any:
         """A new buffer of numbers: the caller may change its array later."""
         return np.array(vectors.to_storage(self.dense, dtype))
@@ -234,24 +241,9 @@ class Marks:
             vectors.take(values.dense, self._rows) if self.count else vectors.zeros(dtype, 0), dtype
         )
 
-    def minima(self, values: Values) -> Vector:
-        """The least integer from each of these rows up to the next."""
-        return np.minimum.reduceat(values.dense, self._rows)
-
 
 def no_marks(length: int) -> Marks:
     return Marks(np.zeros(0, np.intp), length)
-
-
-def every(rows: int) -> Transform:
-    """True in row 0, and in each row that many further on. `rows` divides a tile."""
-
-    def host(vector: Vector, _: NDArray) -> Vector:
-        marked = np.zeros(len(vector), bool)
-        marked[::rows] = True
-        return marked
-
-    return Transform(BOOL, host, "common/mapped.cuh", f"Every<{rows}>")
 
 
 def _rises(vector: Vector) -> bool:

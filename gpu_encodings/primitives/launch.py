@@ -164,14 +164,19 @@ class Pass:
                 blocks = min(blocks, max(at_once, -(-blocks // turns)))
             self.runtime.launch(kernel, blocks, threads, words)
 
-    def launch_threads(self, primitive: Primitive, threads: int, *arguments: int) -> None:
-        """Runs a kernel that takes no program, on at least that many threads."""
+    def fit_threads(self, primitive: Primitive) -> tuple[Kernel, int]:
+        """A kernel that takes no program, and the threads in each of its blocks."""
         runtime, policy = self.runtime, self.policy
         while (kernel := _kernel(runtime, primitive, policy)).shared_bytes > runtime.shared_limit:
             if self._is_given or policy.threads == 32:
                 raise _too_large(runtime, policy, kernel.shared_bytes)
             policy = halved(policy)
-        runtime.launch(kernel, max(-(-threads // policy.threads), 1), policy.threads, arguments)
+        return kernel, policy.threads
+
+    def launch_threads(self, primitive: Primitive, threads: int, *arguments: int) -> None:
+        """Runs such a kernel on at least that many threads."""
+        kernel, per_block = self.fit_threads(primitive)
+        self.runtime.launch(kernel, max(-(-threads // per_block), 1), per_block, arguments)
 
     def _kernel(self, primitive: Primitive, readers: tuple[ReaderType, ...]) -> Kernel:
         return _kernel(self.runtime, primitive, self.policy, self.program, readers)

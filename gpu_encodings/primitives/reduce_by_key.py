@@ -15,7 +15,7 @@ from gpu_encodings.plan.programs import Frame, Program, Reduction
 from gpu_encodings.primitives.hash_tables import HashTables, with_tables
 from gpu_encodings.primitives.launch import running
 from gpu_encodings.primitives.reduce import accumulator_type
-from gpu_encodings.primitives.select import Selection
+from gpu_encodings.primitives.select import HEADS, Selection
 from gpu_encodings.tune.policies import ReduceByKeyPolicy
 
 _HEADER = "primitives/reduce_by_key.cuh"
@@ -32,10 +32,10 @@ def mark_heads(runtime: Runtime, program: Program, frame: Frame) -> Selection:
         if [op.kind for op in program.values] == ["read"]:
             heads.key = program.values[0]
         mark = Primitive(
-            "mark_heads", _HEADER, "MarkHeads", (key, "Reader0" if heads.key else "void")
+            "mark_heads", HEADS, "MarkHeads", (key, "Reader0" if heads.key else "void")
         )
         current.launch(mark, *heads.words, edges, frame.phase)
-        join = Primitive("join_tiles", _HEADER, "JoinTiles", (key,))
+        join = Primitive("join_tiles", HEADS, "JoinTiles", (key,))
         current.launch_threads(join, current.tiles, *heads.words, edges, current.tiles)
         heads.count = heads.offsets.scan(current)
         return heads

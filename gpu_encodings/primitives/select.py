@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import lru_cache
 
 import numpy as np
@@ -14,13 +15,14 @@ from gpu_encodings.logical import Logical
 from gpu_encodings.plan import ops
 from gpu_encodings.plan.ops import TRUE, Op, Source
 from gpu_encodings.plan.programs import Frame, Output, Program, output
+from gpu_encodings.primitives import stash
 from gpu_encodings.primitives.decode import Buffers, decode
 from gpu_encodings.primitives.hash_tables import HashTables
 from gpu_encodings.primitives.launch import Pass, running
 from gpu_encodings.primitives.offsets import Offsets
-from gpu_encodings.tune.policies import SelectPolicy
+from gpu_encodings.tune.policies import ReduceByKeyPolicy, SelectPolicy
 
-_HEADER = "primitives/select.cuh"
+_HEADER, HEADS = "primitives/select.cuh", "primitives/run_heads.cuh"
 _MARK = Primitive("mark", _HEADER, "Mark")
 
 
@@ -34,32 +36,46 @@ class Selection:
         self.count = 0
         # If these are the first rows of a column's runs, the operation that reads that column.
         self.key: Op | None = None
+        self.stash: stash.Stash | None = None
 
 
 def mark(
-    runtime: Runtime, program: Program, frame: Frame, tables: HashTables | None = None
+    runtime: Runtime,
+    program: Program,
+    frame: Frame,
+    wanted: Sequence[Output] = (),
+    tables: HashTables | None = None,
 ) -> Selection:
-    with running(runtime, SelectPolicy, program, frame, tables) as current:
+    """`wanted` is what will be selected."""
+    stashing = stash.program_for(runtime, program, frame, wanted)
+    with running(runtime, SelectPolicy, stashing or program, frame, tables) as current:
         selection = Selection(current)
-        current.launch(_MARK, *selection.words)
+        if stashing:
+            selection.stash = stash.Stash(current)
+            current.launch(stash.MARK, *selection.words, selection.stash.slots.address)
+        else:
+            current.launch(_MARK, *selection.words)
         selection.count = selection.offsets.scan(current)
         return selection
 
 
 def select(runtime: Runtime, result: Output, frame: Frame, selection: Selection) -> Column:
-    with running(runtime, SelectPolicy, result.program, frame) as current:
-        assert isinstance(current.policy, SelectPolicy)
+    values = () if result.nullable else result.program.values
+    is_key = values == (selection.key,)
+    policy = ReduceByKeyPolicy if is_key else SelectPolicy
+    with running(runtime, policy, result.program, frame) as current:
         buffers = Buffers(current, result, result.dtype, selection.count)
         for bitmap in buffers.bitmaps:
             runtime.fill(bitmap, 0)
-        compact = Primitive(
-            "compact", _HEADER, "Compact", (buffers.type, current.policy.sparse_rows)
-        )
-        if result.program.values == (selection.key,) and not result.nullable:
-            compact = Primitive(
-                "copy_keys", "primitives/reduce_by_key.cuh", "CopyKeys", (buffers.type, "Reader0")
-            )
-        current.launch(compact, *selection.words, *buffers.words)
+        if isinstance(current.policy, SelectPolicy):
+            arguments = buffers.type, current.policy.sparse_rows
+            compact = Primitive("compact", _HEADER, "Compact", arguments)
+        else:
+            compact = Primitive("copy_keys", HEADS, "CopyKeys", (buffers.type, "Reader0"))
+        current.fit(compact)  # Even if the stash will do, since another literal may overflow it.
+        held = selection.stash
+        if not (held and held.copy(current, values, selection.offsets, selection.count, buffers)):
+            current.launch(compact, *selection.words, *buffers.words)
         column = buffers.column(selection.count)
     # Strings were selected as views of the input and of the pass's literals, both still alive.
     return copy_text(runtime, column) if result.dtype is TEXT else column

@@ -155,7 +155,6 @@ JOBS: dict[str, tuple[Job, ...]] = {
     "SelectPolicy/staging": (
         _select("2% with patches", "patched", a < 5),
         _select("50% of runs of 4", "runs4", a < 2**29),
-        _by_key("keys of runs of 4", "runs4 bits12"),
     ),
     "SelectPolicy/text": (
         _select("2% of FSST strings", "fsst_text bits12", b < 82),

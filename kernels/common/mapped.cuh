@@ -40,15 +40,10 @@ template <class T> GE_INLINE auto bits_of(T value) {
   return bit_cast<Choose<sizeof(T) == 16, i128, RawBits<T>>>(value);
 }
 
-template <u32 Rows> struct Every {
-  template <class T, class R> GE_INLINE bool operator()(T, R row) const {
-    return row.number % Rows == 0;
-  }
-};
-
-struct ToPosition {
+// Of the row that lies `Back` rows earlier.
+template <u32 Back> struct ToPosition {
   template <class T, class R> GE_INLINE u16 operator()(T, R row) const {
-    return row.number % tile_rows;
+    return (row.number - Back) % tile_rows;
   }
 };
 
@@ -75,21 +70,36 @@ struct EndsRun {
   }
 };
 
-// Finds a value among sorted `keys`, which are the bits of all the distinct values.
+// Finds a value among sorted `keys`, which are the bits of distinct values.
 template <class Key, int Steps> struct ToCode {
   const Key* keys;
-  const i32* codes;
+  i32* table;  // A flag for a value that is not among them, then the code of each.
   u64 count;
 
-  template <class T, class R> GE_INLINE i32 operator()(T value, R) const {
-    const Key key = bits_of(value);
+  template <class T, class R> GE_INLINE i32 operator()(T, R row) const {
+    const Key key = bits_of(row.at(row.number));  // Padding would raise the flag.
     u32 index = 0, left = count;
     // With no branches, the searches of a thread's 32 rows overlap.
 #pragma unroll
     for (int step = 0; step < Steps; ++step, left -= left / 2) {
       index += load(keys + (index + left / 2)) <= key ? left / 2 : 0;
     }
-    return load(codes + index);
+    if (load(keys + index) != key) table[0] = 1;
+    return load(table + 1 + index);
+  }
+};
+
+// Row 0 of another reader, and each row that many further on. It is only ever decoded.
+template <class Input, u32 Rows> struct Strided {
+  using Value = typename Input::Value;
+  static constexpr u32 scratch = 0;
+  u64 count;
+  Input input;
+
+  GE_INLINE auto tile(u32 index, const Warp& warp) const {
+    return lazy([self = *this, first = index * tile_rows + warp.lane](int slot) {
+      return self.input.at(smaller(first + slot * 32, u32(self.count) - 1) * Rows);
+    });
   }
 };
 

@@ -19,9 +19,10 @@
 namespace ge {
 
 // Set for a reader whose neighbouring runs differ, and that also has `first_run(index)`,
-// `last_rows(index, warp)` (a lane's word of a bitmap) and `run_value(run)`.
+// `run_value(run)` and `list_last_rows(index, count, warp)`. That leaves a bitmap of the runs' last
+// rows in the warp's scratch, for up to `listed_tiles` tiles, and synchronises the warp.
 template <class Reader> constexpr bool lists_runs = false;
-constexpr u32 run_list_scratch = 128;  // What `last_rows` may use.
+constexpr u32 listed_tiles = 16, run_list_scratch = listed_tiles * tile_rows / 8;
 
 // A tile that is already decoded.
 template <class T> struct Registers {

@@ -84,6 +84,11 @@ GE_INLINE u32 slots_below(i64 limit, u32 lane) {
   return u32((u64(1) << (rows + 31 - lane) / 32) - 1);
 }
 
+template <class Program> GE_INLINE u32 live_slots(const Span<Program>& span, u32 index, u32 lane) {
+  const i64 first_row = i64(index) * tile_rows;
+  return slots_below(span.end - first_row, lane) & ~slots_below(span.begin - first_row, lane);
+}
+
 // Calls `body(program, rows, live)` for each of this warp's tiles.
 template <int Threads, u32 Scratch, class Program, class Body>
 GE_INLINE void for_each_tile(const Scan<Program>& scan, Body body, u32 block = blockIdx.x,
@@ -101,12 +106,23 @@ GE_INLINE void for_each_tile(const Scan<Program>& scan, Body body, u32 block = b
 #pragma unroll 1
   for (u32 index = start + warp_index; index < end; index += warps) {
     u32 live = ~0u;
-    if (index == 0 || index == tiles - 1) {
-      const i64 first_row = i64(index) * tile_rows;
-      live = slots_below(span.end - first_row, warp.lane) &
-             ~slots_below(span.begin - first_row, warp.lane);
-    }
+    if (index == 0 || index == tiles - 1) live = live_slots(span, index, warp.lane);
     body(program, TileRows{index, first_tile + index, warp}, live);
+  }
+}
+
+// Calls `body(span, rows, count)` for this warp's share, up to Most consecutive tiles at a time.
+// `rows` is the first of them. It suits work that costs far less than a tile's rows do.
+template <int Threads, u32 Scratch, u32 Most, class Program, class Body>
+GE_INLINE void for_each_stretch(const Scan<Program>& scan, Body body) {
+  const u32 warp_index = threadIdx.x / 32, share = scan.tiles_per_warp;
+  const Warp warp = {threadIdx.x % 32, shared_memory() + warp_index * Scratch};
+  const Span<Program>& span = scan.spans[blockIdx.x / u32(scan.blocks_per_span)];
+  const u32 start = (blockIdx.x % u32(scan.blocks_per_span) * (Threads / 32) + warp_index) * share;
+  const u32 end = smaller(start + share, u32((span.end + tile_rows - 1) / tile_rows));
+#pragma unroll 1
+  for (u32 index = start; index < end; index += Most) {
+    body(span, TileRows{index, span.first_tile + index, warp}, smaller(end - index, Most));
   }
 }
 

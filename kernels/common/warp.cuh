@@ -86,6 +86,17 @@ GE_INLINE u32 transpose_bits(u32 bits, u32 lane) {
   return bits;
 }
 
+// The first of some lanes whose `end` is above this lane's `item`. Their ends never fall, and the
+// last is above every item.
+template <u32 Lanes> GE_INLINE u32 first_lane_above(u32 end, u32 item) {
+  u32 lane = 0;
+#pragma unroll
+  for (u32 step = Lanes / 2; step > 0; step /= 2) {
+    if (shuffle(end, lane + step - 1) <= item) lane += step;
+  }
+  return lane;
+}
+
 // How many of the items 0 to `count` satisfy `before`, which holds for a prefix of them.
 // The warp probes 32 items a step, so a small dictionary takes one or two round trips.
 template <class Before> GE_INLINE u32 warp_partition_point(u32 count, u32 lane, Before before) {

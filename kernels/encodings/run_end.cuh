@@ -20,6 +20,13 @@ struct EndBitmap {
   GE_INLINE u32 last_rows(TileRuns runs, const Warp& warp) const {
     return load_once(words + u64(runs.index) * 32 + warp.lane);
   }
+  GE_INLINE void list_last_rows(TileRuns runs, u32 count, const Warp& warp) const {
+    const u32* from = words + u64(shuffle(runs.index, 0)) * 32 + warp.lane;
+#pragma unroll 8
+    for (u32 i = 0; i < count * 32; i += 32) {
+      warp.scratch_at<u32>(0)[i + warp.lane] = load_once(from + i);
+    }
+  }
   GE_INLINE u32 run_at(TileRuns runs, u32 position) const {
     const u32* tile = words + u64(runs.index) * 32;
     u32 run = runs.first + __popc(load(tile + position / 32) & ((1u << position % 32) - 1));
@@ -46,6 +53,19 @@ template <class Ends> struct EndList {
     const u32 word = words[warp.lane];
     __syncwarp();
     return word;
+  }
+  // Lane i has the runs of tile i, or else of the last.
+  GE_INLINE void list_last_rows(TileRuns runs, u32 count, const Warp& warp) const {
+    u32* words = warp.scratch_at<u32>(0);
+    for (u32 i = 0; i < count * 32; i += 32) words[i + warp.lane] = 0;
+    __syncwarp();
+    const u32 end = shuffle(runs.last, 31);
+#pragma unroll 2
+    for (u32 first = shuffle(runs.first, 0); first < end; first += 32) {
+      const u32 run = smaller(first + warp.lane, end - 1), position = last_position(run);
+      const u32 tile = first_lane_above<listed_tiles>(runs.last, run);
+      if (first + warp.lane < end) atomicOr(words + tile * 32 + position / 32, 1u << position % 32);
+    }
   }
   GE_INLINE u32 run_at(TileRuns runs, u32 position) const {
     return partition_point(runs.first, runs.last,
@@ -127,8 +147,9 @@ template <class Ends, class Values> struct RunEnd {
   }
 
   GE_INLINE u32 first_run(u32 index) const { return load(first_runs + index); }
-  GE_INLINE u32 last_rows(u32 index, const Warp& warp) const {
-    return ends.last_rows(runs(index), warp);
+  GE_INLINE void list_last_rows(u32 index, u32 count, const Warp& warp) const {
+    ends.list_last_rows(runs(index + smaller(warp.lane, count - 1)), count, warp);
+    __syncwarp();
   }
   GE_INLINE Value run_value(u32 run) const { return values.at(run); }
 };

@@ -1,7 +1,8 @@
-// What encoders write: the low bits of a program's integers in the FastLanes layout, and two views
-// of a selection.
+// What encoders write: the low bits of a program's integers in the FastLanes layout, the least of
+// each tile, and two views of a selection.
 #pragma once
 
+#include "primitives/monoids.cuh"
 #include "primitives/select.cuh"
 
 namespace ge {
@@ -53,14 +54,39 @@ template <int Threads, class Program, class Word> struct Pack {
   }
 };
 
-// How many selected rows lie before each tile, and then how many there are.
+template <int Threads, class Program, class T> struct TileMinima {
+  static constexpr u32 shared_bytes = Threads / 32 * Program::scratch;
+  Scan<Program> scan;
+  T* minima;
+
+  GE_INLINE void run() const {
+    for_each_tile<Threads, Program::scratch>(scan, [&](auto& program, auto rows, u32 live) {
+      program.run(rows, live, [&](u32 keep, auto, auto values) {
+        T least = highest<T>;
+#pragma unroll
+        for (int slot = 0; slot < tile_slots; ++slot) {
+          const T value = values(slot).first;
+          if (Mask{keep}[slot]) least = Min::combine(least, value);
+        }
+        least = warp_reduce<Min>(least, rows.warp.lane);
+        if (rows.warp.lane == 0) minima[rows.number] = least;
+      });
+    });
+  }
+};
+
+// How many selected rows lie before each tile, and then how many there are. If `back` is 1, each
+// stands for the row before it, and row 0 for none.
 struct TileStarts {
   using Value = u32;
   static constexpr u32 scratch = 0;
-  Offsets offsets;
-  u64 tiles, total;
+  Selection selection;
+  u64 tiles, total, back;
 
-  GE_INLINE u32 at(u64 tile) const { return tile < tiles ? offsets.at(tile) : total; }
+  GE_INLINE u32 at(u64 tile) const {
+    if (tile >= tiles) return total;
+    return selection.offsets.at(tile) - (back ? ~load(selection.bitmap + tile * 32) & 1 : 0);
+  }
   GE_INLINE auto tile(u32 index, const Warp& warp) const {
     const u64 first = u64(index) * tile_rows + warp.lane;
     return lazy([self = *this, first](int slot) { return self.at(first + slot * 32); });

@@ -1,134 +1,13 @@
-// Aggregates over runs of equal adjacent keys.
+// Aggregates over runs of equal adjacent keys, given the runs' first rows (run_heads.cuh).
 //
-// MarkHeads selects the rows whose key differs from the one before, and JoinTiles settles that for
-// the first row of each tile, across partitions too. ReduceRuns then aggregates within each tile.
-// What precedes a tile's first head is a carry, which AddCarries adds to the run that it belongs
-// to.
+// ReduceRuns aggregates within each tile. What precedes a tile's first head is a carry, which
+// AddCarries adds to the run that it belongs to.
 #pragma once
 
 #include "primitives/monoids.cuh"
 #include "primitives/select.cuh"
 
 namespace ge {
-
-// The keys in a tile's first and last rows.
-template <class Key> struct Edges {
-  Key first, last;
-};
-
-// KeyReader is the type of input 0 if the key is that input as it stands, and otherwise void.
-template <int Threads, class Program, class Key, class KeyReader> struct MarkHeads {
-  static constexpr u32 scratch = lists_runs<KeyReader> ? run_list_scratch : Program::scratch;
-  static constexpr u32 shared_bytes = Threads / 32 * scratch;
-  Scan<Program> scan;
-  Selection selection;
-  Edges<Key>* edges;
-  u64 first_row;  // Within the first tile.
-
-  GE_INLINE void compare_rows(const Program& program, const TileRows& rows, u32 live) const {
-    program.run(rows, live, [&](u32 keep, auto, auto values) {
-      const u32 lane = rows.warp.lane;
-      u32 heads = 0;
-      Key earlier = values(0);
-      if (lane == 0) edges[rows.number].first = earlier;
-#pragma unroll
-      for (int slot = 0; slot < tile_slots; ++slot) {
-        const Key key = values(slot);
-        // Lane 0 follows lane 31 of the slot before.
-        const Key before = shuffle(lane == 31 ? earlier : key, lane - 1);
-        set_bits_if(!equal(key, before), heads, 1u << slot);
-        earlier = key;
-      }
-      if (lane == 31) edges[rows.number].last = earlier;
-      if (lane == 0) heads &= ~1u;
-      if (rows.number == 0 && lane == first_row % 32) heads |= 1u << first_row / 32;
-      selection.mark(rows, transpose_bits(heads & keep, lane));
-    });
-  }
-
-  GE_INLINE void list_runs(const Input<KeyReader>& keys, const TileRows& rows, u32 live) const {
-    const u32 lane = rows.warp.lane, index = keys.first_tile + rows.index;
-    const u32 first = keys.reader.first_run(index), ends = keys.reader.last_rows(index, rows.warp);
-    const u32 before = shuffle(ends, lane - 1);
-    u32 heads = ends << 1 | (lane > 0 ? before >> 31 : 0);
-    const u32 last = first + __reduce_add_sync(all_lanes, __popc(heads));
-    if (lane < 2) {
-      (&edges[rows.number].first)[lane].first = keys.reader.run_value(lane == 0 ? first : last);
-    }
-    if (rows.number == 0 && lane == first_row / 32) heads |= 1u << first_row % 32;
-    selection.mark(rows, rows.any(~live) ? heads & transpose_bits(live, lane) : heads);
-  }
-
-  GE_INLINE void run() const {
-    for_each_tile<Threads, scratch>(scan, [&](auto& program, auto rows, u32 live) {
-      if constexpr (lists_runs<KeyReader>) {
-        list_runs(program.inputs.input0, rows, live);
-      } else {
-        compare_rows(program, rows, live);
-      }
-    });
-  }
-};
-
-// Writes the key of each run. Where the input lists its runs, those are consecutive values of it.
-template <int Threads, class Program, class T, class KeyReader> struct CopyKeys
-    : Compact<Threads, Program, T, 32> {
-  using Base = Compact<Threads, Program, T, 32>;
-  static constexpr u32 scratch = lists_runs<KeyReader> ? run_list_scratch : Base::scratch;
-  static constexpr u32 shared_bytes = Threads / 32 * scratch;
-
-  GE_INLINE void copy_runs(const Input<KeyReader>& keys, const TileRows& rows) const {
-    const KeyReader reader = keys.reader;
-    const u32 lane = rows.warp.lane, index = keys.first_tile + rows.index;
-    const u32 word = this->selection.word(rows);
-    T* to = this->output.values + this->selection.offsets.at(rows.number);
-    u32 first = reader.first_run(index);
-    if (rows.number > 0) {
-      first += ~shuffle(word, 0) & 1;
-    } else {
-      // The first head is the first row of a slice: count the runs that end before it.
-      const u32 lead = __clz(__brev(__ballot_sync(all_lanes, word != 0)));
-      const u32 earlier = lane < lead ? ~0u : lane == lead ? ~word & (word - 1) : 0;
-      first += __reduce_add_sync(all_lanes, __popc(reader.last_rows(index, rows.warp) & earlier));
-    }
-    const u32 count = __reduce_add_sync(all_lanes, __popc(word));
-    for (u32 i = lane; i < count; i += 4 * 32) {
-      T ready[4];
-#pragma unroll
-      for (u32 k = 0; k < 4; ++k) {
-        ready[k] = convert<T>(reader.run_value(first + smaller(i + k * 32, count - 1)));
-      }
-#pragma unroll
-      for (u32 k = 0; k < 4; ++k) {
-        if (i + k * 32 < count) store_once(to + i + k * 32, ready[k]);
-      }
-    }
-  }
-
-  GE_INLINE void run() const {
-    if constexpr (lists_runs<KeyReader>) {
-      for_each_tile<Threads, scratch>(this->scan, [&](auto& program, auto rows, u32) {
-        copy_runs(program.inputs.input0, rows);
-      });
-    } else {
-      Base::run();
-    }
-  }
-};
-
-template <int Threads, class Key> struct JoinTiles {
-  static constexpr u32 shared_bytes = 0;
-  Selection selection;
-  const Edges<Key>* edges;
-  u64 tile_count;
-
-  GE_INLINE void run() const {
-    const u64 tile = u64(blockIdx.x) * Threads + threadIdx.x + 1;
-    if (tile >= tile_count || equal(edges[tile - 1].last, edges[tile].first)) return;
-    selection.bitmap[tile * 32] |= 1;
-    selection.offsets.tiles[tile] += 1;
-  }
-};
 
 // Part of the aggregate of the run before `next_run`, from a later tile than the run's head.
 template <class Total> struct Carry {

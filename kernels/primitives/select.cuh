@@ -11,15 +11,26 @@ struct Selection {
   u32* bitmap;
   Offsets offsets;  // Counts, until they are scanned.
 
-  GE_INLINE void mark(const TileRows& rows, u32 word) const {
+  // Returns the tile's count.
+  GE_INLINE u32 mark(const TileRows& rows, u32 word) const {
     const u32 lane = rows.warp.lane, count = __reduce_add_sync(all_lanes, __popc(word));
     bitmap[rows.number * 32 + lane] = word;
     if (lane == 0) offsets.tiles[rows.number] = count;
+    return count;
   }
   GE_INLINE u32 word(const TileRows& rows) const {
     return load_once(bitmap + rows.number * 32 + rows.warp.lane);
   }
 };
+
+// Writes the positions of the rows in a lane's word of a bitmap, so that they finish at `end`.
+GE_INLINE void list_positions(u32 word, u16* end, u32 lane) {
+  while (word != 0) {
+    const u32 bit = 31 - __clz(word);
+    *--end = lane * 32 + bit;
+    word ^= 1u << bit;
+  }
+}
 
 template <int Threads, class Program> struct Mark {
   static constexpr u32 shared_bytes = Threads / 32 * Program::scratch;
@@ -100,12 +111,7 @@ template <int Threads, class Program, class T, u32 SparseRows> struct Compact {
       if (count == 0) return;
 
       u16* positions = rows.warp.scratch_at<u16>(stage_bytes);
-      u16* next = positions + end;
-      for (u32 left = word; left != 0;) {
-        const u32 bit = 31 - __clz(left);
-        *--next = lane * 32 + bit;
-        left ^= 1u << bit;
-      }
+      list_positions(word, positions + end, lane);
       __syncwarp();
       if (count <= SparseRows) {
         copy_rows(program, rows, positions, count, start);

@@ -125,3 +125,15 @@ def test_cupy_input_is_copied_and_has_the_same_bytes(gpu, name):
     array = ge.array(resident)
     resident[:] = 0
     assert_same_bytes(array, source)
+
+
+# Sampled, within a tile that is not, first in such a tile, and last.
+@pytest.mark.parametrize("row", [None, 5, 2100, 2048, ROWS - 1])
+@pytest.mark.parametrize("tree", [ge.Delta, ge.Dictionary, ge.RunEnd])
+def test_one_row_can_refute_the_sample(kernel_device, tree, row):
+    assert 2 not in sampling.tiles(ROWS)
+    source = np.arange(ROWS) // 1024 * 3 if tree is not ge.Dictionary else np.arange(ROWS) % 256
+    if row is not None:
+        source[row] = -7
+    for forced in (tree, None):
+        assert_same_bytes(ge.array(source, forced, kernel_device), source, forced)

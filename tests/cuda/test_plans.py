@@ -4,6 +4,7 @@ import io
 import re
 from decimal import Decimal
 from functools import cache
+from unittest import mock
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +13,7 @@ import pytest
 import gpu_encodings as ge
 from gpu_encodings import col, tpch
 from gpu_encodings.cuda.compiler import compile_source
+from gpu_encodings.primitives import stash
 from tests import lineitem
 from tests.spy import watching
 from tests.targets import HOST
@@ -55,6 +57,13 @@ def imported(values):
     return lambda: ge.array(ge.array(values, ge.BitPacked, "cpu").to_arrow(True), ge.Plain, HOST)
 
 
+def stashed():
+    with mock.patch.object(stash, "LEAST_ROWS", 0):
+        for width in (12, 16):
+            table = ge.table({"x": ROWS * 7919 % 2**width}, {"x": ge.BitPacked}, HOST)
+            table.filter(col("x") < 99).collect()
+
+
 def grouped(key, *aggregates):
     return lambda: mixed().group_by(key).agg(*aggregates).collect()
 
@@ -65,6 +74,7 @@ PLANS = {
     "q1": (lambda: tpch.q1(ge.table(lineitem.small(), device=HOST)).collect(), "GroupPrivate<"),
     "decode": (lambda: mixed()["run"].canonicalize(), "Decode<"),
     "select": (lambda: mixed().filter(col("number") < 9).select("wide").collect(), "Compact<"),
+    "stash": (stashed, "MarkAndStash<"),
     "reduce by key": (lambda: ge.reduce_by_key(mixed()["run"], mixed()["number"]), "ReduceRuns<"),
     "shared groups": (grouped("number", col("real").sum()), "ge_group_shared"),
     "global groups": (

@@ -13,8 +13,9 @@ import pytest
 import gpu_encodings as ge
 from gpu_encodings import col
 from gpu_encodings.columns import Column
+from gpu_encodings.compress.cascade import Recipe
 from gpu_encodings.encodings import sampling
-from gpu_encodings.primitives import encode, group_by
+from gpu_encodings.primitives import encode, group_by, stash
 from tests import samples
 from tests.robustness import work
 from tests.targets import GPU, lacks_nvcomp
@@ -122,6 +123,14 @@ def queries(device):
             query(table, data, k)
 
 
+def stashed_rows(device):
+    array = ge.array(_row * 7 % 900, samples.packed(10), device)[5:]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(stash, "LEAST_ROWS", 0)
+        found = ge.table({"x": array}).filter(col("x") < 99).to_arrow()["x"]
+    assert found.to_pylist() == [x for x in _row[5:] * 7 % 900 if x < 99]
+
+
 def groups(device):
     data = pa.table({"n": _row * 7 % 900, "x": _row % 77 - 9, "text": _text})
     table = ge.table(data, dict.fromkeys(data.column_names, ge.Plain), device)
@@ -137,7 +146,8 @@ def groups(device):
 
 def runs(device):
     starts = np.arange(0, ROWS, 90)
-    for tree in [TREES["run_end"], *[ge.Plain] * (device == GPU)]:
+    bitmap = Recipe(ge.RunEnd, parameters={"bitmap": 1})
+    for tree in [TREES["run_end"], *[bitmap, ge.Plain] * (device == GPU)]:
         keys = ge.array(NUMBERS["run_end"], tree, device)
         found, totals = ge.reduce_by_key(keys, ge.array(_row, ge.Plain, device))
         assert np.array_equal(found.to_arrow(), NUMBERS["run_end"][starts])
@@ -154,7 +164,8 @@ def saved(device, folder):
 def encoders(device):
     rows = sampling.SAMPLE_ROWS + 1030
     mask, order = np.arange(rows) % 11 == 3, np.arange(rows) % ROWS
-    columns = NUMBERS | OTHERS if device == GPU else {"patched": _outliers, "fsst": _text}
+    on_host = "patched", "fsst", "tile_frame", "delta"
+    columns = {k: v for k, v in (NUMBERS | OTHERS).items() if device == GPU or k in on_host}
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(encode, "UPLOAD_ROWS", rows)
         patch.setattr(encode, "UPLOAD_TEXT_BYTES", rows)
@@ -181,6 +192,7 @@ def run(device, folder):
         rows_out_of_step,
         row_numbers,
         queries,
+        stashed_rows,
         groups,
         runs,
         encoders,
