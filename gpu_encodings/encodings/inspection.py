@@ -8,7 +8,7 @@ device that the node goes to.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, NoReturn, TypeAlias
 
 import numpy as np
 
@@ -69,20 +69,16 @@ class Inspector:
     def check(self, node: Node) -> None:
         if node in self._shapes:
             return
+        depth = nodes = sequential = 0
         for child in node.children.values():
             self.check(child)
+            below = self._shapes[child]
+            depth, sequential = max(depth, below.depth), max(sequential, below.sequential)
+            nodes += below.nodes
         assert issubclass(node.encoding, Encoding)
-        below = [self._shapes[child] for child in node.children.values()] or [_Shape(0, 0, 0)]
-        shape = self._shapes[node] = _Shape(
-            1 + max(each.depth for each in below),
-            1 + sum(each.nodes for each in below),
-            (not node.encoding.random_access) + max(each.sequential for each in below),
-        )
-        if (
-            shape.depth > MAX_DEPTH
-            or shape.nodes > MAX_NODES
-            or shape.sequential > _MOST_SEQUENTIAL
-        ):
+        sequential += not node.encoding.random_access
+        self._shapes[node] = _Shape(depth + 1, nodes + 1, sequential)
+        if depth >= MAX_DEPTH or nodes >= MAX_NODES or sequential > _MOST_SEQUENTIAL:
             raise InvalidValueError(
                 f"a tree of encodings is past the limit of {MAX_DEPTH} levels, {MAX_NODES} nodes "
                 f"or {_MOST_SEQUENTIAL} nested encodings without random access"
@@ -124,8 +120,10 @@ def inspect_alone(node: Node, claim: _Claimer) -> None:
     """Holds one node to its encoding's `check`."""
     assert issubclass(node.encoding, Encoding)
     inspection = Inspection(node, claim)
-    inspection.require(node.length <= MAX_ROWS, f"has more than {MAX_ROWS:,} rows")
-    inspection.require(node.encoding.accepts(node.dtype), f"cannot hold {node.dtype}")
+    if node.length > MAX_ROWS:
+        inspection._refuse(f"has more than {MAX_ROWS:,} rows")
+    if not node.encoding.accepts(node.dtype):
+        inspection._refuse(f"cannot hold {node.dtype}")
     registry.check(node, inspection)
     inspection.finish()
 
@@ -140,41 +138,51 @@ class Inspection:
 
     def require(self, condition: object, fault: str) -> None:
         if not condition:
-            raise InvalidValueError(f"a {self._node.encoding.__name__} node {fault}")
+            self._refuse(fault)
+
+    def _refuse(self, fault: str) -> NoReturn:
+        """For tests that every node meets, whose messages would cost more than they do."""
+        raise InvalidValueError(f"a {self._node.encoding.__name__} node {fault}")
 
     def parameter(self, name: str, low: int, high: int) -> int:
         value = self._node.parameters.get(name)
-        self.require(value is not None and low <= value <= high, f"has {name} = {value}")
-        assert value is not None
+        if value is None or not low <= value <= high:
+            self._refuse(f"has {name} = {value}")
         self._seen.add(("parameter", name))
         return value
 
     def buffer(self, name: str, dtypes: Iterable[DType], size: int | None = None) -> NDArray:
-        self.require(name in self._node.buffers, f"has no buffer {name}")
-        buffer: NDArray = self._node.buffers[name]
-        is_typed = any(buffer.dtype == dtype.storage for dtype in dtypes)
-        self.require(is_typed, f"has {name} of the wrong type")
-        self.require(size in (None, buffer.size), f"has {buffer.size} {name}, not {size}")
+        buffer: NDArray | None = self._node.buffers.get(name)
+        if buffer is None:
+            self._refuse(f"has no buffer {name}")
+        if buffer.dtype not in [dtype.storage for dtype in dtypes]:
+            self._refuse(f"has {name} of the wrong type")
+        if size not in (None, buffer.size):
+            self._refuse(f"has {buffer.size} {name}, not {size}")
         self._seen.add(("buffer", name))
         return buffer
 
     def integers(self, name: str, length: int | None) -> Node:
         child = self.child(name, length)
-        self.require(child.dtype.kind == "int", f"has {name} that are not integers")
+        if child.dtype.kind != "int":
+            self._refuse(f"has {name} that are not integers")
         return child
 
     def values(self, name: str, length: int | None, converted: bool = False) -> Node:
         """A child of the node's own type. Integers that are `converted` may differ in width."""
         child, dtype = self.child(name, length), self._node.dtype
-        is_typed = _is_alike(child.dtype, dtype) if converted else child.dtype is dtype
-        self.require(is_typed, f"of {dtype} has {name} of {child.dtype}")
+        if not (_is_alike(child.dtype, dtype) if converted else child.dtype is dtype):
+            self._refuse(f"of {dtype} has {name} of {child.dtype}")
         return child
 
     def child(self, name: str, length: int | None) -> Node:
-        self.require(name in self._node.children, f"has no child {name}")
-        child = self._node.children[name]
-        self.require(length in (None, child.length), f"has {child.length} {name}, not {length}")
-        self.require(not registry.expands([child.encoding]), f"has {name} that no kernel can read")
+        child = self._node.children.get(name)
+        if child is None:
+            self._refuse(f"has no child {name}")
+        if length not in (None, child.length):
+            self._refuse(f"has {child.length} {name}, not {length}")
+        if registry.expands([child.encoding]):
+            self._refuse(f"has {name} that no kernel can read")
         self._seen.add(("child", name))
         return child
 

@@ -27,9 +27,9 @@ def integer(value: object) -> int:
 
 
 def count(value: object) -> int:
-    if not 0 <= integer(value) < 2**56:
-        raise InvalidValueError(f"it is malformed: {str(value)[:40]} is not a count")
-    return integer(value)
+    if type(value) is int and 0 <= value < 2**56:
+        return value
+    raise InvalidValueError(f"it is malformed: {str(integer(value))[:40]} is not a count")
 
 
 def miscounted(rows: int, held: int) -> InvalidValueError:
@@ -44,16 +44,19 @@ def partitions(
     nodes: list[Node] = []
     copies: dict[Node, Node] = {}
     for entry in index["nodes"]:
-        places = {name: _place(place, mapped) for name, place in entry["buffers"].items()}
-        # Children come before their parents, so there can be no cycle.
-        children = {name: nodes[count(number)] for name, number in entry["children"].items()}
+        buffers, placed_buffers, children, placed_children = {}, {}, {}, {}
+        for name, place in entry["buffers"].items():
+            buffers[name], placed_buffers[name] = _buffer(place, mapped, placed)
+        for name, number in entry["children"].items():
+            # Children come before their parents, so there can be no cycle.
+            children[name] = child = nodes[count(number)]
+            placed_children[name] = copies[child]
         head = registry.named(entry["encoding"]), BY_NAME[entry["dtype"]], count(entry["length"])
         parameters = {name: integer(value) for name, value in entry["parameters"].items()}
-        node = Node(*head, {n: p.within(mapped) for n, p in places.items()}, children, parameters)
+        node = Node(*head, buffers, children, parameters)
         inspector.check(node)
         nodes.append(node)
-        buffers = {name: place.within(placed) for name, place in places.items()}
-        copies[node] = Node(*head, buffers, {n: copies[c] for n, c in children.items()}, parameters)
+        copies[node] = Node(*head, placed_buffers, placed_children, parameters)
     parts = [_partition(entry, nodes) for entry in index["partitions"]]
     if (held := sum(part.values.length for part in parts)) != rows:
         raise miscounted(rows, held)
@@ -63,8 +66,9 @@ def partitions(
         if registry.expands([claim.node.encoding]):
             claim.verify_on_host()
         else:
-            claims.append(claim._replace(node=copies[claim.node]))
-    return Checked([part.map_nodes(copies.__getitem__) for part in parts], claims)
+            claims.append(Claim(copies[claim.node], *claim[1:]))
+    nodes = list(copies.values())
+    return Checked([_partition(entry, nodes) for entry in index["partitions"]], claims)
 
 
 def _partition(entry: Any, nodes: Sequence[Node]) -> Partition:
@@ -80,26 +84,18 @@ def _partition(entry: Any, nodes: Sequence[Node]) -> Partition:
     )
 
 
-class _Place(NamedTuple):
-    segment: int
-    start: int
-    stop: int
-    storage: Any
-
-    def within(self, segments: Sequence[Any]) -> Any:
-        data, size = segments[self.segment], (self.stop - self.start) // self.storage.itemsize
-        if isinstance(data, DeviceBuffer):
-            return DeviceBuffer(data.address + self.start, size, self.storage, data.owner)
-        return data[self.start : self.stop].view(self.storage)
-
-
-def _place(entry: Any, segments: Sequence[NDArray]) -> _Place:
+def _buffer(entry: Any, mapped: Sequence[NDArray], placed: Sequence[Any]) -> tuple[NDArray, Any]:
+    """Where it is mapped, and where it is placed."""
     segment, start, name, size = entry
-    storage = BY_NAME[name].storage
-    place = _Place(count(segment), count(start), start + count(size) * storage.itemsize, storage)
-    if place.stop > len(segments[segment]) or start % ALIGNMENT:
+    storage, data, target = BY_NAME[name].storage, mapped[count(segment)], placed[segment]
+    stop = count(start) + count(size) * storage.itemsize
+    if stop > len(data) or start % ALIGNMENT:
         raise InvalidValueError(
-            f"a buffer claims bytes {start:,} to {place.stop:,} of a segment that holds "
-            f"{len(segments[segment]):,}, or is not aligned"
+            f"a buffer claims bytes {start:,} to {stop:,} of a segment that holds {len(data):,}, "
+            "or is not aligned"
         )
-    return place
+    if isinstance(target, DeviceBuffer):
+        copy = DeviceBuffer(target.address + start, size, storage, target.owner)
+    else:
+        copy = target[start:stop].view(storage)
+    return data[start:stop].view(storage), copy
