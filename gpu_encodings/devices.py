@@ -55,7 +55,9 @@ class Backend(Protocol):
     @property
     def place(self) -> Callable[..., Values]: ...
     @property
-    def verify(self) -> Callable[[Sequence[Claim]], None]: ...
+    def verify(self) -> Callable[[Sequence[Claim], Callable[[], object]], None]:
+        """Always calls its second argument, and reads no buffer until that has returned."""
+
     def allocate(self, size: int) -> Any: ...
     def staged(self, target: Any, start: int, size: int) -> AbstractContextManager[NDArray]:
         """Host memory to fill, whose bytes are in that part of `target` once the block ends."""

@@ -10,6 +10,7 @@ from __future__ import annotations
 import _thread
 import sys
 import threading
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future
 from contextlib import contextmanager, suppress
@@ -43,6 +44,17 @@ def check_not_stopped() -> None:
     for pool in _pools.get():
         if pool.is_stopped:
             raise CancelledError
+
+
+def drained(items: deque[Item]) -> Iterator[Item]:
+    """Takes the items that no other thread has, until none is left or the pool has stopped."""
+    while True:
+        check_not_stopped()
+        try:
+            item = items.popleft()
+        except IndexError:
+            return
+        yield item
 
 
 class Task(Future[Result]):
@@ -131,6 +143,10 @@ class Pool:
                     self._workers.append(worker)
             if not (self._workers or self.is_stopped):
                 self._work()
+
+    def close(self) -> None:
+        """After the last `submit`, lets each worker end as soon as it finds no task."""
+        self._jobs.put(None)
 
     def stop(self) -> None:
         self.is_stopped = True

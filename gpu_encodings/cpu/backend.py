@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from itertools import groupby
 from typing import Any, NamedTuple
@@ -109,7 +109,8 @@ class CpuBackend:
     def staged(self, target: Any, start: int, size: int) -> AbstractContextManager[NDArray]:
         return nullcontext(target[start : start + size])
 
-    def verify(self, claims: Sequence[Claim]) -> None:
+    def verify(self, claims: Sequence[Claim], wait: Callable[[], object]) -> None:
+        wait()
         for _, level in groupby(sorted(claims, key=lambda c: c.depth), key=lambda c: c.depth):
             parallel_map(Claim.verify_on_host, list(level))
 

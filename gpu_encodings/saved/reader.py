@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import json
+import time
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple, TypeAlias
 
 import pyarrow as pa
 
@@ -15,13 +16,14 @@ from gpu_encodings.arrow.validate import validate
 from gpu_encodings.columns import AnyColumn, CarriedColumn, Column
 from gpu_encodings.devices import Backend, streams
 from gpu_encodings.encodings import plugins
+from gpu_encodings.encodings.inspection import Claim
 from gpu_encodings.errors import Error, InvalidValueError
 from gpu_encodings.load import load
 from gpu_encodings.loaders import ColumnLoader
 from gpu_encodings.logical import has_kernels, logical
 from gpu_encodings.saved import container, index
 from gpu_encodings.saved.container import ALIGNMENT, BLOCK_BYTES, Segment
-from gpu_encodings.threads import Pool, thread_count, worker_pool
+from gpu_encodings.threads import drained, thread_count, worker_pool
 
 is_saved = container.is_saved
 # What reading JSON of the wrong shape can raise.
@@ -43,6 +45,23 @@ def _naming(path: str) -> Iterator[None]:
         ) from error
 
 
+class _Block(NamedTuple):
+    segment: Segment
+    number: int
+    target: Any  # For the whole segment.
+    size: int
+
+
+_Checked: TypeAlias = tuple[AnyColumn, Sequence[Claim]]
+
+
+class _Placed(NamedTuple):
+    """A column that has its memory. Its check does not need its blocks to be there."""
+
+    blocks: list[_Block]
+    check: Callable[[], _Checked]
+
+
 class _File:
     def __init__(self, file: BinaryIO) -> None:
         self._container = container.Reader(file)
@@ -60,11 +79,11 @@ class _File:
     def _segment(self, entry: Any) -> Segment:
         return self._container.segment(*map(index.count, entry))
 
-    def start(self, position: int, backend: Backend, pool: Pool) -> Callable[[], AnyColumn]:
-        """Sets a column's copies going. The result checks it, and waits for those."""
+    def place(self, position: int, backend: Backend) -> _Placed:
         entry, kind = self._entries[position], self.schema.field(position).type
         if "arrow" in entry:
-            return partial(_carried, self._segment(entry["arrow"]), kind, self.rows, backend)
+            segment = self._segment(entry["arrow"])
+            return _Placed([], lambda: (_carried(segment, kind, self.rows, backend), []))
         if not has_kernels(kind):
             raise InvalidValueError(f"it is malformed: a column of {kind} cannot be encoded")
         listing = json.loads(self._segment(entry["index"]).verified())
@@ -74,32 +93,18 @@ class _File:
         ):
             raise InvalidValueError("it is malformed: a segment is repeated or not aligned")
         placed = [backend.allocate(len(segment.data)) for segment in segments]
-        copies = [
-            pool.submit(_copy, segment, block, target, backend)
+        blocks = [
+            _Block(segment, number, target, min(BLOCK_BYTES, len(segment.data) - start))
             for segment, target in zip(segments, placed, strict=True)
-            for block in range(len(segment.checksums))
+            for number, start in enumerate(range(0, len(segment.data), BLOCK_BYTES))
         ]
 
-        def finish() -> Column:
-            try:
-                mapped = [segment.data for segment in segments]
-                partitions, claims = index.partitions(
-                    listing, logical(kind), self.rows, mapped, placed
-                )
-            finally:
-                # A wrong checksum explains whatever else is wrong.
-                for copy in copies:
-                    copy.result()
-            backend.verify(claims)
-            return Column(logical(kind), partitions, 0, self.rows)
+        def check() -> _Checked:
+            mapped = [segment.data for segment in segments]
+            partitions, claims = index.partitions(listing, logical(kind), self.rows, mapped, placed)
+            return Column(logical(kind), partitions, 0, self.rows), claims
 
-        return finish
-
-
-def _copy(segment: Segment, block: int, target: Any, backend: Backend) -> None:
-    start = block * BLOCK_BYTES
-    with backend.staged(target, start, min(BLOCK_BYTES, len(segment.data) - start)) as stage:
-        segment.read_block(block, stage)
+        return _Placed(blocks, check)
 
 
 def _carried(segment: Segment, kind: pa.DataType, rows: int, backend: Backend) -> AnyColumn:
@@ -124,9 +129,53 @@ def schema(path: str) -> pa.Schema:
 def read(path: str, wanted: Sequence[int], backend: Backend) -> tuple[list[AnyColumn], int]:
     """The columns at those positions of the schema, and their length."""
     plugins.discover()
-    workers = worker_pool(thread_count(), streams(backend))
-    with _naming(path), open(path, "rb") as opened, workers as pool:
+    with _naming(path), open(path, "rb") as opened:
         file = _File(opened)
-        # Each check is behind its copies in the queue, so none waits for one that cannot start.
-        checks = [pool.submit(file.start(position, backend, pool)) for position in wanted]
-        return [check.result() for check in checks], file.rows
+        return _fill([file.place(position, backend) for position in wanted], backend), file.rows
+
+
+def _fill(columns: Sequence[_Placed], backend: Backend) -> list[AnyColumn]:
+    """Copies the blocks and checks the columns.
+
+    A copy needs the interpreter several times, and a check holds it. So one thread checks, which
+    starts after those that copy. They help it only when no block is left.
+    """
+    # With the short ones last, the threads end together.
+    blocks = sorted((b for column in columns for b in column.blocks), key=lambda b: -b.size)
+    uncopied, unchecked = deque(blocks), deque(enumerate(columns))
+    checked: dict[int, _Checked] = {}
+
+    def copy() -> None:
+        try:
+            for segment, number, target, size in drained(uncopied):
+                with backend.staged(target, number * BLOCK_BYTES, size) as stage:
+                    segment.read_block(number, stage)
+        finally:
+            uncopied.clear()  # After an error, the other threads stop too.
+
+    def check() -> None:
+        for position, column in drained(unchecked):
+            checked[position] = column.check()
+            if uncopied:
+                time.sleep(0)  # Or a copy would wait out the interpreter's switch interval.
+
+    def wait_for_copies() -> None:
+        for task in copies:
+            task.result()
+
+    threads = thread_count()
+    with worker_pool(threads + 1, streams(backend)) as pool:
+        copies = [pool.submit(copy) for _ in blocks[:threads]]
+        checks = [pool.submit(check) for _ in columns[:threads]]
+        pool.close()
+        try:
+            # The helpers are behind the copies, and the claims can be prepared before those end.
+            for task in checks:
+                if len(checked) < len(columns):
+                    task.result()
+        except Exception:
+            wait_for_copies()  # A wrong checksum explains whatever else is wrong.
+            raise
+        results = [checked[position] for position in range(len(columns))]
+        backend.verify([claim for _, claims in results for claim in claims], wait_for_copies)
+    return [column for column, _ in results]

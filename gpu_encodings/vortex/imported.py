@@ -92,7 +92,7 @@ def finish(imported: Imported) -> Partition:
     inspector = Inspector()
     for node in filter(None, (values, validity)):
         inspector.check(node)
-    CPU.verify(list(inspector.claims))
+    CPU.verify(list(inspector.claims), lambda: None)
     partition = Partition(values, validity, None, loaded=True)
     if values.dtype is TEXT:
         size = sum(_text_bytes(values, *block) for block in _blocks(values))

@@ -4,6 +4,8 @@ import contextlib
 import json
 import os
 import random
+import threading
+import time
 
 import numpy as np
 import pyarrow as pa
@@ -203,3 +205,54 @@ def test_no_forged_file_makes_a_kernel_leave_its_buffers(device, path, name, sep
 def separate_buffers():
     """A file's buffers share an allocation. Moving them gives each its own."""
     return lambda table: table.to_device("cpu").to_device(table.device)
+
+
+@pytest.fixture
+def slow_copies(monkeypatch):
+    """The checks end before any block has arrived."""
+    read_block = container.Segment.read_block
+
+    def slowly(*arguments):
+        if threading.current_thread() is not threading.main_thread():
+            time.sleep(0.05)
+        read_block(*arguments)
+
+    monkeypatch.setattr(container.Segment, "read_block", slowly)
+
+
+@pytest.mark.usefixtures("slow_copies")
+def test_bounds_are_verified_only_once_the_blocks_have_arrived(device, path):
+    others = set(tables.source().column_names) - {"dictionary", "delta", "frame"}
+    tables.encoded(without=others).save(path)
+    assert ge.read(path, device=device).to_arrow() == tables.source().drop_columns(list(others))
+
+
+@pytest.mark.usefixtures("slow_copies")
+@pytest.mark.parametrize("part", ["offsets", "bytes"])
+def test_a_wrong_checksum_is_the_cause_whether_or_not_a_check_fails(device, path, part):
+    forgery = Forgery(path, "text")
+    damaged = bytearray(path.read_bytes())
+    damaged[damaged.index(forgery.data) + forgery.root["buffers"][part][1] + 7] ^= 0x80
+    path.write_bytes(damaged)
+    with refused(ValueError, "a checksum in segment 0 is wrong"):
+        ge.read(path, device=device)
+
+
+@pytest.mark.parametrize("wrong", range(4))
+def test_wrong_bounds_are_found_in_whichever_column_has_them(device, path, wrong):
+    """All columns are verified together, and these share some launches and not others."""
+    source = pa.table({f"c{n}": np.arange(3000) % top for n, top in enumerate([7, 100, 8, 90])})
+    ge.table(source, dict.fromkeys(source.column_names, ge.BitPacked), "cpu").save(path)
+    batches = pa.ipc.open_file(path).read_all().to_batches()
+    contents = [b"".join(batch[0].to_pylist()) for batch in batches]
+    manifest = json.loads(contents[-1])
+    entry = manifest["columns"][wrong]["index"]
+    index = json.loads(contents[entry[0]])
+    index["partitions"][-1]["bounds"] = [0, wrong + 1]
+    contents[entry[0]] = json.dumps(index).encode()
+    entry[1] = len(contents[entry[0]])
+    with open(path, "wb") as file, container.writing(file) as segments:
+        for content in *contents[:-1], json.dumps(manifest).encode():
+            segments.add(content)
+    with refused(ValueError, f"not all from 0 to {wrong + 1}"):
+        ge.read(path, device=device)

@@ -3,6 +3,7 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,8 @@ import pyarrow as pa
 import pytest
 
 import gpu_encodings as ge
-from gpu_encodings import col
+from gpu_encodings import col, devices
+from gpu_encodings.primitives import launch
 from gpu_encodings.saved import container, reader, writer
 from gpu_encodings.testing import oracle, pools
 from tests import samples
@@ -80,6 +82,23 @@ def test_segments_and_blocks_may_be_many(device, path, monkeypatch):
     # The partitions still share one dictionary.
     assert loaded.nbytes == table.nbytes
     assert_same(loaded, source)
+
+
+def test_kernels_are_compiled_side_by_side_and_once(kernel_device, path, monkeypatch):
+    tables.encoded(without=set(tables.encodings()) - {"delta", "frame", "tiles"}).save(path)
+    runtime, threads = devices.resolve(kernel_device).runtime, []
+    compile_ = runtime._compile
+
+    def noted(*arguments):
+        threads.append(threading.current_thread())
+        return compile_(*arguments)
+
+    monkeypatch.setattr(runtime, "_compile", noted)
+    monkeypatch.setattr(runtime, "_kernels", {})
+    monkeypatch.setattr(launch, "_kernel", launch._kernel.__wrapped__)
+    ge.read(path, device=kernel_device)
+    assert threads
+    assert threading.current_thread() not in threads
 
 
 def test_a_slice_or_a_result_is_saved_compressed_and_without_other_rows(device, path):
