@@ -174,7 +174,8 @@ def text_buffers(vector: pa.LargeBinaryArray) -> tuple[NDArray, NDArray]:
         return np.zeros(1, np.int64), np.zeros(0, np.uint8)
     _, offsets, data = vector.buffers()
     offsets = np.frombuffer(offsets, np.int64, len(vector) + 1, 8 * vector.offset)
-    return offsets - offsets[0], np.frombuffer(data or b"", np.uint8)[offsets[0] : offsets[-1]]
+    covered = np.frombuffer(data or b"", np.uint8)[offsets[0] : offsets[-1]]
+    return offsets - offsets[0] if offsets[0] else offsets, covered
 
 
 def text_sizes(vector: pa.LargeBinaryArray) -> NDArray:

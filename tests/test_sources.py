@@ -153,6 +153,22 @@ def test_unusual_widths_and_scales_load(device):
     assert hundreds.sum().as_py() == 2600
 
 
+def test_sliced_chunks_of_views_load_whatever_their_nulls_point_to(device):
+    rows = [b"longer than a view", None, b"short", b"another that is not inline"]
+    whole = pa.array(rows, pa.binary_view())
+    validity, views, *data = whole.buffers()
+    junk = np.frombuffer(views, np.int32).copy()
+    junk[4:8] = 2**30
+    forged = pa.Array.from_buffers(whole.type, 4, [validity, pa.py_buffer(junk), *data])
+    chunks = pa.chunked_array([whole[2:], forged[1:], forged])
+    assert_rows(ge.array(chunks, device=device), rows[2:] + rows[1:] + rows)
+
+
+def test_strings_whose_mean_size_is_that_of_the_first_keep_their_sizes(device):
+    rows = [b"ab", b"c", b"def"]
+    assert_rows(ge.array(rows, ge.Plain, device), rows)
+
+
 SCHEMA = pa.schema(
     [pa.field("id", pa.int32(), False, {"unit": "rows"}), pa.field("name", pa.string_view())],
     {"origin": "test"},

@@ -20,6 +20,8 @@ from gpu_encodings.encodings.given import ChunkedValues, CodedValues, RunValues,
 from gpu_encodings.encodings.values import Values
 from gpu_encodings.logical import is_packed, is_string
 
+_VIEWS = pa.string_view(), pa.binary_view()
+
 
 class Ingested(NamedTuple):
     values: Values
@@ -49,6 +51,10 @@ def ingest(data: pa.ChunkedArray, dtype: DType, label: str = "the array") -> Ing
     if dtype.is_number:
         mask = _valid(data) if data.null_count else None
         return from_chunks([_stored(chunk, dtype) for chunk in chunks], mask, dtype)
+    if data.type in _VIEWS:
+        # Joining views leaves their bytes where they are, so only the cast copies those.
+        vector, valid = _rows(pa.concat_arrays(chunks), dtype)
+        return Ingested(Values(vector, dtype), _validity(valid))
     vector, valid = _rows(data, dtype)
     vector = vector.combine_chunks() if dtype is TEXT else fill_nulls(vector, valid, dtype)
     return Ingested(Values(vector, dtype), _validity(valid))

@@ -75,7 +75,8 @@ def from_vector(vector: Vector, dtype: DType) -> Node:
     if dtype is not TEXT:
         return from_buffers(dtype, length, {"values": vectors.to_storage(vector, dtype)})
     offsets, data = vectors.text_buffers(vector)
-    if length and np.all(np.diff(offsets) == offsets[1]):
+    # The total rules out nearly all strings of several sizes, without a pass over them.
+    if length and len(data) == length * int(offsets[1]) and np.all(np.diff(offsets) == offsets[1]):
         return from_buffers(dtype, length, {"bytes": data})
     narrow = offsets.astype(np.int32) if len(data) < 2**31 else offsets
     return from_buffers(dtype, length, {"offsets": narrow, "bytes": data})
