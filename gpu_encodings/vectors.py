@@ -182,6 +182,6 @@ def text_sizes(vector: pa.LargeBinaryArray) -> NDArray:
     return as_numpy(pc.binary_length(vector))
 
 
-def text_vector(offsets: NDArray, data: NDArray) -> pa.LargeBinaryArray:
+def text_vector(offsets: NDArray, data: NDArray | bytes) -> pa.LargeBinaryArray:
     buffers = [None, pa.py_buffer(offsets.astype(np.int64, copy=False)), pa.py_buffer(data)]
     return pa.Array.from_buffers(pa.large_binary(), len(offsets) - 1, buffers)

@@ -9,6 +9,7 @@ import numpy as np
 
 from gpu_encodings import vectors
 from gpu_encodings.arrow.decoded import DecodedColumn
+from gpu_encodings.cpu import by_row
 from gpu_encodings.cpu.evaluate import apply, stretch
 from gpu_encodings.dtypes import Vector
 from gpu_encodings.plan import ops
@@ -16,6 +17,9 @@ from gpu_encodings.plan.literals import Literal
 from gpu_encodings.plan.ops import Op
 from gpu_encodings.plan.plans import Projection
 from gpu_encodings.plan.programs import Program
+
+# Up to this many groups are finished one by one. NumPy overtakes that at 64 to 128.
+HANDFUL = 48
 
 
 def _evaluate(
@@ -48,7 +52,10 @@ def _steps(finals: Projection) -> list[Op]:
 def finish(
     finals: Projection, totals: Sequence[Vector], length: int, literals: Sequence[Literal]
 ) -> list[DecodedColumn]:
-    """An aggregate's results, from its groups' totals."""
+    """An aggregate's results, from its groups' totals. Those of 128 bits may be as stored."""
+    if length <= HANDFUL and (listed := by_row.finish(finals, totals, literals)):
+        return listed
+    totals = [vectors.from_storage(t) if isinstance(t, np.ndarray) else t for t in totals]
     if finals.filter:
         present = _evaluate(finals.filter.ops, totals, literals)[finals.filter.keep]
         kept = np.flatnonzero(stretch(present, length))
