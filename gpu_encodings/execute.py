@@ -7,21 +7,20 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
-from gpu_encodings import canonical, devices, expansion, registry, vectors
+from gpu_encodings import canonical, devices, expansion, registry
 from gpu_encodings.arrow import carried
 from gpu_encodings.arrow.decoded import DecodedColumn
 from gpu_encodings.columns import AnyColumn, CarriedColumn, Column, Partition
 from gpu_encodings.cpu.finish import finish, per_value
 from gpu_encodings.devices import CPU, Backend
-from gpu_encodings.dtypes import BOOL, TEXT, TILE_ROWS, Bounds, Vector
+from gpu_encodings.dtypes import BOOL, TILE_ROWS, Bounds
 from gpu_encodings.encodings.positions import positions
 from gpu_encodings.errors import InvalidValueError
 from gpu_encodings.factoring import factored
 from gpu_encodings.logical import INT64
-from gpu_encodings.nodes import DeviceBuffer, Node
+from gpu_encodings.nodes import Node
 from gpu_encodings.plan import literals, stages
 from gpu_encodings.plan.expressions import Expr, col, lit
 from gpu_encodings.plan.identity import identity
@@ -29,6 +28,7 @@ from gpu_encodings.plan.plans import Aggregation, Ordering, Plan, Projection, Re
 from gpu_encodings.plan.programs import Frame
 from gpu_encodings.plan.scopes import Inputs
 from gpu_encodings.plan.stages import Stage, Step
+from gpu_encodings.primitives.backend import CudaBackend
 
 # The totals of up to this many groups are finished on the host, like those of one.
 FEW_GROUPS = 4096
@@ -57,6 +57,10 @@ class Batch:
     def unreadable(self) -> tuple[int, ...]:
         """The columns that must be expanded before a kernel reads their values."""
         return tuple(i for i, c in enumerate(self.columns) if expansion.is_needed(c, self.backend))
+
+    @cached_property
+    def has_offsets(self) -> bool:
+        return any(isinstance(column, Column) and column.offset for column in self.columns)
 
     @cached_property
     def room(self) -> int | None:
@@ -94,7 +98,7 @@ def prepare(stage: Stage, batch: Batch, dry: bool = False) -> tuple[Plan, Frame]
 
 def _readable(plan: Plan, frame: Frame, batch: Batch, dry: bool) -> Frame:
     if not batch.unreadable:
-        return _aligned(plan, frame, batch.backend)
+        return _aligned(plan, frame, batch.backend) if batch.has_offsets else frame
     columns = list(frame.columns)
     for index in expansion.read_by(plan.body.programs, batch.unreadable):
         column = columns[index]
@@ -144,16 +148,18 @@ def run(stage: Stage, batch: Batch) -> tuple[Sequence[int | None], Batch]:
             given = dict(zip(frame.columns, batch.columns, strict=False))
             columns = [given.get(column, column) for column in columns]
         return origins, Batch(backend, stage.names(body.names), columns, result.length)
-    result, last = _aggregate(body, backend, frame), stage.steps[-1]
+    columns, last = _aggregate(body, backend, frame), stage.steps[-1]
+    backend = CPU if isinstance(columns[0], DecodedColumn) else backend
     # Dense groups are numbered in the order of their keys.
     sorted_by = last.names[: last.detail] if body.grouping == "dense" else ()
-    origins = [None] * len(result.columns)
-    return origins, Batch(result.backend, last.names, result.columns, result.length, sorted_by)
+    return [None] * len(columns), Batch(backend, last.names, columns, columns[0].length, sorted_by)
 
 
 def scalar(stage: Stage, batch: Batch) -> pa.Scalar:
     """The result of a stage that is one aggregate."""
-    (column,) = run(stage, batch)[1].columns
+    plan, frame = prepare(stage, batch)
+    assert isinstance(plan.body, Aggregation)
+    (column,) = _aggregate(plan.body, batch.backend, frame)
     assert isinstance(column, DecodedColumn)
     return column.to_arrow()[0]
 
@@ -199,12 +205,12 @@ def integers(node: Node, bounds: Bounds) -> Column:
     return Column(INT64, [Partition(node, None, bounds)], 0, node.length)
 
 
-def _aggregate(plan: Aggregation, backend: Backend, frame: Frame) -> Batch:
+def _aggregate(plan: Aggregation, backend: Backend, frame: Frame) -> Sequence[AnyColumn]:
     if plan.mask:
         frame = frame._replace(columns=[*frame.columns, backend.decode(plan.mask, frame, BOOL)])
     if plan.grouping == "none":
         totals = [total for each in plan.passes for total in backend.reduce(each, frame)]
-        return _finish(plan.finals, totals, 1, frame)
+        return finish(plan.finals, totals, 1, frame.literals)
     if plan.heads:
         heads = backend.mark_heads(plan.heads, frame)
         keys = [backend.select(key, frame, heads) for key in plan.run_keys]
@@ -213,32 +219,18 @@ def _aggregate(plan: Aggregation, backend: Backend, frame: Frame) -> Batch:
             heads.count,
         )
     else:
+        is_plain = plan.grouping == "dense" and not plan.has_text
+        # A GPU has totals for every possible group, and the CPU for those that it found.
+        length = plan.words[0].radix or 0
+        if is_plain and length <= FEW_GROUPS and isinstance(backend, CudaBackend):
+            return finish(plan.finals, backend.fetch_groups(plan, frame), length, frame.literals)
         keys, nodes = [], backend.group_by(plan, frame)
         length = nodes[0].length
-        if (
-            length <= FEW_GROUPS
-            and plan.grouping == "dense"
-            and TEXT not in (n.dtype for n in nodes)
-        ):
-            return _finish(plan.finals, _download(nodes, backend), length, frame)
+        if is_plain and length <= FEW_GROUPS:
+            totals = [registry.decode(node, 0, length) for node in nodes]
+            return finish(plan.finals, totals, length, frame.literals)
     columns = [Column(_UNTYPED, [Partition(node, None, None)], 0, length) for node in nodes]
-    return _project(plan.finals, backend, Frame([*columns, *keys], length, frame.literals))
-
-
-def _finish(finals: Projection, totals: Sequence[Vector], length: int, frame: Frame) -> Batch:
-    columns = finish(finals, totals, length, frame.literals)
-    return Batch(CPU, finals.names, columns, columns[0].length)
-
-
-def _download(nodes: Sequence[Node], backend: Backend) -> list[Vector]:
-    """Totals lie one after another on a GPU, so one copy fetches them all."""
-    if backend is not CPU:
-        buffers = [buffer for node in nodes for buffer in node.buffers.values()]
-        start, end = buffers[0].address, buffers[-1].address + buffers[-1].nbytes
-        block = backend.download(DeviceBuffer(start, end - start, np.dtype(np.uint8), buffers))
-        totals = (np.frombuffer(block, b.dtype, b.size, b.address - start) for b in buffers)
-        return [*map(vectors.from_storage, totals), np.arange(nodes[0].length)]
-    return [registry.decode(node, 0, node.length) for node in nodes]
+    return _project(plan.finals, backend, Frame([*columns, *keys], length, frame.literals)).columns
 
 
 def _order(plan: Ordering, backend: Backend, frame: Frame) -> Column:

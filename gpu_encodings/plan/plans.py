@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, NamedTuple
 
+from gpu_encodings.dtypes import TEXT
 from gpu_encodings.plan.dictionaries import Table
 from gpu_encodings.plan.keys import Word
 from gpu_encodings.plan.programs import Accumulator, Output, Program, Reduction
@@ -57,6 +58,10 @@ class Aggregation:
     @cached_property
     def accumulators(self) -> list[Accumulator]:
         return [each for reduction in self.passes for each in reduction.accumulators]
+
+    @cached_property
+    def has_text(self) -> bool:
+        return any(each.dtype is TEXT for each in self.accumulators)
 
     @cached_property
     def programs(self) -> list[Program]:

@@ -40,6 +40,7 @@ class CudaBackend:
         self.mark_heads = partial(reduce_by_key.mark_heads, runtime)
         self.reduce_runs = partial(reduce_by_key.reduce_runs, runtime)
         self.group_by = partial(group_by.group_by, runtime)
+        self.fetch_groups = partial(group_by.fetch_groups, runtime)
         self.argsort = partial(sort.argsort, runtime)
         self.verify = partial(claims.verify, runtime)
         self.place = partial(encode.place, runtime)

@@ -7,13 +7,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 from enum import Enum
 from functools import lru_cache, partial
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
 
-from gpu_encodings.cuda.runtime import Runtime
+from gpu_encodings.cuda.runtime import MAILBOX_BYTES, Runtime
 from gpu_encodings.cuda.source import Primitive, table_type
-from gpu_encodings.dtypes import TEXT, TILE_ROWS, stored_as
+from gpu_encodings.dtypes import TEXT, TILE_ROWS, U8, NDArray, stored_as
 from gpu_encodings.encodings import plain
 from gpu_encodings.encodings.positions import positions
 from gpu_encodings.nodes import DeviceBuffer, Node
@@ -141,29 +142,37 @@ def group_by(runtime: Runtime, plan: Aggregation, frame: Frame) -> list[Node]:
         return with_tables(runtime, plan, frame, partial(_attempt, runtime, plan, frame))
 
 
+def fetch_groups(runtime: Runtime, plan: Aggregation, frame: Frame) -> list[NDArray]:
+    """`group_by` for dense keys and totals without strings, as stored arrays on the host."""
+    groups = plan.words[0].radix or 0
+    with runtime.activate():
+        data = with_tables(runtime, plan, frame, partial(_fetch, runtime, plan, frame, groups))
+    starts = _block(plan, groups).starts
+    totals = [
+        np.frombuffer(data, each.dtype.storage, groups, start)
+        for each, start in zip(plan.accumulators, starts, strict=False)
+    ]
+    return [*totals, np.arange(groups)]
+
+
+def _fetch(
+    runtime: Runtime, plan: Aggregation, frame: Frame, groups: int, tables: HashTables
+) -> NDArray:
+    size = _block(plan, groups).starts[-1]
+    if size > MAILBOX_BYTES:
+        return runtime.download(_accumulate(runtime, plan, frame, tables, groups).head(size))
+    _accumulate(runtime, plan, frame, tables, groups, posted=size)
+    return runtime.mailbox.results[:size].copy()
+
+
 def _attempt(runtime: Runtime, plan: Aggregation, frame: Frame, tables: HashTables) -> list[Node]:
     key = [word.op for word in plan.words]
     table = tables.new("groups", key) if plan.grouping == "hash" else None
     groups = table.slots if table else plan.words[0].radix or 0
-    totals, locks = _allocate(runtime, plan, groups)
-    remaining = iter(totals)
-    for reduction in plan.passes:
-        strategy, choice = choose(runtime, plan, reduction)
-        arrays = [next(remaining) for _ in reduction.accumulators]
-        words = locks, *(array.address for array in arrays)
-        with running(runtime, choice, reduction.program, frame, tables) as current:
-            _fill_identities(current, reduction.accumulators, arrays)
-            current.outlive_with(totals[0])
-            if strategy is Strategy.PRIVATE:
-                _launch_private(current, reduction, words, groups)
-            elif strategy is Strategy.SHARED:
-                _launch_shared(current, reduction, words, groups)
-            else:
-                _launch_cached(current, reduction, words, groups, table)
-    nodes = [
-        plain.from_buffers(a.dtype, groups, {"values": t})
-        for a, t in zip(plan.accumulators, totals, strict=True)
-    ]
+    block, nodes = _accumulate(runtime, plan, frame, tables, groups, table), []
+    for each, start in zip(plan.accumulators, _block(plan, groups).starts, strict=False):
+        totals = DeviceBuffer(block.address + start, groups, each.dtype.storage, block)
+        nodes.append(plain.from_buffers(each.dtype, groups, {"values": totals}))
     if table is None:
         return [*nodes, positions(groups)]
     return nodes + [
@@ -171,27 +180,62 @@ def _attempt(runtime: Runtime, plan: Aggregation, frame: Frame, tables: HashTabl
     ]
 
 
-def _allocate(runtime: Runtime, plan: Aggregation, groups: int) -> tuple[list[DeviceBuffer], int]:
-    """Zeroed totals and the locks' address. They are one block, to clear and download at once."""
+class _Block(NamedTuple):
+    """The totals, then the locks. They are one block, to clear and download at once."""
+
+    starts: tuple[int, ...]  # In bytes.
+    nbytes: int
+
+
+@lru_cache(maxsize=1024)
+def _block(plan: Aggregation, groups: int) -> _Block:
     accumulators = plan.accumulators
     sizes = [-(-groups * each.dtype.size // 16) * 16 for each in accumulators]
     has_locks = any(each.kind in ("min", "max") and each.dtype.size > 8 for each in accumulators)
-    block = runtime.zeros(sum(sizes) + 4 * _LOCKS * has_locks, np.dtype(np.uint8))
-    totals, address = [], block.address
-    for each, size in zip(accumulators, sizes, strict=True):
-        totals.append(DeviceBuffer(address, groups, each.dtype.storage, block))
-        address += size
-    return totals, address
+    return _Block((0, *accumulate(sizes)), sum(sizes) + 4 * _LOCKS * has_locks)
+
+
+def _accumulate(
+    runtime: Runtime,
+    plan: Aggregation,
+    frame: Frame,
+    tables: HashTables,
+    groups: int,
+    table: HashTable | None = None,
+    posted: int = 0,
+) -> DeviceBuffer:
+    """The block. Its first `posted` bytes follow the kernels to the mailbox, which saves a wait."""
+    starts, nbytes = _block(plan, groups)
+    block = runtime.zeros(nbytes, U8.storage)
+    *remaining, locks = [block.address + start for start in starts]
+    for reduction in plan.passes:
+        strategy, choice = choose(runtime, plan, reduction)
+        count = len(reduction.accumulators)
+        addresses, remaining = remaining[:count], remaining[count:]
+        words = locks, *addresses
+        with running(runtime, choice, reduction.program, frame, tables) as current:
+            _fill_identities(current, reduction.accumulators, addresses, groups)
+            current.outlive_with(block)
+            if strategy is Strategy.PRIVATE:
+                _launch_private(current, reduction, words, groups)
+            elif strategy is Strategy.SHARED:
+                _launch_shared(current, reduction, words, groups)
+            else:
+                _launch_cached(current, reduction, words, groups, table)
+            if posted and not remaining:
+                target = DeviceBuffer(current.mailbox.results_address, posted, U8.storage, None)
+                runtime.copy(block.head(posted), target)
+    return block
 
 
 def _fill_identities(
-    current: Pass, accumulators: Sequence[Accumulator], arrays: Sequence[DeviceBuffer]
+    current: Pass, accumulators: Sequence[Accumulator], addresses: Sequence[int], groups: int
 ) -> None:
-    for each, array in zip(accumulators, arrays, strict=True):
+    for each, address in zip(accumulators, addresses, strict=True):
         if each.kind in ("min", "max") and each.dtype is not TEXT:
             types = (accumulator_type(0, each, 1),)
             fill = Primitive("fill_identity", "primitives/totals.cuh", "FillIdentity", types)
-            current.launch_threads(fill, array.size, array.address, array.size)
+            current.launch_threads(fill, groups, address, groups)
 
 
 def _launch_private(current: Pass, reduction: Reduction, words: Sequence[int], groups: int) -> None:
