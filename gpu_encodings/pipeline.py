@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from gpu_encodings.devices import Backend
 from gpu_encodings.dtypes import I64
 from gpu_encodings.encodings import plain
 from gpu_encodings.execute import Batch
+from gpu_encodings.logical import Logical
 from gpu_encodings.plan.expressions import col, lit
 from gpu_encodings.plan.stages import Step, stage
 
@@ -66,12 +68,19 @@ def _stage(steps: Sequence[Step], source: Relation) -> Relation:
     if not steps or _is_in_order(steps[0], source.batch):
         return source
     origins, batch = execute.run(stage(steps), source.batch)
+    if steps[-1].kind == "agg":
+        kinds = tuple([column.logical for column in batch.columns if isinstance(column, Column)])
+        return Relation(batch, _schema(batch.names, kinds))
     fields = [
         (name, column.type) if origin is None else source.schema.field(origin).with_name(name)
         for name, column, origin in zip(batch.names, batch.columns, origins, strict=True)
     ]
-    metadata = None if steps[-1].kind == "agg" else source.schema.metadata
-    return Relation(batch, pa.schema(fields, metadata))
+    return Relation(batch, pa.schema(fields, source.schema.metadata))
+
+
+@lru_cache(maxsize=1024)
+def _schema(names: tuple[str, ...], kinds: tuple[Logical, ...]) -> pa.Schema:
+    return pa.schema([(name, kind.arrow) for name, kind in zip(names, kinds, strict=True)])
 
 
 def _is_in_order(step: Step, batch: Batch) -> bool:

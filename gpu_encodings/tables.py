@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from gpu_encodings import canonical, describe, devices, encoded_arrow, execute, pipeline, sources
 from gpu_encodings.arrays import Array, index_column, make_array, slice_range
+from gpu_encodings.arrow.decoded import DecodedColumn
 from gpu_encodings.arrow.stretches import Stretch, of_batches
 from gpu_encodings.encodings import Encoding
 from gpu_encodings.errors import InvalidTypeError, InvalidValueError, OutOfMemoryError
@@ -100,7 +101,11 @@ class Table(Verbs["Query"]):
                 []
             )
         export = encoded_arrow.to_arrow if encoded else canonical.to_arrow
-        columns, schema = [export(column, batch.backend) for column in batch.columns], self._schema
+        columns = [
+            each.to_arrow() if isinstance(each, DecodedColumn) else export(each, batch.backend)
+            for each in batch.columns
+        ]
+        schema = self._schema
         if encoded:
             fields = (old.with_type(new.type) for old, new in zip(schema, columns, strict=True))
             schema = pa.schema(fields, schema.metadata)

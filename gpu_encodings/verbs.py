@@ -48,6 +48,8 @@ class Verbs(Generic[Q]):
     def sort(self, *by: Expr | str, descending: bool | Sequence[bool] = False) -> Q:
         """A stable sort, with nulls last. `descending` may be a list, with a flag a key."""
         keys = _expressions("sort", by, MAX_KEYS)
+        if isinstance(descending, bool):
+            return self._then(Step("sort", keys, (), (descending,) * len(keys)))
         flags = descending if isinstance(descending, list | tuple) else [descending] * len(keys)
         if len(flags) != len(keys) or not all(isinstance(flag, bool | np.bool_) for flag in flags):
             raise InvalidValueError(
@@ -79,14 +81,18 @@ def extended(steps: tuple[Step, ...], step: Step) -> tuple[Step, ...]:
 
 
 def _expression(expr: object) -> Expr:
+    if isinstance(expr, Expr):
+        return expr
     if isinstance(expr, Array):
         raise InvalidTypeError("a query takes expressions, such as col('x') > 0, not an Array")
     return col(expr) if isinstance(expr, str) else lit(expr)
 
 
 def _expressions(verb: str, given: Iterable[object], most: int) -> tuple[Expr, ...]:
-    lists = (each if isinstance(each, list | tuple) else [each] for each in given)
-    exprs = tuple(_expression(expr) for each in lists for expr in each)
+    listed: list[object] = []
+    for each in given:
+        listed += each if isinstance(each, (list, tuple)) else (each,)
+    exprs = tuple(map(_expression, listed))
     if not 0 < len(exprs) <= most:
         raise InvalidValueError(f"{verb} takes 1 to {most} expressions, not {len(exprs)}")
     return exprs

@@ -163,6 +163,8 @@ def _limits(symbol: str, column: Logical, slot: int) -> ops.Argument:
 
 def _bracket(literal: Literal, column: Logical) -> Bounds:
     """The keys of a column's values that are nearest to a literal, from below and from above."""
+    if literal.logical is column and column.dtype.kind == "int":
+        return literal.value, literal.value
     if column.kind is Kind.FLOAT:
         nearest = to_double(literal)
         # A Decimal means its nearest double, as in DuckDB. An integer may lie between two.

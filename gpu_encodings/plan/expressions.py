@@ -85,7 +85,8 @@ class Expr(Operators):
         self._op, self._args, self._detail = op, args, detail
         depth, size, aggregated, per_row = 0, 1, False, op == "column"
         for arg in args:
-            depth, size = max(depth, arg._depth), size + arg._size
+            depth = arg._depth if arg._depth > depth else depth
+            size += arg._size
             aggregated, per_row = aggregated or arg._aggregated, per_row or arg._per_row
         if depth >= MAX_DEPTH or size > MAX_SIZE:
             raise InvalidValueError(
@@ -263,12 +264,15 @@ def fold(expr: Expr, visit: Callable[[Expr, list[T]], T]) -> T:
 
 def flatten(expr: Expr, shape: list[Hashable], literals: list[Literal]) -> None:
     """Appends what planning depends on to `shape`, and what it doesn't to `literals`."""
-    for node in _parents_first(expr):
+    pending = [expr]
+    while pending:
+        node = pending.pop()
         if node._op == "literal":
             shape.append(node._detail.shape)
             literals.append(node._detail)
         else:
             shape += node._op, len(node._args), node._detail
+            pending += node._args
 
 
 def conjuncts(expr: Expr) -> Iterator[Expr]:

@@ -82,6 +82,8 @@ def _opaque(kind: Logical | None, value: object, original: object) -> Literal:
 
 
 def literal(value: object) -> Literal:
+    if type(value) is int and value.bit_length() <= 64:  # The commonest, ahead of a dozen tests.
+        return _exact(INT64, value, value)
     # pandas' subclasses carry nanoseconds, and have a null of their own.
     if isinstance(value, datetime | timedelta) and hasattr(value, "to_numpy"):
         zone = getattr(value, "tzinfo", None)

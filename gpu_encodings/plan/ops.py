@@ -74,6 +74,11 @@ def fixed(value: int) -> Op:
     return make("parameter", register_type(bounds), detail=_Fixed(value), bounds=bounds)
 
 
+def is_fixed(op: Op) -> bool:
+    """Whether it is a parameter that has the same value in every run of its plan."""
+    return op.kind == "parameter" and op.dtype.kind == "int" and op.bounds[0] == op.bounds[1]
+
+
 def placeholder(dtype: DType) -> Op:
     """The value under a null."""
     if dtype.kind in ("bool", "int"):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -12,12 +13,22 @@ from gpu_encodings import vectors
 from gpu_encodings.cuda.runtime import Runtime
 from gpu_encodings.dtypes import F64, I128, TEXT, DType, NDArray, Vector
 from gpu_encodings.nodes import DeviceBuffer
+from gpu_encodings.plan import ops
 from gpu_encodings.plan.literals import Literal
 from gpu_encodings.plan.ops import Op
 from gpu_encodings.plan.programs import Program
 from gpu_encodings.primitives import patterns
 from gpu_encodings.primitives.hash_tables import HashTables
 from gpu_encodings.registry import stored_words
+
+
+@lru_cache(maxsize=4096)
+def _with_fixed_words(program: Program) -> list[Op | tuple[int, ...]]:
+    """Its parameters, already packed where their bounds leave them one value."""
+    return [
+        stored_words(op.bounds[0], op.dtype) if ops.is_fixed(op) else op
+        for op in program.parameters
+    ]
 
 
 class Arguments:
@@ -33,8 +44,10 @@ class Arguments:
         self._runtime = runtime
         self._buffers: list[DeviceBuffer] = []
         self.words: list[int] = [] if program.parameters else [0]
-        for op in program.parameters:
-            if op.kind == "first" and tables:
+        for op in _with_fixed_words(program):
+            if isinstance(op, tuple):
+                self.words += op
+            elif op.kind == "first" and tables:
                 self.words += tables.new(op, op.args[1:]).words
             else:
                 self.words += self._pack(op, op.detail(literals))

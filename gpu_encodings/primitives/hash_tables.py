@@ -54,6 +54,8 @@ class HashTables:
 
     def grow(self) -> bool:
         """Whether any table was crowded. The next attempt gets larger ones."""
+        if not self._tables:
+            return False
         crowded = [
             each for flag, each in enumerate(self._tables) if self._runtime.mailbox.crowded[flag]
         ]

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import lru_cache
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -68,13 +69,16 @@ def _sized(runtime: Runtime, kernel: Kernel, policy: Policy, more_shared: int) -
 
 def workload(program: Program, variants: Sequence[spans.Variant]) -> str:
     """The class by which a tuned policy is chosen."""
-    if not program.is_light:
-        return ""
+    return _workload(program, *[each.readers for each in variants]) if program.is_light else ""
+
+
+@lru_cache(maxsize=4096)
+def _workload(program: Program, *variants: tuple[ReaderType, ...]) -> str:
     if any(source.gathered for source in program.sources):
         return "take"
     if any(op.dtype is TEXT for op in program.values):
         return "text"
-    accesses = (reader.access for variant in variants for reader in variant.readers)
+    accesses = (reader.access for readers in variants for reader in readers)
     return max(accesses, default=Access.STAGING).name.lower()
 
 
@@ -108,6 +112,7 @@ class Pass:
 
     def _adopt(self, policy: Policy) -> None:
         self.policy, self.blocks = policy, 0
+        self._fitted: Primitive | None = None  # The primitive of `_kernels`.
         spread = self.tiles // (self.runtime.multiprocessors * _WARPS_PER_SM)
         self._tiles_per_warp = max(min(policy.tiles_per_warp, spread), 1)
         share = self._tiles_per_warp * (policy.threads // 32)
@@ -135,8 +140,12 @@ class Pass:
         A tuned policy gives up threads until `spare` bytes are left. A user's is never changed.
         """
         while True:
-            used = max([self._kernel(primitive, v.readers).shared_bytes for v in self._variants])
-            room = self.runtime.shared_limit - used
+            self._kernels = [
+                _kernel(self.runtime, primitive, self.policy, self.program, each.readers)
+                for each in self._variants
+            ]
+            self._fitted = primitive
+            room = self.runtime.shared_limit - max([each.shared_bytes for each in self._kernels])
             if room >= spare or self._is_given or self.policy.threads == 32:
                 return room
             self._adopt(halved(self.policy))
@@ -148,12 +157,12 @@ class Pass:
 
         A `resident` kernel gets only as many blocks as run at once, and loops over the rest.
         """
-        self.fit(primitive)
+        if primitive is not self._fitted:
+            self.fit(primitive)
         first, threads = 0, self.policy.threads
-        for variant, per_span in zip(self._variants, self._blocks_per_span, strict=True):
-            kernel = _sized(
-                self.runtime, self._kernel(primitive, variant.readers), self.policy, more_shared
-            )
+        for index, variant in enumerate(self._variants):
+            kernel = _sized(self.runtime, self._kernels[index], self.policy, more_shared)
+            per_span = self._blocks_per_span[index]
             blocks = variant.count * per_span
             scan = variant.spans.address, per_span, self._tiles_per_warp, first, self.blocks, blocks
             words = (*scan, self.mailbox.faults_address, *self._arguments.words, *arguments)
@@ -178,9 +187,6 @@ class Pass:
         kernel, per_block = self.fit_threads(primitive)
         self.runtime.launch(kernel, max(-(-threads // per_block), 1), per_block, arguments)
 
-    def _kernel(self, primitive: Primitive, readers: tuple[ReaderType, ...]) -> Kernel:
-        return _kernel(self.runtime, primitive, self.policy, self.program, readers)
-
 
 @contextmanager
 def running(
@@ -204,5 +210,5 @@ def running(
         runtime.synchronize()
         mailbox.is_awaiting = False
         if faults:
-            for index in np.flatnonzero(mailbox.faults[: len(faults)]):
-                raise faults[index].error(frame.literals)
+            for fault in compress(faults, mailbox.faults[: len(faults)].tobytes()):
+                raise fault.error(frame.literals)

@@ -39,13 +39,13 @@ def reduce(runtime: Runtime, reduction: Reduction, frame: Frame) -> list[Vector]
 def _reduce(
     runtime: Runtime, reduction: Reduction, frame: Frame, tables: HashTables
 ) -> list[Vector]:
-    accumulators = reduction.accumulators
+    accumulators, primitive = reduction.accumulators, _primitive(reduction)
     with running(runtime, ReducePolicy, reduction.program, frame, tables) as current:
         mailbox = current.mailbox
-        current.fit(_primitive(reduction))
+        current.fit(primitive)
         cells = current.empty(len(accumulators) * current.blocks * _CELL_BYTES, np.uint8)
         arguments = cells.address, mailbox.ticket.address, mailbox.results_address
-        current.launch(_primitive(reduction), *arguments)
+        current.launch(primitive, *arguments)
     results = mailbox.results[: len(accumulators) * _CELL_BYTES].copy()
     return [
         _total(
