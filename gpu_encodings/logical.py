@@ -124,6 +124,7 @@ def logical(arrow: pa.DataType) -> Logical:
     return Logical(arrow, kind, dtype, SECONDS[arrow.unit])
 
 
+@cache
 def wide_decimal(scale: int) -> Logical:
     return logical(pa.decimal128(MAX_PRECISION, scale))
 

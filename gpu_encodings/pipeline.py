@@ -42,9 +42,10 @@ def segments(steps: Sequence[Step]) -> Iterator[Segment]:
     start = 0
     for index, step in enumerate(steps):
         if index >= start and step.kind not in ROW_WISE:
-            is_top = [each.kind for each in steps[index : index + 2]] == ["sort", "head"]
-            yield Segment(tuple(steps[start:index]), tuple(steps[index : index + 1 + is_top]))
-            start = index + 1 + is_top
+            end = index + 1
+            end += step.kind == "sort" and end < len(steps) and steps[end].kind == "head"
+            yield Segment(tuple(steps[start:index]), tuple(steps[index:end]))
+            start = end
     if start < len(steps):
         yield Segment(tuple(steps[start:]), ())
 
@@ -52,12 +53,12 @@ def segments(steps: Sequence[Step]) -> Iterator[Segment]:
 def run(steps: Sequence[Step], source: Relation) -> Relation:
     """A result of a few groups may be left on the CPU, where they were finished."""
     for fused, ending in segments(steps):
-        kinds = [step.kind for step in ending]
-        if kinds == ["head"]:
+        kind = ending[0].kind if ending else None
+        if kind == "head":
             source = _head(fused, ending[0].detail, source)
-        elif kinds == ["sort"]:
+        elif kind == "sort" and len(ending) == 1:
             source = _stage(ending, _stage(fused, source))
-        elif kinds == ["sort", "head"]:
+        elif kind == "sort":
             source = _top(fused, ending[0], ending[1].detail, source)
         else:
             source = _stage((*fused, *ending), source)
@@ -86,7 +87,7 @@ def _schema(names: tuple[str, ...], kinds: tuple[Logical, ...]) -> pa.Schema:
 def _is_in_order(step: Step, batch: Batch) -> bool:
     if step.kind != "sort" or any(step.detail):
         return False
-    names = tuple(expr._detail if expr._op == "column" else None for expr in step.exprs)
+    names = tuple([expr._detail if expr._op == "column" else None for expr in step.exprs])
     return names == batch.sorted_by[: len(names)]
 
 

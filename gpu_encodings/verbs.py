@@ -70,8 +70,7 @@ class GroupBy(Generic[Q]):
 
     def agg(self, *exprs: Expr) -> Q:
         """A row for each group, in no promised order: the keys, then the aggregates."""
-        step = _named_step("agg", (*self._keys, *exprs))
-        return self._source._then(step._replace(detail=len(self._keys)))
+        return self._source._then(_named_step("agg", (*self._keys, *exprs), len(self._keys)))
 
 
 def extended(steps: tuple[Step, ...], step: Step) -> tuple[Step, ...]:
@@ -98,10 +97,10 @@ def _expressions(verb: str, given: Iterable[object], most: int) -> tuple[Expr, .
     return exprs
 
 
-def _named_step(kind: str, given: Iterable[object]) -> Step:
+def _named_step(kind: str, given: Iterable[object], detail: int | None = None) -> Step:
     exprs = _expressions(kind, given, MAX_EXPRESSIONS)
     names = tuple(map(output_name, exprs))
     if len(set(names)) < len(names):
         repeated = next(name for name in names if names.count(name) > 1)
         raise InvalidValueError(f"two results are named {repeated!r}: rename one with alias")
-    return Step(kind, exprs, names)
+    return Step(kind, exprs, names, detail)

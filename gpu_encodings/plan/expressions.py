@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import builtins
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from typing import Any, NoReturn, Self, TypeVar, cast
+from typing import Any, NoReturn, Self, TypeVar
 
 import pyarrow as pa
 
@@ -103,7 +103,7 @@ class Expr(Operators):
         self._per_row: bool = per_row  # Whether a column is used outside any aggregate.
 
     def _apply(self, name: str, *operands: object) -> Self:
-        return cast(Self, Expr(name, tuple(map(lit, operands))))
+        return Expr(name, tuple(map(lit, operands)))  # type: ignore[return-value]
 
     def alias(self, name: str) -> Expr:
         return Expr("alias", (self,), _checked_name(name))

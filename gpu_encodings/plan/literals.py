@@ -82,10 +82,13 @@ def _opaque(kind: Logical | None, value: object, original: object) -> Literal:
 
 
 def literal(value: object) -> Literal:
-    if type(value) is int and value.bit_length() <= 64:  # The commonest, ahead of a dozen tests.
+    # The commonest come ahead of a dozen tests.
+    if type(value) is int and value.bit_length() <= 64:
         return _exact(INT64, value, value)
+    if type(value) is Decimal:
+        return _from_decimal(value)
     # pandas' subclasses carry nanoseconds, and have a null of their own.
-    if isinstance(value, datetime | timedelta) and hasattr(value, "to_numpy"):
+    if isinstance(value, (datetime, timedelta)) and hasattr(value, "to_numpy"):
         zone = getattr(value, "tzinfo", None)
         scalar = pa.array([value.to_numpy()], from_pandas=True)[0]
         return _from_scalar(scalar.cast(pa.timestamp(scalar.type.unit, "UTC")) if zone else scalar)
