@@ -106,12 +106,17 @@ def nvcomp_ms(values, job):
     }
 
 
+@functools.cache
+def _codec_stream():
+    """A codec's own would not be timed. This one lasts, since nvCOMP frees its memory on it."""
+    return cupy.cuda.Stream()
+
+
 def _codec_ms(algorithm, values, job):
     from nvidia.nvcomp import Codec, as_array
 
     plain, decoded = values.view(cupy.uint8), cupy.empty(values.nbytes, cupy.uint8)
-    # By default a codec has a stream of its own, which the events would not see.
-    with cupy.cuda.Stream() as stream:
+    with _codec_stream() as stream:
         kind = f"<i{values.itemsize}"
         codec = Codec(algorithm=algorithm, cuda_stream=stream.ptr, data_type=kind)
         source, packing = as_array(plain), codec.compression_config(values.nbytes)

@@ -6,8 +6,10 @@ import hashlib
 import os
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
+
+from gpu_encodings.contexts import contextmanager
 
 _DIGEST_BYTES = 32
 

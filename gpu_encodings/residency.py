@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Iterable, Iterator, MutableMapping
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpu_encodings.columns import AnyColumn, Column, Partition
+from gpu_encodings.contexts import contextmanager
 from gpu_encodings.dtypes import U8, NDArray
 from gpu_encodings.encodings import Encoding
 from gpu_encodings.encodings.values import Values

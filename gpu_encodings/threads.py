@@ -13,7 +13,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from contextvars import Context, ContextVar
 from functools import partial
 from queue import SimpleQueue
@@ -21,6 +21,8 @@ from typing import Any, TypeVar, cast
 from weakref import ref
 
 import pyarrow as pa
+
+from gpu_encodings.contexts import contextmanager
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

@@ -10,10 +10,10 @@ import signal
 import sys
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
 
 import pyarrow as pa
 
+from gpu_encodings.contexts import contextmanager
 from gpu_encodings.errors import Error
 
 # What a shell reports for SIGINT and SIGPIPE.

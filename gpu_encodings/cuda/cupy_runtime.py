@@ -91,7 +91,8 @@ class CupyRuntime(Runtime):
 
     def empty(self, size: int, dtype: np.dtype[Any]) -> DeviceBuffer:
         try:
-            memory = cupy.cuda.alloc(max(size * dtype.itemsize, 1))
+            # Kernels read a string's last bytes as part of a whole, aligned word.
+            memory = cupy.cuda.alloc(max(-(-size * dtype.itemsize // 8), 1) * 8)
         except (MemoryError, *_CUDA_ERRORS) as error:  # Each allocator has its own.
             if not _is_for_memory(error):
                 raise

@@ -5,12 +5,13 @@ from __future__ import annotations
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from gpu_encodings.contexts import contextmanager
 from gpu_encodings.dtypes import NDArray
 from gpu_encodings.nodes import DeviceBuffer
 

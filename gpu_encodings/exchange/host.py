@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ import pyarrow as pa
 
 from gpu_encodings import canonical
 from gpu_encodings.columns import AnyColumn, Column
+from gpu_encodings.contexts import contextmanager
 from gpu_encodings.devices import CPU, Backend
 from gpu_encodings.dtypes import NDArray
 from gpu_encodings.errors import Error, InvalidValueError

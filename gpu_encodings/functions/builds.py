@@ -6,12 +6,12 @@ import platform
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import cache
 from importlib import import_module, metadata
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from gpu_encodings.contexts import contextmanager
 from gpu_encodings.disk_cache import cached
 from gpu_encodings.errors import MissingPackageError
 from gpu_encodings.functions.function import Function

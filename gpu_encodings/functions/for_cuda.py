@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
+from gpu_encodings.contexts import contextmanager
 from gpu_encodings.functions.compilation import Compilation
 from gpu_encodings.functions.function import Function
 from gpu_encodings.functions.scalars import Value

@@ -7,12 +7,12 @@ from __future__ import annotations
 
 import mmap
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from functools import partial
 
 import pyarrow as pa
 
 from gpu_encodings.arrow.stretches import Stretch, of_batches
+from gpu_encodings.contexts import contextmanager
 from gpu_encodings.io import messages
 from gpu_encodings.io.pieces import Piece, gathered, naming, validated
 

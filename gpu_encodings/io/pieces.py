@@ -5,13 +5,13 @@ from __future__ import annotations
 import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from contextlib import contextmanager
 from typing import NamedTuple, Protocol
 
 import pyarrow as pa
 
 from gpu_encodings.arrow.stretches import Stretch
 from gpu_encodings.arrow.validate import validate
+from gpu_encodings.contexts import contextmanager
 from gpu_encodings.errors import Error, FileAccessError, InvalidValueError
 from gpu_encodings.threads import Task, thread_count, worker_pool
 

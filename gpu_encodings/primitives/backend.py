@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
+from gpu_encodings.contexts import contextmanager
 from gpu_encodings.cuda.runtime import Runtime
 from gpu_encodings.dtypes import U8, NDArray
 from gpu_encodings.plan.plans import Aggregation

@@ -137,6 +137,12 @@ def _sorted_keys(distinct: Vector, dtype: DType) -> tuple[Vector, NDArray]:
     return keys[codes], codes
 
 
+def _level_order(levels: int) -> NDArray:
+    """Which of `2**levels` sorted keys each node of a search tree holds."""
+    steps = (2**level for level in reversed(range(levels)))
+    return np.concatenate([[0], *(np.arange(step, 2**levels, 2 * step) for step in steps)])
+
+
 class DeviceValues(Values):
     def __init__(
         self, runtime: Runtime, node: Node, sample: Callable[[], Vector] | None = None
@@ -259,13 +265,17 @@ class DeviceValues(Values):
         """Each row's place among those values, unless some row has none."""
         runtime, key_type, bounds = self.runtime, unsigned(self.dtype), (0, len(distinct) - 1)
         keys, codes = _sorted_keys(distinct, self.dtype)
+        levels = max(bounds[1].bit_length(), 1)
+        # A full tree, in which the greatest key repeats.
+        tree = vectors.to_storage(keys.take(_level_order(levels), mode="clip"), key_type)
+        leaves = codes.take(np.arange(2**levels), mode="clip")
         with runtime.activate():
-            table = runtime.upload(np.append(np.int32(0), codes))
+            missed = runtime.upload(np.zeros(1, np.uint32))
         # Steps come in fours, so that dictionaries of about one size share a kernel.
-        functor = f"ToCode<{key_type}, {-(-bounds[1].bit_length() // 4) * 4}>"
-        members = vectors.to_storage(keys, key_type), table.address, len(keys)
+        functor = f"ToCode<{key_type}, {-(-levels // 4) * 4}>"
+        members = tree, leaves, levels, missed.address
         narrow = decoded(runtime, self._through(narrowest_type(bounds), _MAPPED, functor, *members))
-        if _download(runtime, table.head(1))[0]:
+        if _download(runtime, missed)[0]:
             return None
         found = DeviceValues(runtime, narrow._through(I32, _MAPPED, "ToBits"), sample)
         found.bounds = bounds

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import replace
 from functools import lru_cache
 from itertools import compress
@@ -11,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from gpu_encodings.contexts import contextmanager
 from gpu_encodings.cuda.runtime import Kernel, Runtime
 from gpu_encodings.cuda.source import Primitive, ReaderType, assemble
 from gpu_encodings.dtypes import TEXT, TILE_ROWS, count_tiles

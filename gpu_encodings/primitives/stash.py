@@ -21,6 +21,7 @@ from gpu_encodings.primitives.offsets import Offsets
 # Fewer rows than this are still in L2 when they are read again.
 LEAST_ROWS = 1 << 24
 SLOT_ROWS = 192  # Three bits of scratch for each row of the input.
+_GROUP_TILES = 8
 _HEADER = "primitives/stash.cuh"
 MARK = Primitive("mark_and_stash", _HEADER, "MarkAndStash", (SLOT_ROWS,))
 
@@ -53,7 +54,8 @@ def _with_value(keep: Program, wanted: tuple[Output, ...]) -> Program | None:
 class Stash:
     def __init__(self, current: Pass) -> None:
         self._values = current.program.values
-        self.slots = current.empty(current.tiles * SLOT_ROWS, np.uint16)
+        self._groups = -(-current.tiles // _GROUP_TILES)
+        self.slots = current.empty(self._groups * _GROUP_TILES * SLOT_ROWS, np.uint16)
 
     def copy(
         self, current: Pass, values: Sequence[Op], offsets: Offsets, count: int, to: Buffers
@@ -69,7 +71,7 @@ class Stash:
         mailbox.crowded[0] = 0
         held = *offsets.words, current.tiles, count, self.slots.address, least
         current.launch_threads(
-            primitive, current.tiles, *held, to.words[0], mailbox.crowded_address
+            primitive, 32 * self._groups, *held, to.words[0], mailbox.crowded_address
         )
         current.runtime.synchronize()
         return not mailbox.crowded[0]

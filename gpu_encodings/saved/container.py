@@ -9,13 +9,13 @@ from __future__ import annotations
 import mmap
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import xxhash
 
+from gpu_encodings.contexts import contextmanager
 from gpu_encodings.dtypes import NDArray
 from gpu_encodings.errors import InvalidValueError
 from gpu_encodings.vectors import as_arrow

@@ -6,7 +6,6 @@ import json
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from typing import Any, BinaryIO, NamedTuple, TypeAlias
 
 import pyarrow as pa
@@ -14,6 +13,7 @@ import pyarrow as pa
 from gpu_encodings.arrow import stretches
 from gpu_encodings.arrow.validate import validate
 from gpu_encodings.columns import AnyColumn, CarriedColumn, Column
+from gpu_encodings.contexts import contextmanager
 from gpu_encodings.devices import Backend, streams
 from gpu_encodings.encodings import plugins
 from gpu_encodings.encodings.inspection import Claim

@@ -7,13 +7,14 @@ import os
 import secrets
 import shutil
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from typing import Any, BinaryIO
 
 import numpy as np
 import pyarrow as pa
 
 from gpu_encodings.columns import AnyColumn, CarriedColumn, Column
+from gpu_encodings.contexts import contextmanager
 from gpu_encodings.devices import Backend
 from gpu_encodings.dtypes import NDArray, stored_as
 from gpu_encodings.errors import FileError, InvalidTypeError

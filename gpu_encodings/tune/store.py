@@ -7,11 +7,11 @@ import os
 import re
 import warnings
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from gpu_encodings.contexts import contextmanager
 from gpu_encodings.disk_cache import draft_of
 from gpu_encodings.errors import FileError, InvalidValueError
 from gpu_encodings.tune import limits, tables

@@ -8,12 +8,12 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from contextlib import contextmanager
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpu_encodings.contexts import contextmanager
 from gpu_encodings.cuda.runtime import Kernel, Runtime
 from gpu_encodings.dtypes import NDArray
 from gpu_encodings.errors import Error

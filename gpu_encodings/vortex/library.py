@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import pyarrow as pa
 
+from gpu_encodings.contexts import contextmanager
 from gpu_encodings.errors import Error, InvalidValueError, MissingPackageError
 
 _FAILURES = (

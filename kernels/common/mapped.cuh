@@ -52,8 +52,8 @@ struct ToBits {
 };
 
 struct Falls {
-  template <class T, class R> GE_INLINE bool operator()(T value, R row) const {
-    return row.at(smaller(row.number + 1, row.last)) < value;
+  template <class T, class R> GE_INLINE bool operator()(T, R row) const {
+    return row.at(smaller(row.number + 1, row.last)) < row.at(row.number);
   }
 };
 
@@ -70,22 +70,29 @@ struct EndsRun {
   }
 };
 
-// Finds a value among sorted `keys`, which are the bits of distinct values.
+// Finds a value's bits in a search tree that is stored level by level, so that a warp's probes at
+// the top share cache lines. Node i has children 2i and 2i + 1, and node 0 holds the least key.
 template <class Key, int Steps> struct ToCode {
-  const Key* keys;
-  i32* table;  // A flag for a value that is not among them, then the code of each.
-  u64 count;
+  const Key* tree;
+  const i32* codes;  // In the order of the keys.
+  u64 levels;
+  u32* missed;
 
   template <class T, class R> GE_INLINE i32 operator()(T, R row) const {
-    const Key key = bits_of(row.at(row.number));  // Padding would raise the flag.
-    u32 index = 0, left = count;
+    const Key key = bits_of(row.at(row.number));  // Padding would be missed.
+    Key found = load(tree);
+    u32 node = 1;
     // With no branches, the searches of a thread's 32 rows overlap.
 #pragma unroll
-    for (int step = 0; step < Steps; ++step, left -= left / 2) {
-      index += load(keys + (index + left / 2)) <= key ? left / 2 : 0;
+    for (int step = 0; step < Steps; ++step) {
+      const bool is_level = step < Steps - 3 || step < u32(levels);
+      const Key probe = load(tree + (is_level ? node : 0));
+      const bool is_right = is_level & probe <= key;
+      found = is_right ? probe : found;
+      node += (is_level ? node : 0) + is_right;
     }
-    if (load(keys + index) != key) table[0] = 1;
-    return load(table + 1 + index);
+    if (found != key) *missed = 1;
+    return load(codes + (node - (1u << levels)));
   }
 };
 

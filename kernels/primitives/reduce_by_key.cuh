@@ -21,7 +21,8 @@ template <int Threads, class Program, class A> struct ReduceRuns {
   using Monoid = typename A::Monoid;
   using Partial = typename A::Partial;
   using Total = typename A::Total;
-  static constexpr u32 pitch = 33;  // Odd, against bank conflicts.
+  // Padded by one access, against bank conflicts.
+  static constexpr u32 per_access = 16 / sizeof(Partial), pitch = 32 + per_access;
   static constexpr u32 scratch = largest<Program::scratch, 32 * pitch * sizeof(Partial)>;
   static constexpr u32 shared_bytes = Threads / 32 * scratch;
   Scan<Program> scan;
@@ -29,12 +30,27 @@ template <int Threads, class Program, class A> struct ReduceRuns {
   Total* totals;
   Carry<Total>* carries;
 
+  struct alignas(16) Access {
+    Partial rows[per_access];
+  };
+
+  template <bool Every, class Values>
+  static GE_INLINE void stage_tile(Partial* to, Mask counted, const Values& values) {
+#pragma unroll
+    for (int slot = 0; slot < tile_slots; ++slot) {
+      const Partial value = values(slot).first;
+      to[slot * pitch] = Every || counted[slot] ? value : Monoid::template identity<Partial>();
+    }
+  }
+
   // Leaves the carry in stage[0] and the tile's runs after it. Returns the number of runs.
   static GE_INLINE u32 reduce_tile(Partial* stage, u32 word, u32 lane) {
-    Partial mine[32];
+    Access mine[32 / per_access];
 #pragma unroll
-    for (int row = 0; row < 32; ++row) mine[row] = stage[lane * pitch + row];
-    const u32 end = inclusive_sum(u32(__popc(word)), lane);
+    for (u32 i = 0; i < 32 / per_access; ++i) {
+      mine[i] = reinterpret_cast<Access*>(stage + lane * pitch)[i];
+    }
+    const u32 end = running_sum(__popc(word));
     __syncwarp();
 
     Partial* const first = stage + end - __popc(word);
@@ -46,7 +62,7 @@ template <int Threads, class Program, class A> struct ReduceRuns {
         *next++ = open;
         open = Monoid::template identity<Partial>();
       }
-      open = Monoid::combine(open, mine[row]);
+      open = Monoid::combine(open, mine[row / per_access].rows[row % per_access]);
     }
     open = segmented_scan<Monoid>(open, __ballot_sync(all_lanes, word != 0), lane);
     const Partial before = shuffle(open, lane - 1);
@@ -64,11 +80,11 @@ template <int Threads, class Program, class A> struct ReduceRuns {
       bool any = false;
       program.run(rows, live, [&](u32 keep, auto masks, auto values) {
         any = true;
-        const Mask counted = {keep & masks[0]};
-#pragma unroll
-        for (int slot = 0; slot < tile_slots; ++slot) {
-          const Partial value = values(slot).first;
-          stage[slot * pitch + lane] = counted[slot] ? value : Monoid::template identity<Partial>();
+        // Whole tiles need no test of each row.
+        if (Program::favours_whole_tiles && !rows.any(~keep)) {
+          stage_tile<true>(stage + lane, {~0u}, values);
+        } else {
+          stage_tile<false>(stage + lane, {keep & masks[0]}, values);
         }
       });
       for (u32 slot = 0; !any && slot < tile_slots; ++slot) {

@@ -7,13 +7,13 @@ import os
 import re
 import threading
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from functools import cache
 from typing import Any, NamedTuple
 
 import pyarrow as pa
 
 from gpu_encodings import errors
+from gpu_encodings.contexts import contextmanager
 from gpu_encodings.engines.duckdb import trees
 from gpu_encodings.engines.duckdb.scans import Stream, handed_over
 from gpu_encodings.engines.duckdb.trees import Declined, Tree

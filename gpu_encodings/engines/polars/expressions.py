@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
 from dataclasses import replace
 from functools import reduce
 from typing import Any
 
 import polars as pl
 
+from gpu_encodings.contexts import contextmanager
 from gpu_encodings.engines.polars import aggregates, arithmetic
 from gpu_encodings.engines.polars.terms import Term
 from gpu_encodings.engines.polars.values import (
