@@ -138,7 +138,11 @@ def host(values):
 
 
 def assert_equal(result, expected):
-    assert np.array_equal(result.to_arrow().to_numpy(), host(expected))
+    if isinstance(expected, np.ndarray):
+        assert np.array_equal(result.to_arrow().to_numpy(), expected)
+    else:
+        cupy = _gpu().cupy
+        assert cupy.array_equal(cupy.from_dlpack(result.canonicalize()), expected)
 
 
 @pytest.fixture

@@ -10,6 +10,7 @@ an encoder chose.
 from __future__ import annotations
 
 import math
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -21,7 +22,7 @@ from gpu_encodings.encodings.bit_packed import BitPacked
 from gpu_encodings.encodings.frame_of_reference import FrameOfReference
 from gpu_encodings.encodings.fsst_codes import GROUP_ROWS, MAX_BUFFER_BYTES
 from gpu_encodings.encodings.fsst_table import ESCAPE, MASKS, SYMBOL_BYTES, TABLE_BYTES, SymbolTable
-from gpu_encodings.encodings.fsst_training import Training, train
+from gpu_encodings.encodings.fsst_training import Training, suits, train
 from gpu_encodings.encodings.inspection import Inspection
 from gpu_encodings.encodings.values import Values
 from gpu_encodings.errors import InvalidValueError
@@ -29,6 +30,8 @@ from gpu_encodings.nodes import Node
 from gpu_encodings.registry import Access, Reader, compose, kernel
 
 _LEAST_BYTES = 1 << 16  # Less would not repay the time that training takes.
+# For later partitions of a load. The node's own copy of its table may be on a GPU.
+_trained: WeakKeyDictionary[Node, Training] = WeakKeyDictionary()
 
 
 def training(values: Values) -> Training:
@@ -65,10 +68,13 @@ class FSST(Encoding):
 
     @classmethod
     def encode(cls, values: Values, cascade: Cascade) -> Node:
-        codes, starts, lengths = values.coded(values.remember(training).table)
+        trained = _trained.get(cascade.like) if cascade.like and cascade.follows else None
+        if not (trained and suits(trained, values.sample)):
+            trained = values.remember(training)
+        codes, starts, lengths = values.coded(trained.table)
         was_narrow = cascade.like is None or cascade.like.parameters["sum_bits"] == 16
         narrow = was_narrow and lengths.bounds[1] * GROUP_ROWS < 2**16
-        return Node(
+        node = Node(
             cls,
             TEXT,
             values.length,
@@ -76,6 +82,9 @@ class FSST(Encoding):
             {"lengths": cascade.child("lengths", lengths, [BitPacked, FrameOfReference])},
             {"sum_bits": 16 if narrow else 32},
         )
+        if cascade.like is None:
+            _trained[node] = trained
+        return node
 
 
 @kernel(FSST, "decode", "cpu")

@@ -27,6 +27,8 @@ _PIECE_BYTES = 64
 _ROUNDS = 10
 # A byte without a symbol takes two codes, and breaks up the fast paths of the kernels.
 _SINGLE_BYTE_WEIGHT = 8
+# A table does a little better on its own sample than on any other.
+_REUSE_COST = 1.05
 
 
 class Training(NamedTuple):
@@ -84,6 +86,16 @@ def _best(words: NDArray, sizes: NDArray, counts: NDArray) -> SymbolTable:
     return SymbolTable.of(words[chosen], sizes[chosen])
 
 
+def _ratio(tokens: NDArray, data: NDArray) -> float:
+    return (len(tokens) + int(np.count_nonzero(tokens >= LITERAL))) / max(len(data), 1)
+
+
+def suits(earlier: Training, strings: Vector) -> bool:
+    """Whether other strings' table codes these about as well. It costs one round of training."""
+    data, cuts = _sample(strings)
+    return _ratio(tokenize(earlier.table, data, cuts)[0], data) <= _REUSE_COST * earlier.ratio
+
+
 def train(strings: Vector) -> Training:
     """The same strings always give the same table."""
     data, cuts = _sample(strings)
@@ -93,7 +105,7 @@ def train(strings: Vector) -> Training:
     is_cut[cuts] = True
     for turn in range(_ROUNDS + 1 if len(data) else 0):
         tokens, places = tokenize(table, data, cuts)
-        ratio = (len(tokens) + int(np.count_nonzero(tokens >= LITERAL))) / len(data)
+        ratio = _ratio(tokens, data)
         best = Training(table, ratio) if ratio < best.ratio else best
         # The last round only drops the symbols that longer ones have replaced.
         joins = ~is_cut[places[1:]] & (turn < _ROUNDS - 1)

@@ -187,7 +187,9 @@ class DeviceValues(Values):
         rows = registry.reader(self.node)
         type_name = f"Mapped<{functor}, {rows.type}, {dtype}>"
         # Tests read neighbouring rows, and need more registers than a streaming policy leaves.
-        access = Access.GATHERING if dtype is BOOL else Access.STREAMING
+        # A search needs more warps.
+        is_gathering = dtype is BOOL or functor.startswith("ToCode<")
+        access = Access.GATHERING if is_gathering else Access.STREAMING
         function = compose(header, functor, *words, access=access)
         reader = compose(_MAPPED, type_name, function, self.length, rows)
         return computed(reader, dtype, self.length, self.node, placed)
@@ -265,15 +267,15 @@ class DeviceValues(Values):
         """Each row's place among those values, unless some row has none."""
         runtime, key_type, bounds = self.runtime, unsigned(self.dtype), (0, len(distinct) - 1)
         keys, codes = _sorted_keys(distinct, self.dtype)
-        levels = max(bounds[1].bit_length(), 1)
+        levels = bounds[1].bit_length()
+        # Small dictionaries of about one size share a kernel.
+        levels = next((each for each in (4, 8, 12) if each >= levels), levels)
         # A full tree, in which the greatest key repeats.
         tree = vectors.to_storage(keys.take(_level_order(levels), mode="clip"), key_type)
         leaves = codes.take(np.arange(2**levels), mode="clip")
         with runtime.activate():
             missed = runtime.upload(np.zeros(1, np.uint32))
-        # Steps come in fours, so that dictionaries of about one size share a kernel.
-        functor = f"ToCode<{key_type}, {-(-levels // 4) * 4}>"
-        members = tree, leaves, levels, missed.address
+        functor, members = f"ToCode<{key_type}, {levels}>", (tree, leaves, missed.address)
         narrow = decoded(runtime, self._through(narrowest_type(bounds), _MAPPED, functor, *members))
         if _download(runtime, missed)[0]:
             return None

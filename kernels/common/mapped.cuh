@@ -13,6 +13,7 @@ namespace ge {
 template <class Input> struct Row {
   const Input& input;
   u32 number, last;
+  bool is_padding;
 
   GE_INLINE auto at(u32 other) const { return input.at(other); }
 };
@@ -24,7 +25,8 @@ template <class Function, class Input, class T> struct Mapped : Function {
   Input input;
 
   GE_INLINE T apply(typename Input::Value value, u32 row) const {
-    return T((*this)(value, Row<Input>{input, smaller(row, u32(rows) - 1), u32(rows) - 1}));
+    const u32 last = u32(rows) - 1;
+    return T((*this)(value, Row<Input>{input, smaller(row, last), last, row > last}));
   }
   GE_INLINE auto tile(u32 index, const Warp& warp) const {
     return lazy([self = *this, tile = input.tile(index, warp),
@@ -72,27 +74,24 @@ struct EndsRun {
 
 // Finds a value's bits in a search tree that is stored level by level, so that a warp's probes at
 // the top share cache lines. Node i has children 2i and 2i + 1, and node 0 holds the least key.
-template <class Key, int Steps> struct ToCode {
+template <class Key, int Levels> struct ToCode {
   const Key* tree;
   const i32* codes;  // In the order of the keys.
-  u64 levels;
   u32* missed;
 
-  template <class T, class R> GE_INLINE i32 operator()(T, R row) const {
-    const Key key = bits_of(row.at(row.number));  // Padding would be missed.
+  template <class T, class R> GE_INLINE i32 operator()(T value, R row) const {
+    const Key key = bits_of(value);
     Key found = load(tree);
     u32 node = 1;
     // With no branches, the searches of a thread's 32 rows overlap.
 #pragma unroll
-    for (int step = 0; step < Steps; ++step) {
-      const bool is_level = step < Steps - 3 || step < u32(levels);
-      const Key probe = load(tree + (is_level ? node : 0));
-      const bool is_right = is_level & probe <= key;
-      found = is_right ? probe : found;
-      node += (is_level ? node : 0) + is_right;
+    for (int level = 0; level < Levels; ++level) {
+      const Key probe = load(tree + node);
+      node *= 2;
+      if (probe <= key) found = probe, ++node;
     }
-    if (found != key) *missed = 1;
-    return load(codes + (node - (1u << levels)));
+    if (found != key && !row.is_padding) store_once(missed, 1u);
+    return load(codes + (node - (1u << Levels)));
   }
 };
 

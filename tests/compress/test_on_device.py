@@ -95,6 +95,12 @@ def test_one_kernel_packs_every_width(kernel_device, word_bits):
     assert sum("Pack<" in source for source in calls.sources) == 1
 
 
+@pytest.mark.parametrize("count", [1, 16, 17, 4096, 4097])
+def test_a_dictionary_of_any_size_has_the_same_bytes(kernel_device, count):
+    source = (np.arange(FEW_ROWS, dtype=np.int32) % count - 5) * 3
+    assert_same_bytes(ge.array(source, ge.Dictionary, kernel_device), source, ge.Dictionary)
+
+
 def test_an_array_on_the_device_is_encoded_again_without_leaving_it(kernel_device, monkeypatch):
     source = SHAPES["nullable"][0]
     resident = ge.array(source, ge.Dictionary, kernel_device)[777:]

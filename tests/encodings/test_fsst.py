@@ -118,6 +118,18 @@ def test_prose_is_chosen_for_fsst_after_one_training_and_shrinks(monkeypatch):
     assert "FSST" not in ge.array([rng.randbytes(20) for _ in rows], device="cpu").tree()
 
 
+@pytest.mark.parametrize(("later", "trainings"), [(bytes, 1), (bytes.upper, 2)])
+def test_a_later_partition_is_trained_only_if_its_text_differs(monkeypatch, later, trainings):
+    monkeypatch.setattr(load, "PARTITION_ROWS", 8192)
+    rng, trained = random.Random(2), []
+    monkeypatch.setattr(fsst, "train", lambda sample: trained.append(1) or train(sample))
+    rows = binary([change(prose(rng, 12)) for change in (bytes, later) for _ in range(8192)])
+    array = ge.array(rows, device="cpu")
+    assert len(trained) == trainings
+    assert array.nbytes < rows.nbytes / 3
+    assert array.to_arrow() == pa.chunked_array([rows])
+
+
 def test_training_repeats():
     first, second = (train(binary(sentences(9000))).table.to_bytes() for _ in range(2))
     assert np.array_equal(first, second)
