@@ -134,7 +134,12 @@ def lineitem_file(scale_factor):
 
 
 def host(values):
-    return values if isinstance(values, np.ndarray) else values.get()
+    if isinstance(values, np.ndarray):
+        return values
+    import cupyx
+
+    # Pinned memory is pooled, and new pages would take longer than the copy.
+    return values.get(out=cupyx.empty_pinned(values.shape, values.dtype))
 
 
 def assert_equal(result, expected):

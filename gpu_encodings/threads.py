@@ -29,8 +29,6 @@ Result = TypeVar("Result")
 # Called on the thread that makes a pool. What it returns is called on the pool's threads.
 Lender = Callable[[], Callable[[], object]]
 
-# Starting a thread waits until it runs, which can take half a millisecond.
-_WORKERS_PER_STARTER = 4
 # Not the whole context: the caller's NumPy error state and decimal precision are not for our work.
 _inherited: list[ContextVar[Any]] = []
 # The pool that this thread belongs to, after those whose work made it.
@@ -87,8 +85,7 @@ class Pool:
         self._tasks: list[ref[Task[Any]]] = []
         self._jobs = SimpleQueue[Callable[[], None] | None]()
         self._wanted = SimpleQueue[bool]()  # True for each worker, then False.
-        self.starters = [threading.Lock() for _ in range(-(-threads // _WORKERS_PER_STARTER))]
-        self._workers: list[threading.Thread] = []
+        self._starting, self._workers = threading.Lock(), list[threading.Thread]()
 
     def submit(
         self,
@@ -138,9 +135,9 @@ class Pool:
             del job  # Its arguments and result may be large.
         self._jobs.put(None)
 
-    def start_workers(self, starter: threading.Lock) -> None:
+    def start_workers(self) -> None:
         """Runs on a thread of its own, which no signal interrupts."""
-        with starter:
+        with self._starting:
             with suppress(RuntimeError):  # The process may have no more threads.
                 while self._wanted.get() and not self.is_stopped:
                     worker = threading.Thread(target=self._work, name="gpu_encodings", daemon=True)
@@ -156,15 +153,12 @@ class Pool:
     def stop(self) -> None:
         self.is_stopped = True
         self._jobs.put(None)
-        for _ in self.starters:
-            self._wanted.put(False)
+        self._wanted.put(False)
         if sys.is_finalizing():
             return  # The workers will never run again.
-        for starter in self.starters:
-            with starter:
-                pass
-        for worker in self._workers:
-            worker.join()
+        with self._starting:
+            for worker in self._workers:
+                worker.join()
         self._jobs = SimpleQueue()  # If no worker had started, it still held the jobs.
 
     def forget(self) -> None:
@@ -186,8 +180,8 @@ def worker_pool(threads: int, lenders: Iterable[Lender] = ()) -> Iterator[Pool]:
     """
     pool = Pool(threads, lenders)
     try:
-        for starter in pool.starters:
-            _thread.start_new_thread(pool.start_workers, (starter,))
+        if threads:
+            _thread.start_new_thread(pool.start_workers, ())
         yield pool
         pool.stop()
     except BaseException:

@@ -40,6 +40,7 @@ class Primitive(NamedTuple):
     template: str
     arguments: tuple[object, ...] = ()  # Of the template, after the threads and the program.
     includes: frozenset[str] = frozenset()  # The headers of readers among the arguments.
+    reads_twice: bool = False  # See `load_once` in common/memory.cuh.
 
 
 def assemble(
@@ -53,6 +54,7 @@ def assemble(
     # Functions that differ only in where they were written are the same code.
     functions = {each.symbol: each for each in program.functions} if program else {}
     lines = [
+        *["#define GE_READS_TWICE"] * primitive.reads_twice,
         *map(include, sorted(headers | {"common/calls.cuh"} if functions else headers)),
         "",
         "namespace ge {",

@@ -52,6 +52,11 @@ def _too_large(runtime: Runtime, policy: Policy, needed: int) -> InvalidValueErr
     )
 
 
+@lru_cache(maxsize=64)
+def _longer(policy: Policy, factor: int) -> Policy:
+    return replace(policy, tiles_per_warp=min(policy.tiles_per_warp * factor, 1024))
+
+
 def halved(policy: Policy) -> Policy:
     """With half the warps, rounded up."""
     return replace(policy, threads=-(-policy.threads // 64) * 32, blocks_per_sm=0)
@@ -124,6 +129,11 @@ class Pass:
                 f"these rows need {self.blocks:,} blocks under {policy}, and a GPU runs at most "
                 f"{MAX_BLOCKS:,}: raise tiles_per_warp, or run the query on slices"
             )
+
+    def lengthen(self, factor: int) -> None:
+        """Gives each warp more tiles than a tuned policy does. A user's is never changed."""
+        if not self._is_given:
+            self._adopt(_longer(self.policy, factor))
 
     def empty(self, size: int, dtype: Any) -> DeviceBuffer:
         """Memory that lives at least until the pass has finished."""

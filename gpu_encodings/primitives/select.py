@@ -51,8 +51,7 @@ def mark(
     with running(runtime, SelectPolicy, stashing or program, frame, tables) as current:
         selection = Selection(current)
         if stashing:
-            selection.stash = stash.Stash(current)
-            current.launch(stash.MARK, *selection.words, selection.stash.slots.address)
+            selection.stash = stash.Stash(current, selection.words)
         else:
             current.launch(_MARK, *selection.words)
         selection.count = selection.offsets.scan(current)

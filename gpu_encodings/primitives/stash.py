@@ -23,7 +23,10 @@ LEAST_ROWS = 1 << 24
 SLOT_ROWS = 192  # Three bits of scratch for each row of the input.
 _GROUP_TILES = 8
 _HEADER = "primitives/stash.cuh"
-MARK = Primitive("mark_and_stash", _HEADER, "MarkAndStash", (SLOT_ROWS,))
+# NVRTC 13.0 loads a tile once for its test and again for its values.
+_MARK = Primitive("mark_and_stash", _HEADER, "MarkAndStash", (SLOT_ROWS,), reads_twice=True)
+# That kernel is limited by instructions, so its set-up is spread over this many times the tiles.
+_LONGER = 4
 
 
 def program_for(
@@ -52,10 +55,13 @@ def _with_value(keep: Program, wanted: tuple[Output, ...]) -> Program | None:
 
 
 class Stash:
-    def __init__(self, current: Pass) -> None:
+    def __init__(self, current: Pass, selection: Sequence[int]) -> None:
+        """Marks the rows, in the C++ `Selection` that has those words."""
         self._values = current.program.values
         self._groups = -(-current.tiles // _GROUP_TILES)
-        self.slots = current.empty(self._groups * _GROUP_TILES * SLOT_ROWS, np.uint16)
+        self._slots = current.empty(self._groups * _GROUP_TILES * SLOT_ROWS, np.uint16)
+        current.lengthen(_LONGER)
+        current.launch(_MARK, *selection, self._slots.address)
 
     def copy(
         self, current: Pass, values: Sequence[Op], offsets: Offsets, count: int, to: Buffers
@@ -69,7 +75,7 @@ class Stash:
             return False
         mailbox, least = current.mailbox, values[0].bounds[0] % 2**64
         mailbox.crowded[0] = 0
-        held = *offsets.words, current.tiles, count, self.slots.address, least
+        held = *offsets.words, current.tiles, count, self._slots.address, least
         current.launch_threads(
             primitive, 32 * self._groups, *held, to.words[0], mailbox.crowded_address
         )

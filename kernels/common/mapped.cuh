@@ -81,15 +81,11 @@ template <class Key, int Levels> struct ToCode {
 
   template <class T, class R> GE_INLINE i32 operator()(T value, R row) const {
     const Key key = bits_of(value);
-    Key found = load(tree);
     u32 node = 1;
     // With no branches, the searches of a thread's 32 rows overlap.
 #pragma unroll
-    for (int level = 0; level < Levels; ++level) {
-      const Key probe = load(tree + node);
-      node *= 2;
-      if (probe <= key) found = probe, ++node;
-    }
+    for (int level = 0; level < Levels; ++level) node = 2 * node + (load(tree + node) <= key);
+    const Key found = load(tree + (node >> __ffs(node)));  // Where it last turned right.
     if (found != key && !row.is_padding) store_once(missed, 1u);
     return load(codes + (node - (1u << Levels)));
   }

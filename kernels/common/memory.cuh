@@ -16,8 +16,9 @@ template <class T> GE_INLINE T load(const T* from) {
 }
 
 // For data that is read once. It stays out of L1, which is left to dictionaries and descriptors.
+// It is also the first to leave L2, so a kernel that reads its tiles twice must say so.
 template <class T> GE_INLINE T load_once(const T* from) {
-#ifdef __CUDA_ARCH__
+#if defined(__CUDA_ARCH__) && !defined(GE_READS_TWICE)
   if constexpr (sizeof(T) == 4) {
     u32 bits;
     asm("ld.global.nc.L1::no_allocate.b32 %0, [%1];" : "=r"(bits) : "l"(from));

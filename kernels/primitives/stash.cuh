@@ -7,8 +7,8 @@
 
 namespace ge {
 
-// A slot is written a whole line at a time: part of one would cost a read as well. Lines are stored
-// by their place in the slot and then by tile, so those in use lie together.
+// A slot is written a whole line at a time. Within a group of tiles, lines are stored by their
+// place in the slot and then by tile, so those in use lie together.
 template <u32 SlotRows> struct StashSlots {
   static constexpr u32 line_rows = 64, group_tiles = 8;
   u16* rows;

@@ -65,6 +65,7 @@ inline unsigned __match_any_sync(unsigned, unsigned word) {
 
 inline unsigned __umulhi(unsigned a, unsigned b) { return (unsigned long long)a * b >> 32; }
 inline int __popc(unsigned word) { return __builtin_popcount(word); }
+inline int __ffs(unsigned word) { return __builtin_ffs(word); }
 inline int __clz(unsigned word) { return word ? __builtin_clz(word) : 32; }
 inline unsigned __brev(unsigned word) {
   unsigned result = 0;
