@@ -116,7 +116,8 @@ class Pool:
                 borrow()
             result = call()
         except BaseException as error:
-            task.set_exception(error)
+            # Nobody waits for a stopped pool's task, and the traceback would hold it in a cycle.
+            task.set_exception(error.with_traceback(None) if self.is_stopped else error)
         else:
             task.set_result(result)
         task.unfinished.release()

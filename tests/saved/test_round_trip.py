@@ -1,9 +1,12 @@
 import errno
+import gc
 import os
 import signal
 import subprocess
 import sys
 import threading
+import time
+import weakref
 from pathlib import Path
 
 import numpy as np
@@ -99,6 +102,27 @@ def test_kernels_are_compiled_side_by_side_and_once(kernel_device, path, monkeyp
     ge.read(path, device=kernel_device)
     assert threads
     assert threading.current_thread() not in threads
+
+
+def test_a_helper_that_comes_too_late_keeps_no_memory(device, path, monkeypatch):
+    ge.table({"a": [0.5, 1.5], "b": [2.5, 3.5]}, dict.fromkeys("ab", ge.Plain), "cpu").save(path)
+    drained, checkers = reader.drained, []
+
+    def late(items):
+        if any(not isinstance(item, reader._Block) for item in items.copy()):
+            checkers.append(items)
+        elif checkers and items is checkers[0]:
+            time.sleep(0.3)
+        return drained(items)
+
+    monkeypatch.setattr(reader, "thread_count", lambda: 2)
+    monkeypatch.setattr(reader, "drained", late)
+    gc.disable()
+    try:
+        node = weakref.ref(ge.read(path, device=device)["a"]._column.partitions[0].values)
+        assert node() is None
+    finally:
+        gc.enable()
 
 
 def test_a_slice_or_a_result_is_saved_compressed_and_without_other_rows(device, path):
