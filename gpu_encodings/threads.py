@@ -1,8 +1,8 @@
 """Host parallelism. NumPy and pyarrow release the interpreter lock, so threads are enough.
 
 The standard library's pools are not used. Their locks, and that of `Thread.start`, are taken in
-Python code, where Ctrl-C can leave one held and the process unable to exit. Here the thread that
-owns a pool uses only primitives that are written in C.
+Python code, where Ctrl-C can leave one held and the process unable to exit. From Python 3.14 a
+`with` statement can too, so here the thread that owns a pool never holds a lock.
 """
 
 from __future__ import annotations
@@ -59,16 +59,30 @@ def drained(items: deque[Item]) -> Iterator[Item]:
         yield item
 
 
+class _Latch:
+    def __init__(self) -> None:
+        self._is_open = False
+        self._waiting: list[SimpleQueue[None]] = []
+
+    def open(self) -> None:
+        self._is_open = True
+        for waiter in self._waiting:
+            waiter.put(None)
+
+    def wait(self) -> None:
+        self._waiting.append(waiter := SimpleQueue[None]())
+        if not self._is_open:
+            waiter.get()
+
+
 class Task(Future[Result]):
     def __init__(self) -> None:
         super().__init__()
-        self.unfinished = threading.Lock()
-        self.unfinished.acquire()
+        self.ended = _Latch()
 
     def result(self, timeout: float | None = None) -> Result:
         assert timeout is None
-        with self.unfinished:
-            pass
+        self.ended.wait()
         if self._exception is not None:
             raise self._exception
         return cast(Result, self._result)
@@ -85,7 +99,8 @@ class Pool:
         self._tasks: list[ref[Task[Any]]] = []
         self._jobs = SimpleQueue[Callable[[], None] | None]()
         self._wanted = SimpleQueue[bool]()  # True for each worker, then False.
-        self._starting, self._workers = threading.Lock(), list[threading.Thread]()
+        self._workers: list[threading.Thread] = []
+        self._has_starter, self._started = False, _Latch()
 
     def submit(
         self,
@@ -120,7 +135,7 @@ class Pool:
             task.set_exception(error.with_traceback(None) if self.is_stopped else error)
         else:
             task.set_result(result)
-        task.unfinished.release()
+        task.ended.open()
         if finished:
             finished.put(task)
 
@@ -138,7 +153,8 @@ class Pool:
 
     def start_workers(self) -> None:
         """Runs on a thread of its own, which no signal interrupts."""
-        with self._starting:
+        self._has_starter = True  # If `stop` misses this, `is_stopped` is already set.
+        try:
             with suppress(RuntimeError):  # The process may have no more threads.
                 while self._wanted.get() and not self.is_stopped:
                     worker = threading.Thread(target=self._work, name="gpu_encodings", daemon=True)
@@ -146,6 +162,8 @@ class Pool:
                     self._workers.append(worker)
             if not (self._workers or self.is_stopped):
                 self._work()
+        finally:
+            self._started.open()
 
     def close(self) -> None:
         """After the last `submit`, lets each worker end as soon as it finds no task."""
@@ -157,9 +175,10 @@ class Pool:
         self._wanted.put(False)
         if sys.is_finalizing():
             return  # The workers will never run again.
-        with self._starting:
-            for worker in self._workers:
-                worker.join()
+        if self._has_starter:
+            self._started.wait()
+        for worker in self._workers:
+            worker.join()
         self._jobs = SimpleQueue()  # If no worker had started, it still held the jobs.
 
     def forget(self) -> None:

@@ -45,7 +45,7 @@ def interrupting(_kind):
     _interrupts.append(KeyboardInterrupt)
     while _interrupts:
         doing = sys._current_frames()[main.ident].f_code.co_name
-        if doing in ("interrupting", "result", "finish"):
+        if doing in ("interrupting", "wait", "finish"):
             signal.pthread_kill(main.ident, signal.SIGINT)
         time.sleep(0.0005)
 
