@@ -69,7 +69,7 @@ class Search:
 
     def _open(self, race: Race) -> None:
         times = race(self.candidates, FINAL_ROUNDS)
-        if change(times[self.in_use], times[self.untuned]).is_loss:
+        if loses_a_job(times[self.in_use], times[self.untuned]):
             self._baseline = self.untuned
         self._adopt(self._baseline, times)
 

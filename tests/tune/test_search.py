@@ -81,11 +81,12 @@ def test_no_job_pays_for_the_gain_of_another(hidden_in_heats):
     assert searched(cost).finding.policy.threads == 512
 
 
-def test_a_row_that_is_slower_than_the_default_goes_back_to_it():
+@pytest.mark.parametrize("times", [(0.9, 1.3), (0.9, 1.04)], ids=["on the whole", "in one job"])
+def test_a_row_that_is_slower_than_the_default_goes_back_to_it(times):
     stale = ge.SelectPolicy(96)
-    found = searched(lambda p, _: [0.9, 1.3] if p == stale else [1, 1], in_use=stale).finding
+    found = searched(lambda p, _: times if p == stale else [1, 1], in_use=stale).finding
     assert found.policy == UNTUNED
-    assert change(found.times, found.before).speedup == pytest.approx((0.9 * 1.3) ** 0.5)
+    assert change(found.times, found.before).speedup == pytest.approx(math.prod(times) ** 0.5)
 
 
 def test_a_row_that_ties_with_the_default_stays():
