@@ -21,11 +21,20 @@ def number(value: float) -> str:
     """Three significant digits, and no exponent."""
     if value == math.inf:
         return "never"
-    return (
-        f"{value:,.0f}"
-        if abs(value) >= 99.95 or value == int(value)
-        else f"{value:.{min(2 - math.floor(math.log10(abs(value))), 5)}f}"
-    )
+    if abs(value) >= 99.95 or value == int(value):
+        return f"{value:,.0f}"
+    if 0 < value < 1e-5:
+        return "< 0.00001"
+    exponent = int(f"{value:.2e}".partition("e")[2])  # After rounding, which may raise it.
+    return f"{value:.{min(2 - exponent, 5)}f}"
+
+
+def _verdict(target: Target, distance: float) -> str:
+    if distance <= 1:
+        return "met"
+    if not target.limit:
+        return "**missed**"
+    return "**missed** by " + (f"{distance - 1:.1%}" if distance < 1.1 else f"{distance:.2f}x")
 
 
 def _table(header: Sequence[str], lines: Iterable[Sequence[str]], numeric: range) -> Iterator[str]:
@@ -100,7 +109,7 @@ def verdicts(rows: Mapping[str, Row], has_gpu: bool) -> Iterator[str]:
             target.measure,
             number(value),
             f"{'≤' if target.is_upper else '≥'} {target.limit:,g}",
-            f"**missed** by {distance:.2f}x" if distance > 1 else "met",
+            _verdict(target, distance),
         ]
         for distance, target, value in ranked
     )

@@ -44,6 +44,20 @@ def test_targets_are_judged_in_both_directions_and_ranked(tmp_path):
     assert "| SUM[8] | 1.15 | 1.10 | 1 | 1.10 | Dictionary, BitPacked | CUB 2.20 (2x) |" in text
 
 
+def test_a_near_miss_and_a_count_are_not_given_as_factors(tmp_path):
+    found = row("sum[16]", 1.153), row("tuned[DecodePolicy]", 1, **{"jobs slower": 1})
+    text = page.page(rows.read([saved(tmp_path / "a", *found)]), {})
+    assert re.findall(r"\*\*missed.*(?= \|)", text) == ["**missed**", "**missed** by 0.3%"]
+
+
+@pytest.mark.parametrize(
+    ("value", "text"),
+    [(0.9996, "1.00"), (0.0971, "0.0971"), (99.96, "100"), (3e-7, "< 0.00001"), (-0.5, "-0.500")],
+)
+def test_a_number_has_three_digits(value, text):
+    assert page.number(value) == text
+
+
 def test_a_missing_peer_is_never_a_met_target(tmp_path):
     text = page.page(rows.read([saved(tmp_path / "a", row("take", 1, {"CuPy": None}))]), {})
     assert "0 met, 0 missed" in text
