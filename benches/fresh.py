@@ -8,7 +8,7 @@ from pathlib import Path
 
 
 def run(job, *arguments, cache):
-    """The job's result, in a process whose kernel cache is the folder given."""
+    """The job's result, in a process whose kernel caches are in the folder given."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         pool.submit(_use_cache, cache).result()
         return pool.submit(job, *arguments).result()
@@ -16,6 +16,8 @@ def run(job, *arguments, cache):
 
 def _use_cache(folder):
     os.environ["GPU_ENCODINGS_CACHE_DIR"] = str(folder)
+    # From CUDA 12.9, NVRTC also finds what other processes compiled in the driver's cache.
+    os.environ["CUDA_CACHE_PATH"] = str(folder / "driver")
 
 
 def _timed(call):
@@ -37,6 +39,15 @@ def first_call(path, name):
     kernels = set(cache.glob("*.cubin"))
     query(table, 61 if name == "q1" else 1996).to_arrow()
     return answer, ms, len(set(cache.glob("*.cubin")) - kernels)
+
+
+def compilation(sources):
+    """For an H100, on any machine."""
+    from gpu_encodings.cuda import compiler
+
+    # A load has always compiled something first, which imports the compiler.
+    compiler.compile_source("", "sm_90")
+    return _timed(lambda: [compiler.compile_source(each, "sm_90") for each in sources])
 
 
 def from_parquet(path, columns, name):

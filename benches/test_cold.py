@@ -1,9 +1,10 @@
 """First calls, and scale
 
-Each figure is from a new process. A first call reads a table that is already loaded. A cold query
-starts from Parquet in the page cache, with its kernels in the disk cache, and includes its imports.
-Each scale factor starts with an empty cache, so its load and first calls include compiling. Loading
-pays off after the number of Q1s that DuckDB would take as long to answer from the file.
+Each figure is from a new process. A first call reads a table that is already loaded, and compiling
+is NVRTC's part of it, for sm_90. A cold query starts from Parquet in the page cache, with its
+kernels in the disk cache, and includes its imports. Each scale factor starts with an empty disk
+cache. Loading pays off after the number of Q1s that DuckDB would take as long to answer from the
+file.
 """
 
 import math
@@ -16,7 +17,9 @@ from benches import fresh
 from benches.data import assert_same_rows, q_columns, q_sql
 from benches.report.rows import WALL
 from gpu_encodings import tpch
+from gpu_encodings.testing import host_device
 from tests import lineitem
+from tests.spy import watching
 
 duckdb = pytest.importorskip("duckdb")
 
@@ -46,6 +49,20 @@ def test_first_call(timed, record, saved, tmp_path, name):
     title = "First decode" if name == "unpack" else f"First call of {name.upper()}"
     record(title, figures | ({} if compiled is None else {"new kernels": compiled}))
     assert first == second == answers[name]
+
+
+@pytest.mark.parametrize("name", ["unpack", "q6", "q1"])
+def test_compile(timed, record, saved, tmp_path, name):
+    # A slice keeps the encodings, and so the kernels, and is quick to run on the host.
+    table = ge.read(saved[0], device="cpu").slice(0, 1024).to_device(host_device())
+    with watching(host_device()) as calls:
+        if name == "unpack":
+            table["l_discount"].canonicalize()
+        else:
+            getattr(tpch, name)(table).to_arrow()
+    cubins, ms = timed(lambda: fresh.run(fresh.compilation, calls.sources, cache=tmp_path), 1, 0)[0]
+    record(f"Compiling {'a decode' if name == 'unpack' else name.upper()}", {"NVRTC ms": ms})
+    assert {each[:4] for each in cubins} == {b"\x7fELF"}
 
 
 @pytest.mark.parametrize("name", ["q6", "q1"])

@@ -158,6 +158,7 @@ def _loading() -> Iterator[Target]:
 def _on_any_machine() -> Iterator[Target]:
     for table, limit in {"lineitem": 1, "l_comment": 1.2, "flights": 1}.items():
         yield _between(f"size[{table}]", "times Vortex's size", limit, ("ours MB", "Vortex MB"))
+    yield from (_of(f"compile[{job}]", "ms", 1000, "NVRTC ms") for job in ("unpack", "q1", "q6"))
     yield from (_slower(f"cpu[{query}]", "DuckDB", 10) for query in ("q1", "q6"))
 
 
