@@ -58,17 +58,21 @@ def test_q1_equals_duckdb(table, scale_factor):
             assert list(map(str, found)) == list(map(str, expected)), name
 
 
-def test_a_script_never_waits_for_pandas(device, tmp_path):
-    """pyarrow imports it on the first `array` or `to_numpy`, which is slower than a first query."""
+def test_a_script_never_waits_for_a_late_import(device, tmp_path):
+    """pyarrow and NumPy import these on some first calls, which is slower than a first query."""
     script = f"""
 import sys
 import gpu_encodings as ge
-from gpu_encodings import testing, tpch
+from gpu_encodings import load, testing, tpch
 
 testing.host_device()
+load.PARTITION_ROWS = 1 << 15
 ge.read(sys.argv[1], None, {device!r}).save(sys.argv[2])
+before = set(sys.modules)
 table = ge.read(sys.argv[2], None, {device!r})
+assert len(table["l_discount"].canonicalize()) > load.PARTITION_ROWS
 assert len(tpch.q1(table).to_arrow()) + len(tpch.q6(table).to_arrow()) == 5
 assert "pandas" not in sys.modules
+assert not [name for name in set(sys.modules) - before if name.startswith(("numpy", "pyarrow"))]
 """
     subprocess.run([sys.executable, "-c", script, lineitem.path(0.01), tmp_path / "t"], check=True)

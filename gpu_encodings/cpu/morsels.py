@@ -1,4 +1,4 @@
-"""Runs a program over a frame in ranges of rows that fit in cache, on a pool of threads."""
+"""Runs a program over a frame in short ranges of rows, on a pool of threads."""
 
 from __future__ import annotations
 
@@ -19,6 +19,7 @@ from gpu_encodings.plan.programs import Frame, Program
 from gpu_encodings.threads import parallel_map
 
 MORSEL_ROWS = 1 << 18
+_FEWEST_LONG_MORSELS = 32
 T = TypeVar("T")
 
 
@@ -30,13 +31,21 @@ def _keep_temporaries_mapped() -> None:
     np.empty(31 << 20, np.uint8)
 
 
+def _morsel_rows(length: int) -> int:
+    """Threads queue for the interpreter between NumPy's calls, so long inputs get longer calls.
+
+    The number of threads has no say, or a sum of floats would round differently on each machine.
+    """
+    return MORSEL_ROWS * min(max(length // (_FEWEST_LONG_MORSELS * MORSEL_ROWS), 1), 4)
+
+
 def run(program: Program, frame: Frame, visit: Callable[[Rows, int], T]) -> list[T]:
     """Calls `visit(rows, start)` for each morsel, before the filter. There is at least one."""
     _keep_temporaries_mapped()
     arguments = evaluate.arguments(program, frame.literals)
     # A gather decodes the partitions that it touches, and `first` must see every row.
     at_once = any(op.kind in ("gather", "first") for op in program.ops)
-    step = max(frame.length, 1) if at_once else MORSEL_ROWS
+    step = max(frame.length, 1) if at_once else _morsel_rows(frame.length)
 
     def morsel(start: int) -> T:
         stop = min(start + step, frame.length)

@@ -115,7 +115,9 @@ def choose(runtime: Runtime, plan: Aggregation, reduction: Reduction) -> tuple[S
             return Strategy.PRIVATE, private
         ranges = groups * _shared_layout(reduction).nbytes / runtime.shared_limit
         if ranges <= _MOST_RANGES and not ops.remembers(reduction.program.masks):
-            return Strategy.SHARED, _choice(runtime, "shared" if reduction.program.is_light else "")
+            # A table that leaves no room for a second block wants all the warps in one.
+            workload = "large" if ranges > 0.5 else "shared"
+            return Strategy.SHARED, _choice(runtime, workload if reduction.program.is_light else "")
         return Strategy.GLOBAL, _choice(runtime, "cached")
     return Strategy.HASHED, _choice(runtime, "hashed")
 

@@ -146,7 +146,8 @@ def _variants(
         for source, column, readers in inputs
         if not source.gathered and len(column.partitions) > 1
     ]
-    firsts = np.unique(np.concatenate([[0], *cuts])) if cuts else np.zeros(1, np.int64)
+    # `np.unique` would import `numpy.ma`, which takes longer than the rest of a first query.
+    firsts = np.array(sorted({0}.union(*(each.tolist() for each in cuts))), np.int64)
     ends = np.append(firsts[1:], rows.phase + rows.length if rows.length else 0) - firsts
     begins = np.where(firsts == 0, rows.phase, 0)
     header = _words(firsts // TILE_ROWS, begins, ends)

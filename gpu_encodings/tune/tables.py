@@ -29,7 +29,7 @@ _CLASSES = {
     ReducePolicy: _BY_READER,
     SelectPolicy: _BY_READER,
     ReduceByKeyPolicy: _BY_READER,
-    GroupByPolicy: ("", "private", "shared", "cached", "hashed"),
+    GroupByPolicy: ("", "private", "shared", "large", "cached", "hashed"),
 }
 
 

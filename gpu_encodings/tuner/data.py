@@ -84,7 +84,7 @@ def _words(distinct: int, each: int, mean_run: int = 1) -> Draw:
 
 
 _RECIPES = {
-    **{f"bits{width}": _Recipe(_bits(width)) for width in (2, 4, 6, 8, 12, 16, 17, 20, 24)},
+    **{f"bits{width}": _Recipe(_bits(width)) for width in (2, 4, 6, 8, 12, 15, 16, 17, 20, 24)},
     "bits60": _Recipe(lambda random, rows: random.integers(0, 1 << 60, rows), share=4),
     "wide_runs": _Recipe(
         lambda random, rows: _runs(8)(random, rows).astype(np.int64) ** 2, share=4

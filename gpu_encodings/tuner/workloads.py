@@ -192,6 +192,9 @@ JOBS: dict[str, tuple[Job, ...]] = {
     "GroupByPolicy/shared": (
         _group("2^8 groups", "bits8 bits24"),
         _group("2^12 groups, skewed", "skewed12 bits24"),
+    ),
+    "GroupByPolicy/large": (
+        _group("2^15 groups", "bits15 bits24"),
         _group("2^16 groups", "bits16 bits24"),
     ),
     "GroupByPolicy/cached": (

@@ -50,7 +50,7 @@ def test_jobs_are_sized_for_the_free_memory(gigabytes, bits):
 
 
 def test_a_policy_type_names_all_of_its_rows():
-    assert len(rows_named(["GroupByPolicy", "ReducePolicy/text", "GroupByPolicy/shared"])) == 6
+    assert len(rows_named(["GroupByPolicy", "ReducePolicy/text", "GroupByPolicy/shared"])) == 7
 
 
 def test_no_total_would_overflow_at_the_sizes_that_a_gpu_holds():
