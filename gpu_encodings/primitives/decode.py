@@ -16,6 +16,7 @@ from gpu_encodings.primitives.offsets import Offsets
 from gpu_encodings.tune.policies import DecodePolicy
 
 _MEASURE = Primitive("measure_text", "primitives/text.cuh", "MeasureText")
+_MOST_REGROUPING_THREADS = 512  # Every GPU has the shared memory for so many.
 
 
 class Buffers:
@@ -47,9 +48,17 @@ def decode(runtime: Runtime, output: Output, frame: Frame, dtype: DType) -> Colu
         if dtype is TEXT:
             return _decode_text(current, output, frame)
         buffers = Buffers(current, output, dtype, current.tiles * TILE_ROWS)
-        primitive = Primitive("decode", "primitives/decode.cuh", "Decode", (buffers.type,))
+        types = buffers.type, int(_is_regrouped(dtype, current))
+        primitive = Primitive("decode", "primitives/decode.cuh", "Decode", types)
         current.launch(primitive, *buffers.words)
         return buffers.column(current.rows, frame.phase)
+
+
+def _is_regrouped(dtype: DType, current: Pass) -> bool:
+    """Wide stores suit memory, but take their shared memory from L1, which gathers need."""
+    if current.workload == "streaming" and current.policy.threads <= _MOST_REGROUPING_THREADS:
+        return dtype.size < 16
+    return dtype.size < 4
 
 
 def _decode_text(current: Pass, output: Output, frame: Frame) -> Column:

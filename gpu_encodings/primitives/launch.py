@@ -109,9 +109,9 @@ class Pass:
         self._scratch: list[DeviceBuffer] = []
         self._arguments = Arguments(runtime, program, frame.literals, tables)
         self._variants = spans.variants(runtime, program.sources, frame)
+        self.workload = workload(program, self._variants)
         if not isinstance(policy, Choice):
-            name = workload(program, self._variants)
-            policy = choose(policy, runtime.capability, name, runtime.model)
+            policy = choose(policy, runtime.capability, self.workload, runtime.model)
         self._is_given = policy.is_given
         self._adopt(policy.policy)
 

@@ -18,7 +18,7 @@ _SPARSE_ROWS = (8, 16, 32, 64, 128)
 _UNCRAMPED_THREADS = 256
 # These leave 64 to each. With fewer, the largest programs that count as light would spill.
 _LIGHT_THREADS = 1024
-_LIGHT_CLASSES = ("streaming", "gathering", "staging", "text", "take", "shared")
+_LIGHT_CLASSES = ("streaming", "gathering", "staging", "text", "take", "shared", "large")
 # The encoders' tests of neighbouring rows take this row, and need many registers.
 _SHARED_WITH_ENCODERS = "SelectPolicy/gathering"
 

@@ -23,11 +23,12 @@ GE_INLINE void store_masks(u32* const* bitmaps, const RowMasks& masks, const Til
 
 template <class T> constexpr u32 tile_bytes = tile_rows * sizeof(T);
 template <> constexpr u32 tile_bytes<void> = 0;
+// A warp regroups so much of a tile at a time.
+template <class T> constexpr u32 regrouped_bytes = tile_bytes<T> < 4096 ? tile_bytes<T> : 4096;
 
-template <int Threads, class Program, class T> struct Decode {
-  // Narrow values are regrouped in shared memory, to leave as 16 bytes a thread.
-  static constexpr bool regrouped = tile_bytes<T> < 4 * tile_rows;
-  static constexpr u32 scratch = largest < Program::scratch, regrouped ? tile_bytes<T> : 0 > ;
+// Regrouped values pass through shared memory, to leave as 16 bytes a thread.
+template <int Threads, class Program, class T, bool Regrouped> struct Decode {
+  static constexpr u32 scratch = largest < Program::scratch, Regrouped ? regrouped_bytes<T> : 0 > ;
   static constexpr u32 shared_bytes = Threads / 32 * scratch;
   Scan<Program> scan;
   Output<T> output;
@@ -35,18 +36,22 @@ template <int Threads, class Program, class T> struct Decode {
   template <class Values> GE_INLINE void store(const TileRows& rows, Values values) const {
     const u32 lane = rows.warp.lane;
     T* to = output.values + rows.number * tile_rows;
-    if constexpr (regrouped) {
+    if constexpr (Regrouped) {
+      constexpr int batch = regrouped_bytes<T> / sizeof(T) / 32;
 #pragma unroll
-      for (int slot = 0; slot < tile_slots; ++slot) {
-        rows.warp.scratch_at<T>(0)[slot * 32 + lane] = convert<T>(values(slot).first);
-      }
-      __syncwarp();
+      for (int first = 0; first < tile_slots; first += batch) {
 #pragma unroll
-      for (u32 i = 0; i < tile_bytes<T> / 16; i += 32) {
-        store_once(reinterpret_cast<ulonglong2*>(to) + i + lane,
-                   rows.warp.scratch_at<ulonglong2>(0)[i + lane]);
+        for (int i = 0; i < batch; ++i) {
+          rows.warp.scratch_at<T>(0)[i * 32 + lane] = convert<T>(values(first + i).first);
+        }
+        __syncwarp();
+#pragma unroll
+        for (u32 i = 0; i < regrouped_bytes<T> / 16; i += 32) {
+          store_once(reinterpret_cast<ulonglong2*>(to + first * 32) + i + lane,
+                     rows.warp.scratch_at<ulonglong2>(0)[i + lane]);
+        }
+        __syncwarp();
       }
-      __syncwarp();
     } else {
       // Values come in batches, or each store would hold back the loads behind it.
       constexpr int batch = 64 / sizeof(T);

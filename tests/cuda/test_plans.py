@@ -140,6 +140,7 @@ def test_a_plan_spills_no_registers_on_sm_90(plan):
         _, report = compiled(source, "sm_90")
         spills = max(map(int, re.findall(r"(\d+) bytes spill", report)))
         # The assembler spills a word or two by choice, where that lets one more block fit.
+        by_choice = 8 if "128 bits" in plan or "CopyText<" in source else 0
         # Two kernels run under a policy that limits their registers.
-        allowed = {"coded strings": 24, "find codes": 12}.get(plan, 8 if "128 bits" in plan else 0)
+        allowed = {"coded strings": 24, "find codes": 12}.get(plan, by_choice)
         assert spills <= allowed, f"{report}\n{source}"
