@@ -53,12 +53,22 @@ def recall(
     stub = session.stubs[trees.fold(ref["qualified_name"]["path"][-1])]
     source = sources.of_table(session, stub, tables[stub.name], ref)
     try:
-        written = trees.conjuncts(root["where_clause"])
-        bound = source.bind([trees.cast(source.local(each), "BOOLEAN") for each in written])
-        filters = [Step("filter", (ready(term).operand(),)) for term in bound.terms]
+        filters = _filters(source, key, trees.conjuncts(root["where_clause"]))
     except Declined:
-        return None
-    if bound.aggregates:
         return None
     query = Query(source.table, (*filters, *tail.steps))
     return Scan("", query, tail.outputs, tail.offset), tail.names
+
+
+def _filters(source: sources.Source, key: str, written: Sequence[Tree]) -> list[Step]:
+    """DuckDB binds only the conditions that this shape has not had before."""
+    session, names = source.session, [(key, json.dumps(each)) for each in written]
+    steps = {name: session.remembered[name] for name in names if name in session.remembered}
+    new = {name: each for name, each in zip(names, written, strict=True) if name not in steps}
+    bound = source.bind_afresh([trees.cast(source.local(each), "BOOLEAN") for each in new.values()])
+    if bound.aggregates:
+        raise Declined("it has an aggregate")
+    for (name, each), term in zip(new.items(), bound.terms, strict=True):
+        steps[name] = Step("filter", (ready(term).operand(),))
+        session.remember(name, each, steps[name])
+    return [steps[name] for name in names]

@@ -6,7 +6,7 @@ import json
 import os
 import re
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -107,7 +107,8 @@ class Session:
         self.aggregates = databases.aggregates
         self.schemas = {name: table.schema for name, table in tables.items()}
         self.stubs = {trees.fold(name): Stub(name, schema) for name, schema in self.schemas.items()}
-        self.remembered: dict[str, Any] = {}
+        self.remembered: dict[Hashable, Any] = {}
+        self._statements: dict[str, Any] = {}
         for stub in self.stubs.values():
             self._runner.register(stub.name, stub)
             stub.columns = self._runner.from_arrow(stub).columns
@@ -119,7 +120,7 @@ class Session:
             and all(t.schema.equals(self.schemas[name], True) for name, t in tables.items())
         )
 
-    def remember(self, key: str, exprs: object, value: object) -> None:
+    def remember(self, key: Hashable, exprs: object, value: object) -> None:
         """Unless `exprs` call a function, which DuckDB may have folded with the clock's time."""
         calls = (each for each in trees.walk(exprs) if "function_name" in each)
         if all(c.get("is_operator") or c["function_name"] in self.aggregates for c in calls):
@@ -193,7 +194,9 @@ class Session:
         return isinstance(error, duckdb.ParserException | duckdb.BinderException)
 
     def _call(self, function: str, argument: str) -> str:
-        return self._binder.execute(f"SELECT {function}", [argument]).fetchall()[0][0]
+        if function not in self._statements:
+            (self._statements[function],) = self._binder.extract_statements(f"SELECT {function}")
+        return self._binder.execute(self._statements[function], [argument]).fetchall()[0][0]
 
 
 def _statement(node: Tree) -> str:

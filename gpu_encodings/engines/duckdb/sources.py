@@ -114,14 +114,15 @@ class Source:
 
     def bind(self, items: Sequence[Tree], keys: int = 0) -> Bound:
         """Has DuckDB type local expressions, and translates them. The first `keys` group."""
-        if not items:
-            return Bound([])
         known, text = self.session.remembered, json.dumps([self.stub.name, items, keys])
         if text in known:
             return known[text]
-        bound = self._translate(self.session.plan(self.stub, items, keys))
+        bound = self.bind_afresh(items, keys)
         self.session.remember(text, list(items), bound)
         return bound
+
+    def bind_afresh(self, items: Sequence[Tree], keys: int = 0) -> Bound:
+        return self._translate(self.session.plan(self.stub, items, keys)) if items else Bound([])
 
     def terms(self, items: Sequence[Tree]) -> Sequence[Term | Declined]:
         """Of expressions over single rows."""

@@ -14,6 +14,7 @@ import pytest
 
 import gpu_encodings as ge
 from gpu_encodings.engines.duckdb import scans
+from gpu_encodings.engines.duckdb.session import Session
 from gpu_encodings.exchange import host
 from tests.engines.duckdb import data
 from tests.engines.duckdb.reference import Both
@@ -217,6 +218,23 @@ def test_a_query_repeated_with_another_where_is_planned_for_it(both):
         both.check(query.format(test))
     for test in ["sum(i) > 0", "missing", "s + 1 > 0", "unnest([true])"]:
         assert not both.check_or_fail(query.format(test))
+
+
+def test_a_repeated_query_binds_only_its_new_conditions(both, monkeypatch):
+    query, bound, plan = "select count(*) from t {} where {}", [], Session.plan
+
+    def counting(session, stub, items, keys):
+        bound.append(len(items))
+        return plan(session, stub, items, keys)
+
+    both.check(query.format("a", "i > 0"))
+    both.check(query.format("b(k, id)", "i > 0"))
+    monkeypatch.setattr(Session, "plan", counting)
+    for test in ["id > 7 and k < 3", "id > 90 and k < 3 and k < 3", "k < 3 and id > 7"]:
+        both.check(query.format("a", test), strict=True)
+    assert bound == [2, 1]
+    # Under these aliases the same words name other columns.
+    both.check(query.format("b(k, id)", "id > 7 and k < 3"), strict=True)
 
 
 def test_large_results_are_streamed(both, monkeypatch):
