@@ -138,7 +138,9 @@ def test_a_plan_compiles(plan, architecture):
 def test_a_plan_spills_no_registers_on_sm_90(plan):
     for source in sources(plan):
         _, report = compiled(source, "sm_90")
-        spills = max(map(int, re.findall(r"(\d+) bytes spill", report)))
+        # CopyText spills the same words around each of its calls, so they count once.
+        measure = "stack frame" if "CopyText<" in source else "spill"
+        spills = max(map(int, re.findall(rf"(\d+) bytes {measure}", report)))
         # The assembler spills a word or two by choice, where that lets one more block fit.
         by_choice = 8 if "128 bits" in plan or "CopyText<" in source else 0
         # Two kernels run under a policy that limits their registers.
