@@ -199,7 +199,7 @@ class CpuBackend:
         frame: Frame,
         groups: tuple[Aggregation, Reduction] | None = None,
     ) -> Sequence[str]:
-        lines = [f"NumPy, in morsels of {morsels.MORSEL_ROWS:,} rows:"]
+        lines = [f"NumPy, in morsels of {morsels.rows_each(program, frame.length):,} rows:"]
         for source in program.sources:
             parts = frame.column(source).partitions
             nodes = (part.validity if source.validity else part.values for part in parts)

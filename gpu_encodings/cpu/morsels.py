@@ -31,11 +31,14 @@ def _keep_temporaries_mapped() -> None:
     np.empty(31 << 20, np.uint8)
 
 
-def _morsel_rows(length: int) -> int:
+def rows_each(program: Program, length: int) -> int:
     """Threads queue for the interpreter between NumPy's calls, so long inputs get longer calls.
 
     The number of threads has no say, or a sum of floats would round differently on each machine.
     """
+    # A gather decodes the partitions that it touches, and `first` must see every row.
+    if any(op.kind in ("gather", "first") for op in program.ops):
+        return max(length, 1)
     return MORSEL_ROWS * min(max(length // (_FEWEST_LONG_MORSELS * MORSEL_ROWS), 1), 4)
 
 
@@ -43,9 +46,7 @@ def run(program: Program, frame: Frame, visit: Callable[[Rows, int], T]) -> list
     """Calls `visit(rows, start)` for each morsel, before the filter. There is at least one."""
     _keep_temporaries_mapped()
     arguments = evaluate.arguments(program, frame.literals)
-    # A gather decodes the partitions that it touches, and `first` must see every row.
-    at_once = any(op.kind in ("gather", "first") for op in program.ops)
-    step = max(frame.length, 1) if at_once else _morsel_rows(frame.length)
+    step = rows_each(program, frame.length)
 
     def morsel(start: int) -> T:
         stop = min(start + step, frame.length)

@@ -143,7 +143,7 @@ class _Writer:
             "const Literals& literals;",
             "u8* const faults;",
             *members,
-            f"static constexpr u32 scratch = largest<{', '.join(dict.fromkeys(scratch))}>;",
+            f"static constexpr u32 scratch = warp_scratch<{', '.join(dict.fromkeys(scratch))}>;",
             f"static constexpr bool favours_whole_tiles = {str(is_simple).lower()};",
             "",
             "GE_INLINE Program(const Inputs& inputs, const Literals& literals, u8* faults,",

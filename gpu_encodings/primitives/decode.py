@@ -48,17 +48,16 @@ def decode(runtime: Runtime, output: Output, frame: Frame, dtype: DType) -> Colu
         if dtype is TEXT:
             return _decode_text(current, output, frame)
         buffers = Buffers(current, output, dtype, current.tiles * TILE_ROWS)
-        types = buffers.type, int(_is_regrouped(dtype, current))
+        types = buffers.type, int(_is_streamed(current))
         primitive = Primitive("decode", "primitives/decode.cuh", "Decode", types)
         current.launch(primitive, *buffers.words)
         return buffers.column(current.rows, frame.phase)
 
 
-def _is_regrouped(dtype: DType, current: Pass) -> bool:
-    """Wide stores suit memory, but take their shared memory from L1, which gathers need."""
-    if current.workload == "streaming" and current.policy.threads <= _MOST_REGROUPING_THREADS:
-        return dtype.size < 16
-    return dtype.size < 4
+def _is_streamed(current: Pass) -> bool:
+    if any(op.kind in ("member", "search", "lookup") for op in current.program.parameters):
+        return False  # Their tables are read through L1.
+    return current.workload == "streaming" and current.policy.threads <= _MOST_REGROUPING_THREADS
 
 
 def _decode_text(current: Pass, output: Output, frame: Frame) -> Column:

@@ -26,6 +26,9 @@ template <class Reader> struct Input {
   GE_INLINE bool may_hold(TextRange) const { return true; }
 };
 
+// Room for any of a program's readers, after which the next warp's is aligned for any type.
+template <u32... Bytes> constexpr u32 warp_scratch = (largest<Bytes...> + 15) / 16 * 16;
+
 template <class Program> struct Span {
   u64 first_tile;  // Among the tiles of all spans.
   u64 begin, end;  // Rows, counted from the start of the first tile.

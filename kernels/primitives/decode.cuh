@@ -26,9 +26,13 @@ template <> constexpr u32 tile_bytes<void> = 0;
 // A warp regroups so much of a tile at a time.
 template <class T> constexpr u32 regrouped_bytes = tile_bytes<T> < 4096 ? tile_bytes<T> : 4096;
 
-// Regrouped values pass through shared memory, to leave as 16 bytes a thread.
-template <int Threads, class Program, class T, bool Regrouped> struct Decode {
-  static constexpr u32 scratch = largest < Program::scratch, Regrouped ? regrouped_bytes<T> : 0 > ;
+template <int Threads, class Program, class T, bool Streamed> struct Decode {
+  // Values are regrouped in shared memory, to leave as 16 bytes a thread. For wide ones that pays
+  // only where the readers need neither shared memory nor the L1 that it is taken from.
+  static constexpr bool regrouped =
+      tile_bytes<T> < 4 * tile_rows ||
+      (Streamed && Program::scratch == 0 && tile_bytes<T> < 16 * tile_rows);
+  static constexpr u32 scratch = largest < Program::scratch, regrouped ? regrouped_bytes<T> : 0 > ;
   static constexpr u32 shared_bytes = Threads / 32 * scratch;
   Scan<Program> scan;
   Output<T> output;
@@ -36,7 +40,7 @@ template <int Threads, class Program, class T, bool Regrouped> struct Decode {
   template <class Values> GE_INLINE void store(const TileRows& rows, Values values) const {
     const u32 lane = rows.warp.lane;
     T* to = output.values + rows.number * tile_rows;
-    if constexpr (Regrouped) {
+    if constexpr (regrouped) {
       constexpr int batch = regrouped_bytes<T> / sizeof(T) / 32;
 #pragma unroll
       for (int first = 0; first < tile_slots; first += batch) {

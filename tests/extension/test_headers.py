@@ -32,6 +32,15 @@ def test_the_example_is_fused_into_one_kernel_that_spills_nothing(trend):
         compile_source(re.sub(r"(Sized<.*, )(\d+)>", r"\1\2 - 1>", source), "sm_90")
 
 
+@pytest.mark.parametrize("kind", [np.int16, np.int64])
+def test_a_reader_may_ask_for_any_amount_of_scratch(trend, tmp_path, monkeypatch, kind):
+    module, header = sys.modules["trend_encoding"], tmp_path / "odd.cuh"
+    header.write_text(module.HEADER.read_text().replace("Residuals::scratch", "8200"))
+    monkeypatch.setattr(module, "HEADER", header)
+    values = (TICKS // 100).astype(kind)
+    assert ge.array(values, trend, HOST).canonicalize().to_arrow().to_pylist() == values.tolist()
+
+
 def test_an_edited_header_is_another_source(trend, tmp_path):
     header = shutil.copy(sys.modules["trend_encoding"].HEADER, tmp_path)
     lines = {headers.include.__wrapped__(header)}

@@ -6,6 +6,8 @@ import pytest
 
 import gpu_encodings as ge
 from gpu_encodings import col, devices
+from gpu_encodings.cpu import morsels
+from gpu_encodings.cpu.evaluate import Rows
 from gpu_encodings.plan import stages
 from gpu_encodings.primitives import group_by
 from tests.errors import refused
@@ -29,6 +31,20 @@ def test_a_long_conditional_gives_each_branch(device):
     table = ge.table({"x": np.arange(3000) % 250}, device=device)
     expected = [5, *(3 * x + 10_000 for x in range(1, 200)), *[None] * 50] * 12
     assert table.select(chain(200).alias("y")).to_arrow()["y"].to_pylist() == expected
+
+
+@pytest.mark.parametrize(("rows", "longest"), [(63_000, 1000), (64_000, 2000), (300_000, 4000)])
+def test_a_long_input_is_cut_alike_for_any_number_of_threads(monkeypatch, rows, longest):
+    values = np.random.default_rng(0).random(rows)
+    array, lengths, sums = ge.array(values, ge.Plain, "cpu"), set(), set()
+    monkeypatch.setattr(morsels, "MORSEL_ROWS", 1000)
+    monkeypatch.setattr(morsels, "Rows", lambda n, *rest: lengths.add(n) or Rows(n, *rest))
+    for count in (1, 16):
+        monkeypatch.setattr(pa, "cpu_count", lambda count=count: count)
+        sums.add(array.sum().as_py())
+    assert lengths == {longest}
+    assert f"morsels of {longest:,} rows" in ge.table({"x": array}).agg(col("x").sum()).explain()
+    assert list(sums) == [pytest.approx(values.sum(), rel=1e-12)]
 
 
 def test_too_many_literals_or_steps_are_refused():

@@ -161,6 +161,15 @@ def test_a_policy_that_needs_too_much_shared_memory_is_refused(kernel_device, mo
     assert array.canonicalize().to_arrow() == expected
 
 
+@pytest.mark.parametrize("count", [512, 1024])
+def test_unpacking_fits_every_gpus_shared_memory(kernel_device, monkeypatch, count):
+    array = ge.array(ROWS * 10**10, ge.BitPacked, kernel_device)
+    monkeypatch.setattr(devices.resolve(kernel_device).runtime, "shared_limit", 99 << 10)
+    with ge.tuning(ge.DecodePolicy(threads=count)):
+        decoded = array.canonicalize()
+    assert decoded.to_arrow().to_pylist() == (ROWS * 10**10).tolist()
+
+
 @pytest.mark.parametrize("count", [0, -32, 48, 1056, 64.0, True, "64"])
 def test_threads_are_whole_warps_up_to_1024(count):
     with refused(ValueError, r"ReducePolicy\.threads must be"):
