@@ -14,7 +14,7 @@ from gpu_encodings.dtypes import BOOL, F64, I128, TEXT, U64
 from gpu_encodings.functions.function import Function, passed_as
 from gpu_encodings.plan import ops
 from gpu_encodings.plan.ops import TRUE, Op
-from gpu_encodings.plan.programs import Fault, Program
+from gpu_encodings.plan.programs import WITH_ITEMS, Fault, Program
 from gpu_encodings.registry import Access
 from gpu_encodings.tune.policies import Policy
 
@@ -384,7 +384,7 @@ def table_type(key: Sequence[Op]) -> str:
 def _argument_type(op: Op) -> str:
     if op.kind == "parameter":
         return str(op.dtype)
-    if op.kind in ("member", "search", "lookup"):
+    if op.kind in WITH_ITEMS:
         return f"Items<{op.dtype if op.kind == 'lookup' else op.args[0].dtype}>"
     if op.kind in ("match", "first"):
         return "Pattern" if op.kind == "match" else table_type(op.args[1:])

@@ -17,7 +17,8 @@ from gpu_encodings.plan import ops
 from gpu_encodings.plan.literals import Literal
 from gpu_encodings.plan.ops import FALSE, TRUE, Op, Source
 
-_WITH_ARGUMENTS = ("parameter", "within", "member", "search", "lookup", "match", "first")
+WITH_ITEMS = ("member", "search", "lookup")  # Their argument is an array.
+_WITH_ARGUMENTS = ("parameter", "within", *WITH_ITEMS, "match", "first")
 
 
 @dataclass(frozen=True)

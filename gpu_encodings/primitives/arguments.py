@@ -16,7 +16,7 @@ from gpu_encodings.nodes import DeviceBuffer
 from gpu_encodings.plan import ops
 from gpu_encodings.plan.literals import Literal
 from gpu_encodings.plan.ops import Op
-from gpu_encodings.plan.programs import Program
+from gpu_encodings.plan.programs import WITH_ITEMS, Program
 from gpu_encodings.primitives import patterns
 from gpu_encodings.primitives.hash_tables import HashTables
 from gpu_encodings.registry import stored_words
@@ -54,7 +54,7 @@ class Arguments:
 
     def _pack(self, op: Op, argument: Any) -> Sequence[int]:
         dtype = op.dtype if op.kind in ("parameter", "lookup") else op.args[0].dtype
-        if op.kind in ("member", "search", "lookup"):
+        if op.kind in WITH_ITEMS:
             return self._items(argument, dtype), len(argument)
         if op.kind == "match":
             data, count, last_state = patterns.pack(argument)

@@ -10,7 +10,7 @@ from gpu_encodings.cuda.source import Primitive
 from gpu_encodings.dtypes import BOOL, I32, I64, TEXT, TILE_ROWS, DType
 from gpu_encodings.encodings import plain
 from gpu_encodings.nodes import DeviceBuffer, Node
-from gpu_encodings.plan.programs import Frame, Output
+from gpu_encodings.plan.programs import WITH_ITEMS, Frame, Output
 from gpu_encodings.primitives.launch import Pass, running
 from gpu_encodings.primitives.offsets import Offsets
 from gpu_encodings.tune.policies import DecodePolicy
@@ -55,7 +55,7 @@ def decode(runtime: Runtime, output: Output, frame: Frame, dtype: DType) -> Colu
 
 
 def _is_streamed(current: Pass) -> bool:
-    if any(op.kind in ("member", "search", "lookup") for op in current.program.parameters):
+    if any(op.kind in WITH_ITEMS for op in current.program.parameters):
         return False  # Their tables are read through L1.
     return current.workload == "streaming" and current.policy.threads <= _MOST_REGROUPING_THREADS
 

@@ -26,7 +26,8 @@ template <class Reader> struct Input {
   GE_INLINE bool may_hold(TextRange) const { return true; }
 };
 
-// Room for any of a program's readers, after which the next warp's is aligned for any type.
+// A reader is done with its scratch once it has read a tile, so readers and primitives use the
+// same. It is rounded up, so that the next warp's is aligned for any type.
 template <u32... Bytes> constexpr u32 warp_scratch = (largest<Bytes...> + 15) / 16 * 16;
 
 template <class Program> struct Span {

@@ -15,10 +15,6 @@ GE_INLINE Text written(u32 keep, const RowMasks& masks, const Values& values, in
   return {text.data, Mask{RowMasks::count > 0 ? keep & masks[0] : keep}[slot] ? text.extent : 0};
 }
 
-// A reader is done with its scratch once it has read a tile, so the kernels here use the same.
-template <class Program, u32 Bytes> constexpr u32 aligned_scratch =
-    (largest<Program::scratch, Bytes> + 15) / 16 * 16;
-
 // Through a shuffle, from which the assembler learns that whole warps make the calls below. It can
 // then keep their common values in uniform registers.
 GE_INLINE u32 warp_index() { return shuffle(threadIdx.x / 32, 0); }
@@ -41,7 +37,7 @@ template <u32 Scratch> __device__ __noinline__ u64 measure_coded(Text text, u8* 
 }
 
 template <int Threads, class Program> struct MeasureText {
-  static constexpr u32 scratch = aligned_scratch<Program, sizeof(SymbolTable::sizes)>;
+  static constexpr u32 scratch = warp_scratch<Program::scratch, sizeof(SymbolTable::sizes)>;
   static constexpr u32 shared_bytes = Threads / 32 * scratch;
   static constexpr int batch = 4;  // Slots whose loads are in flight together.
   Scan<Program> scan;
@@ -85,7 +81,7 @@ template <int Threads, class Program> struct MeasureText {
 };
 
 template <int Threads, class Program, class Offset> struct CopyText {
-  static constexpr u32 scratch = aligned_scratch<Program, text_scratch>;
+  static constexpr u32 scratch = warp_scratch<Program::scratch, text_scratch>;
   static constexpr u32 shared_bytes = Threads / 32 * scratch;
   using Writer = TextWriter<Offset>;
   Scan<Program> scan;
