@@ -31,10 +31,14 @@ def _schema(reader: Callable[[pa.NativeFile], Any], source: pa.NativeFile) -> pa
     try:
         return reader(source).schema
     except TypeError as error:
-        raise DamageError(
-            "pyarrow cannot rebuild a column's extension type, as for a pandas Categorical of "
-            f"intervals: write its labels as strings ({error})"
-        ) from error
+        raise _lost_categories(error) from error
+
+
+def _lost_categories(error: Exception) -> DamageError:
+    return DamageError(
+        "pyarrow cannot rebuild a column's extension type, as for a pandas Categorical of "
+        f"intervals: write its labels as strings ({error})"
+    )
 
 
 class IpcFile:
@@ -76,5 +80,12 @@ class IpcFile:
             else:
                 reader = pa.ipc.open_file(source, options=options)
                 found = map(reader.get_batch, batches)
-            for stretch in of_batches(reader.schema, found):
-                yield validated(stretch, names, self.path)
+            try:
+                for stretch in of_batches(reader.schema, found):
+                    yield validated(stretch, names, self.path)
+            except pa.ArrowInvalid as error:
+                # Before version 3.1, pandas gives such categories the type of their values.
+                extensions = (getattr(kind, "extension_name", "") for kind in self.schema.types)
+                if self._dictionary_bytes and "pandas.interval" in extensions:
+                    raise _lost_categories(error) from error
+                raise

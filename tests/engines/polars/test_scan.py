@@ -176,12 +176,13 @@ def test_a_categorical_keeps_its_type(engine, categories):
 def test_a_group_has_the_zero_of_its_first_row(dtype, zeros):
     own = pl.DataFrame({"x": pl.Series([1.5, *zeros, None, -2.0, float("nan")], dtype=dtype)})
     frame = scan(ge.table(own, device="cpu"))
-    for query in (
-        lambda f: f.group_by("x", maintain_order=True).len(),
-        lambda f: f.group_by("x").len().sort("x"),
+    # Without `maintain_order`, the zero that Polars shows depends on which thread comes first.
+    expected = own.group_by("x", maintain_order=True).len()
+    for query, rows in (
+        (frame.group_by("x", maintain_order=True).len(), expected),
+        (frame.group_by("x").len().sort("x"), expected.sort("x")),
     ):
-        found = query(frame).collect(engine=Engine(strict=True))
-        assert repr(found.rows()) == repr(query(own.lazy()).collect().rows())
+        assert repr(query.collect(engine=Engine(strict=True)).rows()) == repr(rows.rows())
 
 
 @ENGINES
