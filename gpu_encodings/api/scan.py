@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from copy import copy
 from functools import cached_property
 from typing import Any
@@ -25,8 +25,6 @@ from gpu_encodings.core.logical_types import (
     logical,
     value_type,
 )
-from gpu_encodings.encodings import Dictionary, Plain
-from gpu_encodings.encodings.compress.cascade import Recipe
 from gpu_encodings.execution.batches import Batch
 from gpu_encodings.execution.scans.sources import Extremes
 from gpu_encodings.io.files import parquet_chunks
@@ -171,8 +169,7 @@ class Files:
         try:
             dataset = self._dataset.only(labels).with_codes()
             pieces = list(self._parts.pieces(dataset, parts))
-            encodings = {} if is_kept else _cheap_encodings(dataset)
-            loaded = load_pieces(dataset, pieces, backend.name, limit, encodings)._batch
+            loaded = load_pieces(dataset, pieces, backend.name, limit, not is_kept)._batch
         except UnreadableError:
             raise
         except InvalidValueError as error:
@@ -211,17 +208,3 @@ def _identity(found: Found) -> object:
     if not isinstance(log := found.origin, Snapshot):
         return paths
     return paths, log.schema, {index: rows.tobytes() for index, rows in log.deleted.items()}
-
-
-def _cheap_encodings(dataset: Dataset) -> Mapping[str, Recipe]:
-    """Rows that are used once are only narrowed, and keep their dictionaries and runs."""
-    names, found = dataset.schema.names, {}
-    for field in dataset.schema:
-        kind = field.type
-        if names.count(field.name) > 1 or not has_kernels(value_type(kind)):
-            continue
-        if pa.types.is_dictionary(kind) and not kind.ordered:
-            found[field.name] = Recipe(Dictionary, {"codes": Recipe(Plain)})
-        elif has_kernels(kind):
-            found[field.name] = Recipe(Plain)
-    return found

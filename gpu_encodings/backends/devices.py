@@ -172,9 +172,9 @@ def _open(name: str, index: int) -> Backend:
         ) from error
 
 
-def for_loading(backend: Backend, memory_limit: int | None = None) -> Backend:
+def for_loading(backend: Backend, limit: int | None = None, is_temporary: bool = False) -> Backend:
     """A back end that spills what does not fit. Columns that it holds belong to `backend`."""
-    return Limited(backend, memory_limit) if isinstance(backend, CudaBackend) else backend
+    return Limited(backend, limit, is_temporary) if isinstance(backend, CudaBackend) else backend
 
 
 def whole(backend: Backend) -> Backend:

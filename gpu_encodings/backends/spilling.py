@@ -30,6 +30,8 @@ from gpu_encodings.encodings.values import Values
 
 # Encoding on the GPU takes at most this much. It is also the most that is set aside for queries.
 WORK_BYTES = 1 << 31
+# Rows that are loaded for one query may take up to this many times as much, of a roomy device.
+_MOST_WORK_SCALE = 4
 # Buffers this small are indexes and tables, on which the reads of the others wait.
 SMALL_BYTES = 1 << 15
 _GRAIN = 512  # The allocator rounds every size up to a multiple of this.
@@ -58,7 +60,7 @@ def _is_large(values: Values, scale: float) -> bool:
 class Limited(CudaBackend):
     """A GPU as one load sees it. The table that results belongs to `whole`."""
 
-    def __init__(self, whole: CudaBackend, limit: int | None) -> None:
+    def __init__(self, whole: CudaBackend, limit: int | None, is_temporary: bool = False) -> None:
         """Without a limit, it is what the device has free, which others may take meanwhile."""
         super().__init__(whole.name, whole.runtime)
         self.whole = whole
@@ -67,6 +69,9 @@ class Limited(CudaBackend):
         self._has_spilled = False
         self._limit = self.runtime.free_bytes() if limit is None else limit
         self._work = min(self._limit // 8, WORK_BYTES)  # Bytes that are left free for queries.
+        # The load may take this many times `WORK_BYTES`, and so works in fewer and larger steps.
+        spare = min(self._limit // 8 // WORK_BYTES, _MOST_WORK_SCALE) if is_temporary else 0
+        self.work_scale = max(spare, 1)
         self._used = 0
         # Unless a limit is given, free memory is measured again once this much is used.
         self._measure_at = self._limit // 2
@@ -92,7 +97,7 @@ class Limited(CudaBackend):
     @property
     def has_room_to_work(self) -> bool:
         """Whether the GPU may still decode and encode, and not only hold the result."""
-        return self._used + WORK_BYTES <= self._limit
+        return self._used + self.work_scale * WORK_BYTES <= self._limit
 
     def _place(self, values: Values, scale: float = 1) -> Values:
         if self.has_room_to_work or isinstance(values, DeviceValues | DeviceText):

@@ -13,7 +13,7 @@ from gpu_encodings.backends.devices import CPU, Backend, mover, whole
 from gpu_encodings.backends.gpu.parquet.gather import PagedRows
 from gpu_encodings.backends.spilling import warn_of_host_encoding
 from gpu_encodings.core.columns import Column, Partition
-from gpu_encodings.core.dtypes import TEXT, Vector
+from gpu_encodings.core.dtypes import TEXT, Bounds, Vector
 from gpu_encodings.core.errors import InvalidTypeError, OutOfMemoryError
 from gpu_encodings.core.logical_types import (
     Logical,
@@ -28,10 +28,14 @@ from gpu_encodings.encodings.arrow import carried, categories
 from gpu_encodings.encodings.arrow.ingest import Ingested, from_chunks, ingest
 from gpu_encodings.encodings.arrow.validate import validate
 from gpu_encodings.encodings.compress.cascade import Recipe, compress, recipe_for
-from gpu_encodings.encodings.values import once
+from gpu_encodings.encodings.values import Values, once
 from gpu_encodings.execution import canonical
 
 Forced = type[Encoding] | Recipe | None
+# Beside the first partition, a longer one may have this many times its range of values, and this
+# many times its bytes for each row.
+_MOST_DRIFT = 1.25
+_MOST_GROWTH = 1.002
 
 
 class ColumnLoader:
@@ -51,6 +55,7 @@ class ColumnLoader:
         self.type = value_type(given)
         self.trusts = trusts  # Whether the arrays that it is given have been validated.
         self._recipe = None if encoding is None else self._checked(encoding)
+        self.is_forced = encoding is not None
         self.backend = backend
         self._move = mover(backend, backend)
         self._first: Partition | None = None  # With what was encoded on the host still there.
@@ -124,9 +129,26 @@ class ColumnLoader:
 
     def from_pages(self, rows: PagedRows) -> Partition:
         with suppress(OutOfMemoryError):
-            return self._encode(rows.ingest(self._scale(len(rows))), self.backend)
+            # A forced encoding needs few kernels, so even a few rows are worth compiling them.
+            scale = math.inf if self.is_forced else self._scale(len(rows))
+            return self._encode(rows.ingest(scale), self.backend)
         warn_of_host_encoding(self.backend.name)
         return self._encode(ingest(rows.to_arrow(), logical(self.type).dtype, self.label), CPU)
+
+    def from_many_pages(self, rows: PagedRows) -> Partition | None:
+        """Several partitions' rows as one, if that loses nothing beside the first partition."""
+        first = self._first
+        assert first
+        with suppress(OutOfMemoryError):
+            found = rows.ingest(1)
+            # Where values drift, the bounds of shorter partitions let filters skip some.
+            if first.bounds and _width(found.values.bounds) > _MOST_DRIFT * _width(first.bounds):
+                return None
+            if self._resembles(found.values):
+                partition = self._compressed(found, found.values, self.backend, resembles=True)
+                if _row_bytes(partition) <= _MOST_GROWTH * _row_bytes(first):
+                    return self._move(partition)
+        return None
 
     def from_device(self, numbers: Column) -> Partition:
         """Takes a column that is on this loader's GPU."""
@@ -147,28 +169,42 @@ class ColumnLoader:
         """A short last partition is encoded where the first was, whose kernels are ready."""
         return max(self._first.values.length / rows, 1) if self._first else 1
 
+    def _resembles(self, values: Values) -> bool:
+        return math.isclose(sampling.disorder(values.outline), self._disorder, rel_tol=0.1)
+
     def _encode(self, rows: Ingested, worker: Backend) -> Partition:
-        like = self._first
-        validity = rows.validity
-        place = partial(worker.place, scale=self._scale(rows.values.length))
-        values = place(rows.values)
+        values = worker.place(rows.values, scale=self._scale(rows.values.length))
+        if not (self._first or self.is_forced):
+            self._first_outline = values.outline
+        resembles = self._first is not None and not self.is_forced and self._resembles(values)
+        partition = self._compressed(rows, values, worker, resembles)
+        self._first = self._first or partition
+        return self._move(partition)
+
+    def _compressed(
+        self, rows: Ingested, values: Values, worker: Backend, resembles: bool
+    ) -> Partition:
+        """`values` are those of the rows, where the worker has placed them."""
+        like, validity = self._first, rows.validity
+        place = partial(worker.place, scale=self._scale(values.length))
         plain = self._recipe if self._recipe and self._recipe.encoding is Plain else None
         is_integer = values.dtype.kind == "int"
-        resembles = False
-        if like is None:
-            self._first_outline = values.outline if self._recipe is None else None
-        elif self._recipe is None:
-            resembles = math.isclose(sampling.disorder(values.outline), self._disorder, rel_tol=0.1)
         like_values = like.values if like else None
         like_validity = like.validity if like else None
-        partition = Partition(
+        return Partition(
             values=compress(values, self._recipe, like_values, place, resembles),
             validity=compress(validity, plain, like_validity) if validity else None,
             bounds=values.bounds if is_integer and values.length else None,
             rising=is_integer and validity is None and values.rising,
             text_bytes=values.text_bytes if values.dtype is TEXT else None,
             loaded=True,
-            forced=self._recipe is not None,
+            forced=self.is_forced,
         )
-        self._first = like or partition
-        return self._move(partition)
+
+
+def _width(bounds: Bounds) -> int:
+    return bounds[1] - bounds[0]
+
+
+def _row_bytes(partition: Partition) -> float:
+    return partition.values.nbytes / partition.values.length

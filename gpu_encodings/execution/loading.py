@@ -16,6 +16,7 @@ from tqdm import tqdm
 
 from gpu_encodings.backends.devices import Backend, streams
 from gpu_encodings.backends.gpu.parquet.gather import MOST_LIGHT_ENTRIES, PagedRows
+from gpu_encodings.backends.spilling import Limited
 from gpu_encodings.core.columns import AnyColumn, CarriedColumn, Column, Partition
 from gpu_encodings.core.dtypes import TEXT, TILE_ROWS, NDArray
 from gpu_encodings.core.logical_types import has_kernels, logical
@@ -32,6 +33,10 @@ PARTITION_ROWS = 1 << 22
 # A partition of wide rows is cut short at about this many bytes of Arrow data. Numbers that are on
 # a GPU already are cut by this alone: in smaller partitions, Python would take longer than kernels.
 PARTITION_BYTES = 1 << 30
+# Python's work is for each partition, so those of narrow Parquet rows are up to this many times as
+# long, while their pages take at most so many bytes.
+_MOST_LENGTHENING = 4
+_LONG_PAGE_BYTES = 3 << 27
 # More threads than this would only hand the interpreter to each other over light columns.
 _LIGHT_THREADS = 2
 # Reading waits while this many bytes of Arrow data are still to be compressed.
@@ -42,6 +47,8 @@ INLINE_VALUES = 1 << 14
 QUIET_SECONDS = 2.0
 # Rows of more bytes than this are enough to cut a partition short.
 _LONG_ROW_BYTES = PARTITION_BYTES // PARTITION_ROWS
+
+_Encoding = Task[list[Partition]]
 
 
 class _Job(NamedTuple):
@@ -63,10 +70,13 @@ def load(
     Returns the columns, and their length.
     """
     length = 0
+    # Every size of work is multiplied by this.
+    backends = (loader.backend for loader in loaders)
+    scale = min((each.work_scale for each in backends if isinstance(each, Limited)), default=1)
     encoded_columns = sum(has_kernels(loader.type) for loader in loaders)
-    pending: dict[Task[Partition], _Job] = {}
-    completed = SimpleQueue[Task[Partition]]()
-    pieces: list[list[Task[Partition] | pa.ChunkedArray]] = [[] for _ in loaders]
+    pending: dict[_Encoding, _Job] = {}
+    completed = SimpleQueue[_Encoding]()
+    pieces: list[list[_Encoding | pa.ChunkedArray]] = [[] for _ in loaders]
     with ExitStack() as stack:
         # For a GPU the workers mostly copy, and more of them would only take cores from reading.
         is_for_gpu = any(loader.backend.tiled for loader in loaders)
@@ -89,7 +99,7 @@ def load(
                 bar.update(pending[task].progress)
             return pending.pop(task)
 
-        for columns, rows, sizes in _partitions(loaders, stretches):
+        for columns, rows, sizes in _partitions(loaders, stretches, scale):
             is_paged = np.array([isinstance(data, PagedRows) for data in columns], bool)
             own, shared = sizes * ~is_paged, float(sizes[is_paged].sum())
             for loader, done, data, size in zip(loaders, pieces, columns, own, strict=True):
@@ -105,7 +115,9 @@ def load(
             left = Counter(job.first_row for job in pending.values())
             waiting = sum(job.nbytes for job in pending.values())
             waiting += sum({job.first_row: job.shared_bytes for job in pending.values()}.values())
-            while left.keys() - {length} and (waiting > PENDING_BYTES or not completed.empty()):
+            while left.keys() - {length} and (
+                waiting > scale * PENDING_BYTES or not completed.empty()
+            ):
                 job = finish()
                 left -= Counter([job.first_row])
                 waiting -= job.nbytes + (0 if job.first_row in left else job.shared_bytes)
@@ -155,17 +167,22 @@ def _progress(total: int | None) -> tqdm:
 def _encode(
     loader: ColumnLoader,
     data: pa.ChunkedArray | PagedRows,
-    first: Task[Partition] | None,
+    first: _Encoding | None,
     turns: threading.Semaphore,
-) -> Partition:
+) -> list[Partition]:
     # It is always ahead of this one in the pool's queue.
-    like = first.result() if first else None
+    like = first.result()[0] if first else None
     if not isinstance(data, PagedRows):
-        return loader.from_arrow(data)
+        return [loader.from_arrow(data)]
     # First partitions never wait, since threads compile their kernels at once.
-    waits = like and data.is_light and not _has_many_entries(like)
-    with turns if waits else nullcontext():
-        return loader.from_pages(data)
+    is_light = like and data.is_light and not _has_many_entries(like)
+    with turns if is_light else nullcontext():
+        if len(data) <= PARTITION_ROWS or loader.is_forced:
+            return [loader.from_pages(data)]
+        if is_light and (whole := loader.from_many_pages(data)):
+            return [whole]
+        starts = range(0, len(data), PARTITION_ROWS)
+        return [loader.from_pages(data.slice(start, PARTITION_ROWS)) for start in starts]
 
 
 def _has_many_entries(partition: Partition) -> bool:
@@ -175,15 +192,15 @@ def _has_many_entries(partition: Partition) -> bool:
 
 
 def _column(
-    loader: ColumnLoader, pieces: Sequence[Task[Partition] | pa.ChunkedArray], length: int
+    loader: ColumnLoader, pieces: Sequence[_Encoding | pa.ChunkedArray], length: int
 ) -> AnyColumn:
     if has_kernels(loader.type):
-        return loader.column([piece.result() for piece in pieces], length)
+        return loader.column([part for piece in pieces for part in piece.result()], length)
     return CarriedColumn(carried.joined([*loader.empty_chunks, *pieces], loader.type))
 
 
 def _partitions(
-    loaders: Sequence[ColumnLoader], stretches: Iterable[Stretch]
+    loaders: Sequence[ColumnLoader], stretches: Iterable[Stretch], scale: int
 ) -> Iterator[tuple[list[pa.ChunkedArray], int, NDArray]]:
     """Each partition's columns, its rows and each column's bytes. There is at least one."""
     pieces: list[list[pa.ChunkedArray]] = [[] for _ in loaders]
@@ -204,9 +221,14 @@ def _partitions(
         row_bytes = np.array(list(map(_row_bytes, columns)))
         start = 0
         while start < length:
-            # The partition ends with the tile in which its bytes run out.
-            room = int((PARTITION_BYTES - sizes.sum()) / max(row_bytes.sum(), 1))
-            limit = min(PARTITION_ROWS, (rows + max(room, 0)) // TILE_ROWS * TILE_ROWS + TILE_ROWS)
+            if rows == 0:
+                # Longer partitions are judged by the first, unless their encodings are given.
+                is_judge = is_first and not all(loader.is_forced for loader in loaders)
+                most_rows = PARTITION_ROWS * (1 if is_judge else _lengthening(columns, scale))
+            # The partition ends with the tile in which its bytes run out, or those of one column.
+            room = (scale * PARTITION_BYTES - sizes.sum()) / max(row_bytes.sum(), 1)
+            room = np.min((PARTITION_BYTES - sizes) / np.maximum(row_bytes, 1), initial=room)
+            limit = min(most_rows, (rows + max(int(room), 0)) // TILE_ROWS * TILE_ROWS + TILE_ROWS)
             count = min(limit - rows, length - start)
             for piece, data in zip(pieces, columns, strict=True):
                 piece.append(data if count == length else data.slice(start, count))
@@ -221,6 +243,13 @@ def _partitions(
                 is_first = False
     if rows or is_first:
         yield joined(), rows, sizes
+
+
+def _lengthening(columns: Sequence[pa.ChunkedArray | PagedRows], scale: int) -> int:
+    if not (columns and all(isinstance(data, PagedRows) for data in columns)):
+        return 1
+    usual_bytes = PARTITION_ROWS * max(sum(data.page_bytes for data in columns), 1)
+    return max(int(scale * min(_LONG_PAGE_BYTES / usual_bytes, _MOST_LENGTHENING)), 1)
 
 
 def _joined(pieces: Sequence[pa.ChunkedArray | PagedRows], kind: pa.DataType) -> pa.ChunkedArray:

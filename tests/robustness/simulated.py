@@ -252,6 +252,7 @@ def cupy_for(machine):
         Device=_device,
         Module=lambda: _Module(machine),
         get_current_stream=machine.current,
+        Stream=lambda non_blocking: machine.stream(machine.thread.device),
         alloc=lambda size: machine.allocate(size),
         alloc_pinned_memory=lambda size: machine.allocate(size, True),
         PinnedMemory=lambda size, _flags: machine.allocate(size, True),

@@ -6,6 +6,7 @@ import pytest
 
 from gpu_encodings.io.files import parquet_batches, parquet_upload
 from tests.io.files.parquet.reading import outcome, read, write
+from tests.robustness import simulated
 
 ROWS = np.arange(1500)
 SOURCE = {
@@ -30,3 +31,14 @@ def test_a_read_waits_for_its_copies_and_keeps_no_memory(cuda, tmp_path, monkeyp
         path.write_bytes(data[:1800] + b"\xff" * 600 + data[2400:])
         assert "cannot read column" in outcome(path, cuda.name)
         assert cuda.live_bytes() <= before
+
+
+@pytest.mark.usefixtures("tiny_partitions")
+def test_all_reads_decode_ahead_on_one_side_stream(machine, tmp_path, monkeypatch):
+    monkeypatch.setattr(parquet_batches, "BATCH_BYTES", 5000)
+    path = write(tmp_path / "a", SOURCE, row_group_size=300)
+    with machine.stream(1) as own:
+        for _ in range(2):
+            read(path, simulated.NAMES[1])
+    ((device, _),) = machine.used - {(1, own.ptr)}
+    assert device == 1

@@ -4,23 +4,27 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from functools import partial
+from functools import cached_property, partial
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from gpu_encodings.core.dtypes import NDArray
 from gpu_encodings.core.errors import InvalidValueError
 from gpu_encodings.core.logical_types import Kind, has_kernels, is_ordered, logical
 from gpu_encodings.encodings.arrow.stretches import Stretch
 from gpu_encodings.encodings.arrow.validate import validate
 from gpu_encodings.io.damage import DamageError, checked_rows
-from gpu_encodings.io.files import int96, pieces, spark_calendar
+from gpu_encodings.io.files import int96, parquet_footer, pieces, spark_calendar
 from gpu_encodings.io.files.pieces import Piece, gathered, naming
 from gpu_encodings.io.storage.locations import Location
 
 MAGIC = b"PAR1"
 # Data pages with more bytes than this for each row hold strings, not only codes.
 _MOST_CODE_BYTES = 3
+# A footer that is not encrypted ends with this many bytes of signature if any column is.
+_SIGNATURE_BYTES = 28
 
 
 class ParquetFile:
@@ -44,7 +48,7 @@ class ParquetFile:
             self.old_calendar = spark_calendar.old_calendar(self.metadata.metadata or {})
             groups = list(map(self.metadata.row_group, range(self.metadata.num_row_groups)))
             self.rows = [checked_rows(group.num_rows) for group in groups]
-            self._sizes = [group.total_byte_size for group in groups]
+            self.sizes = [group.total_byte_size for group in groups]
             coarse = pq.ParquetFile(
                 source, metadata=self.metadata, coerce_int96_timestamp_unit="us"
             )
@@ -52,6 +56,21 @@ class ParquetFile:
             types = zip(self.schema.types, self._microsecond_schema.types, strict=True)
             # The unit in which to read each column that holds INT96 times, by its position.
             self.int96_units = {at: "ns" for at, (one, other) in enumerate(types) if one != other}
+
+    @cached_property
+    def _chunks(self) -> NDArray | None:
+        return parquet_footer.listed(self.footer, len(self.rows), self.metadata.num_columns)
+
+    def chunks(self, leaf: int, groups: Sequence[int]) -> NDArray | None:
+        """Those of a flat column, unless the footer leaves any doubt about them."""
+        is_signed = len(self.footer) - 8 == self.metadata.serialized_size + _SIGNATURE_BYTES
+        if is_signed or self._chunks is None:
+            return None
+        found: NDArray = self._chunks[:, leaf].take(groups)
+        is_within = (found["start"] >= 0) & (found["start"] + found["size"] <= self.size)
+        is_sound = is_within & (found["size"] >= 0) & (found["claimed"] >= 0)
+        has_rows = found["values"] == [self.rows[group] for group in groups]
+        return found if np.all(is_sound & has_rows) else None
 
     def fits_nanoseconds(self, position: int) -> bool:
         """Reads a column that holds INT96 times, since the format keeps no statistics of them."""
@@ -80,15 +99,15 @@ class ParquetFile:
             if has_kernels(field.type) and logical(field.type).kind is Kind.TEXT
         ]
         first = next((index for index, rows in enumerate(self.rows) if rows), None)
-        if not texts or first is None:
+        if first is None:
             return []
-        options = {"metadata": self.metadata, "pre_buffer": False, "buffer_size": 1 << 16}
-        with naming(self.path, "Parquet"), self.path.open() as source:
-            file = pq.ParquetFile(source, **options)
-            # Asked about a damaged or encrypted chunk, pyarrow aborts. Asked to read it, it raises.
-            next(file.iter_batches(1, [first], texts), None)
-            group = self.metadata.row_group(first)
-            return [name for name in texts if _is_coded(group.column(self.flat_leaves[name][0]))]
+        return [name for name in texts if self._is_coded(self.flat_leaves[name][0], first)]
+
+    def _is_coded(self, leaf: int, group: int) -> bool:
+        chunks = self.chunks(leaf, [group])
+        if chunks is None or self.metadata.schema.column(leaf).physical_type != "BYTE_ARRAY":
+            return False
+        return bool(holds_codes(chunks)[0])
 
     def pieces(
         self, wanted: Sequence[int], types: Sequence[pa.DataType], within: range | None = None
@@ -102,7 +121,7 @@ class ParquetFile:
         ]
         within = range(len(self.rows)) if within is None else within
         chosen = slice(within.start, within.stop)
-        for places, rows, nbytes in gathered(self.rows[chosen], self._sizes[chosen]):
+        for places, rows, nbytes in gathered(self.rows[chosen], self.sizes[chosen]):
             groups = within[places.start : places.stop]
             yield Piece(partial(self._read, groups, wanted, coded), rows, nbytes, groups)
 
@@ -215,10 +234,7 @@ class ParquetFile:
             )
 
 
-def _is_coded(chunk: pq.ColumnChunkMetaData) -> bool:
-    if not (chunk.has_dictionary_page and chunk.physical_type == "BYTE_ARRAY"):
-        return False
-    dictionary_bytes = chunk.data_page_offset - chunk.dictionary_page_offset
-    # A writer whose dictionary grew too large went on without it, and only sizes tell.
-    data_bytes = chunk.total_compressed_size - dictionary_bytes
-    return bool(data_bytes <= _MOST_CODE_BYTES * chunk.num_values)
+def holds_codes(chunks: NDArray) -> NDArray:
+    """A writer whose dictionary grew too large went on without it, and only sizes tell."""
+    data_bytes = chunks["size"] - chunks["dictionary_bytes"]
+    return (chunks["dictionary_bytes"] > 0) & (data_bytes <= _MOST_CODE_BYTES * chunks["values"])

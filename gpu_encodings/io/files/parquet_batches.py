@@ -8,18 +8,19 @@ from collections import deque
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack, closing
 from functools import partial
-from itertools import groupby
+from itertools import groupby, zip_longest
+from typing import cast
 
 import numpy as np
 import pyarrow as pa
 
-from gpu_encodings.backends.devices import Backend, streams
+from gpu_encodings.backends.devices import Backend
 from gpu_encodings.backends.gpu.parquet.gather import PagedRows
 from gpu_encodings.backends.gpu.parquet.records import Arena, DamagedChunkError, TooLargeError
 from gpu_encodings.backends.gpu.parquet.unpack import unpack
 from gpu_encodings.backends.spilling import Limited, warn_of_host_encoding
 from gpu_encodings.core.errors import InvalidValueError, OutOfMemoryError
-from gpu_encodings.core.process.threads import Task, worker_pool
+from gpu_encodings.core.process.threads import worker_pool
 from gpu_encodings.encodings.arrow import carried
 from gpu_encodings.encodings.arrow.stretches import Stretch
 from gpu_encodings.io.files import parquet_chunks
@@ -29,12 +30,11 @@ from gpu_encodings.io.files.parquet_upload import upload
 from gpu_encodings.io.files.pieces import Piece, read_ahead
 
 # A batch has as many row groups as take this much device memory, or a single larger one. A launch
-# lasts as long as its longest page however many there are, so batches are large.
+# lasts as long as its longest page however many there are, so batches are large. Both sizes are
+# multiplied by the load's `work_scale`.
 BATCH_BYTES = 3 << 27
 # Pages that take more than this, whatever their footer said, are left to pyarrow.
 MOST_BATCH_BYTES = 1 << 30
-# One batch crosses the bus while the one before it is decoded.
-_BATCHES_AHEAD = 2
 
 
 def stretches(
@@ -59,41 +59,37 @@ def stretches(
 
 
 def _decoded(dataset: Dataset, found: Plan, backend: Limited) -> Generator[Stretch, None, None]:
-    ahead: deque[tuple[slice, float, Task[list[Stretch | None]]]] = deque()
-
-    def finished() -> Iterator[Stretch]:
-        batch, _, task = ahead.popleft()
-        # The task must not keep the batch's memory alive.
-        if stretch := task.result().pop():
-            yield stretch
-        else:
-            yield from read_ahead(_pieces(dataset.only(list(found.targets)), found.groups[batch]))
+    """Each batch is decoded while the one before it is encoded, on a stream of its own."""
 
     def decode(batch: slice) -> list[Stretch | None]:
         return [_decode_if_it_fits(dataset, found, batch, backend)]
 
-    batches = list(_batches(found))
-    with worker_pool(_BATCHES_AHEAD if batches[1:] else 0, streams(backend)) as pool:
-        for batch, nbytes in batches:
-            share = max(nbytes / BATCH_BYTES, 1)
-            while ahead and share + sum(each for _, each, _ in ahead) > _BATCHES_AHEAD:
-                yield from finished()
-            ahead.append((batch, share, pool.submit(decode, batch)))
-        while ahead:
-            yield from finished()
+    most_bytes = backend.work_scale * BATCH_BYTES
+    batches = list(_batches(found, most_bytes))
+    with worker_pool(1 if batches[1:] else 0, [backend.runtime.lend_side_stream]) as pool:
+        task = None
+        for batch, following in zip_longest(batches, batches[1:]):
+            # The batch is taken out of its list, so that the task does not keep its memory alive.
+            held = (task or pool.submit(decode, batch)).result()
+            # A row group that outgrows a batch leaves no room for work ahead.
+            is_small = following and found.work_bytes[following].sum() <= most_bytes
+            task = pool.submit(decode, following) if is_small else None
+            if held[0]:
+                yield cast(Stretch, held.pop())
+            else:
+                narrow = dataset.only(list(found.targets))
+                yield from read_ahead(_pieces(narrow, found.groups[batch]))
 
 
-def _batches(found: Plan) -> Iterator[tuple[slice, float]]:
-    """Each one's row groups, and the device memory that it may take."""
+def _batches(found: Plan, most_bytes: int) -> Iterator[slice]:
+    """Each one's row groups."""
     first, total = 0, 0.0
-    # A row takes a byte of validity, even in a file that lacks the column.
-    needs = parquet_chunks.work_bytes(found.chunks) + [group.rows for group in found.groups]
-    for place, nbytes in enumerate(needs.sum(axis=0).tolist()):
-        if total + nbytes > BATCH_BYTES and place > first:
-            yield slice(first, place), total
+    for place, nbytes in enumerate(found.work_bytes.tolist()):
+        if total + nbytes > most_bytes and place > first:
+            yield slice(first, place)
             first, total = place, 0.0
         total += nbytes
-    yield slice(first, len(found.groups)), total
+    yield slice(first, len(found.groups))
 
 
 def _decode_if_it_fits(
@@ -121,7 +117,7 @@ def _decode(dataset: Dataset, found: Plan, batch: slice, backend: Limited) -> St
     stored, offsets = upload(runtime, [file.path for file in dataset.files], files, chunks)
     try:
         with runtime.activate():
-            arena = Arena(runtime, MOST_BATCH_BYTES)
+            arena = Arena(runtime, backend.work_scale * MOST_BATCH_BYTES)
             unpacked = unpack(arena, stored, chunks, offsets, rows, len(labels))
     except DamagedChunkError as error:
         name, _ = labels[chunks["column"][error.chunk]]

@@ -3,34 +3,32 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Iterable
 from contextlib import suppress
 from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from gpu_encodings.backends.gpu.parquet.decompress import CODECS, host_codecs
 from gpu_encodings.backends.gpu.parquet.gather import Target
 from gpu_encodings.backends.gpu.parquet.pages import DESCRIPTION, Physical
 from gpu_encodings.backends.gpu.parquet.records import Form
-from gpu_encodings.backends.gpu.parquet.unpack import Encoding
+from gpu_encodings.backends.gpu.parquet.unpack import EXTENT_BYTES, Encoding
 from gpu_encodings.core.dtypes import I64, I128, TEXT, NDArray
 from gpu_encodings.core.logical_types import Kind, has_kernels, is_ordered, logical, value_type
-from gpu_encodings.core.process.contexts import contextmanager
 from gpu_encodings.io.files.common_types import common_type, with_large_offsets
 from gpu_encodings.io.files.datasets import Dataset, Label
-from gpu_encodings.io.files.parquet import ParquetFile
-from gpu_encodings.io.files.parquet_footer import is_safe_to_ask
+from gpu_encodings.io.files.parquet import ParquetFile, holds_codes
 from gpu_encodings.io.files.pieces import Piece
 
 # A row group is decoded whole. Past this much device memory, pyarrow streams its largest columns.
 MOST_GROUP_BYTES = 3 << 28
 
-_CODEC_NUMBERS = {name: number for number, name in enumerate(CODECS)}
-_ENCODINGS = frozenset(Encoding.__members__)
+_KNOWN = sum(1 << encoding for encoding in Encoding)
+_DELTAS_OR_SPLIT = sum(1 << each for each in Encoding if each.name.startswith(("DELTA", "BYTE")))
 _PHYSICAL = {
     "BOOLEAN": (Physical.BOOLEAN, 1),
     "INT32": (Physical.INTEGER, 4),
@@ -62,6 +60,7 @@ class Plan(NamedTuple):
     groups: list[Group]
     # By column and then by group. `rows` is zero where a file lacks the column.
     chunks: NDArray
+    work_bytes: NDArray  # About the device memory that each group takes while it is decoded.
 
 
 class _Leaf(NamedTuple):
@@ -74,10 +73,6 @@ class _Leaf(NamedTuple):
     form: Form
     least: int
     most: int
-
-
-# The fields of `DESCRIPTION`. Until a batch numbers its columns, the first is the group's place.
-_Row = tuple[int, ...]
 
 
 class _Unsuited(Exception):
@@ -97,27 +92,36 @@ def plan(dataset: Dataset, pieces: Iterable[Piece]) -> Plan | None:
     ]
     types = dict(zip(dataset.labels, dataset.schema.types, strict=True))
     reasons: dict[Label, str] = {}
-    listed: dict[Label, list[_Row]] = {}
-    for index, numbered in groupby(enumerate(groups), lambda each: each[1].file):
-        leaves = {}
+    tables: dict[Label, NDArray] = defaultdict(lambda: np.zeros(len(groups), DESCRIPTION))
+    needs: dict[Label, NDArray] = defaultdict(lambda: np.zeros(len(groups)))
+    places = slice(0, 0)
+    for index, own in groupby(groups, lambda group: group.file):
+        numbers = [group.number for group in own]
+        places = slice(places.stop, places.stop + len(numbers))
         for label, position in dataset.stored(index).items():
-            with _noting(reasons, label):
+            try:
                 if dataset.deletes_rows:
                     raise _Unsuited("the table's log deletes some rows")
-                leaves[label] = _leaf(files[index], position, types[label])
-        for label, chunks in _list_chunks(files[index], dict(numbered), leaves, reasons):
-            listed.setdefault(label, []).extend(chunks)
+                leaf = _leaf(files[index], position, types[label])
+                chunks = _chunks(files[index], leaf, numbers)
+            except _Unsuited as reason:
+                reasons.setdefault(label, str(reason))
+            else:
+                tables[label][places] = _described(chunks, leaf, files[index].size)
+                needs[label][places] = _work_bytes(chunks, leaf)
 
-    tables = {
-        label: _table(listed[label], len(groups))
-        for label in types
-        if label in listed and label not in reasons
-    }
-    for label in _oversized({label: work_bytes(table) for label, table in tables.items()}):
+    for label in _oversized({label: needs[label] for label in needs if label not in reasons}):
         reasons[label] = "a row group is too large to decode at once"
-        del tables[label]
-    targets = {label: _target(types[label], table) for label, table in tables.items()}
-    return Plan(targets, reasons, groups, np.array(list(tables.values()), DESCRIPTION))
+    decoded = [label for label in types if label in tables and label not in reasons]
+    # A row takes a byte of validity, even in a file that lacks the column.
+    least = [group.rows for group in groups]
+    return Plan(
+        targets={label: _target(types[label], tables[label]) for label in decoded},
+        reasons=reasons,
+        groups=groups,
+        chunks=np.array([tables[label] for label in decoded], DESCRIPTION),
+        work_bytes=np.sum([np.maximum(needs[label], least) for label in decoded], axis=0),
+    )
 
 
 def decoders(dataset: Dataset, pieces: Iterable[Piece]) -> list[str]:
@@ -138,48 +142,39 @@ def decoders(dataset: Dataset, pieces: Iterable[Piece]) -> list[str]:
     return lines + [f"pyarrow decodes {', '.join(own)} ({why})" for why, own in by_reason.items()]
 
 
-@contextmanager
-def _noting(reasons: dict[Label, str], label: Label) -> Iterator[None]:
-    try:
-        yield
-    except _Unsuited as reason:
-        reasons.setdefault(label, str(reason))
+def _chunks(file: ParquetFile, leaf: _Leaf, groups: list[int]) -> NDArray:
+    chunks = file.chunks(leaf.number, groups)
+    if chunks is None:
+        raise _Unsuited(f"the footer of {file.path} is unusual, damaged or encrypted")
+    if not CODECS.keys() >= set(chunks["codec"].tolist()):
+        raise _Unsuited("Hadoop's LZ4, or an unknown codec")
+    if (chunks["encodings"] & ~_KNOWN).any():
+        raise _Unsuited("an encoding that kernels do not know")
+    return chunks
 
 
-def _list_chunks(
-    file: ParquetFile,
-    groups: dict[int, Group],
-    leaves: dict[Label, _Leaf],
-    reasons: dict[Label, str],
-) -> Iterator[tuple[Label, list[_Row]]]:
-    """Takes one file's groups, by their places among all. It adds to `reasons`."""
-    leaves = {label: leaf for label, leaf in leaves.items() if label not in reasons}
-    numbers = [group.number for group in groups.values()]
-    if leaves and not is_safe_to_ask(file, numbers, [leaf.number for leaf in leaves.values()]):
-        reasons.update(dict.fromkeys(leaves, f"the footer of {file.path} is damaged or encrypted"))
-        return
-    footers = [(at, each.rows, file.metadata.row_group(each.number)) for at, each in groups.items()]
-    for label, leaf in leaves.items():
-        number, *shared = map(int, leaf)
-        with _noting(reasons, label):
-            rows = [
-                (place, 0, count, *_chunk(footer.column(number), file.size), *shared)
-                for place, count, footer in footers
-            ]
-            yield label, rows
-
-
-def _table(rows: list[_Row], groups: int) -> NDArray:
-    listed, table = np.array(rows, np.int64), np.zeros(groups, DESCRIPTION)
-    table.view(np.int64).reshape(groups, -1)[listed[:, 0]] = listed
+def _described(chunks: NDArray, leaf: _Leaf, file_size: int) -> NDArray:
+    table = np.zeros(len(chunks), DESCRIPTION)
+    table["rows"] = chunks["values"]
+    table["size"] = np.minimum(chunks["size"] + _UNCOUNTED_BYTES, file_size - chunks["start"])
+    for name in ("start", "claimed", "codec"):
+        table[name] = chunks[name]
+    for name, value in zip(leaf._fields[1:], leaf[1:], strict=True):
+        table[name] = value
     return table
 
 
-def work_bytes(chunks: NDArray) -> NDArray:
-    """The most device memory that each takes while it is decoded, if the footer is right."""
-    item_bytes = np.where(chunks["physical"] == Physical.BYTES, 8, np.maximum(chunks["least"], 4))
-    pages = chunks["size"] + np.maximum(chunks["claimed"], chunks["size"]).astype(float)
-    found: NDArray = pages + chunks["rows"].astype(float) * item_bytes
+def _work_bytes(chunks: NDArray, leaf: _Leaf) -> NDArray:
+    """Its pages as stored and decompressed, and the items that they are unpacked to."""
+    stored = chunks["dictionary_bytes"]
+    code_bytes = 1 + (stored > 1 << 9) + 2 * (stored > 1 << 17)
+    if leaf.physical is Physical.BYTES:
+        item_bytes = np.where(holds_codes(chunks), code_bytes, EXTENT_BYTES)
+    else:
+        is_rewritten = chunks["encodings"] & _DELTAS_OR_SPLIT != 0
+        item_bytes = np.where(is_rewritten, leaf.least, code_bytes)
+    pages = chunks["size"] + np.maximum(chunks["claimed"], chunks["size"])
+    found: NDArray = pages + chunks["values"].astype(float) * item_bytes
     return found
 
 
@@ -245,18 +240,6 @@ def _only_widens(held: pa.DataType, wanted: pa.DataType) -> bool:
     if logical(held).kind not in (Kind.INTEGER, Kind.DECIMAL, Kind.TEXT):
         return False
     return bool(common_type(held, wanted) == with_large_offsets(wanted))
-
-
-def _chunk(chunk: pq.ColumnChunkMetaData, file_size: int) -> tuple[int, int, int, int]:
-    """Its start, size, claimed size and codec."""
-    if (codec := _CODEC_NUMBERS.get(chunk.compression)) is None:
-        raise _Unsuited("Hadoop's LZ4, or an unknown codec")
-    if not _ENCODINGS.issuperset(chunk.encodings):
-        raise _Unsuited("an encoding that kernels do not know")
-    start, dictionary = chunk.data_page_offset, chunk.dictionary_page_offset
-    start = dictionary if dictionary and 0 < dictionary < start else start
-    size = min(chunk.total_compressed_size + _UNCOUNTED_BYTES, file_size - start)
-    return start, size, chunk.total_uncompressed_size, codec
 
 
 def _target(given: pa.DataType, chunks: NDArray) -> Target:

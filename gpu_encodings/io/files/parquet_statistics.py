@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from gpu_encodings.core.logical_types import Kind, has_kernels, is_string, logical, value_type
 from gpu_encodings.io.files.parquet import ParquetFile
-from gpu_encodings.io.files.parquet_claims import claims
+from gpu_encodings.io.files.parquet_claims import claim
 
 # Early writers compared bytes and unsigned numbers as if they were signed, or miscounted nulls. The
 # footer does not say which did, so only these, from these versions on, are believed about those.
@@ -45,12 +45,12 @@ def statistics(file: ParquetFile, position: int, groups: Sequence[int]) -> Stati
     physical, is_sound = file.metadata.schema.column(leaves[0]).physical_type, _is_sound(file)
     is_signed = physical in _NUMBERS and not pa.types.is_unsigned_integer(kind)
     is_misdated = file.old_calendar and pa.types.is_temporal(kind)
-    if is_misdated or not (is_signed or is_sound):
+    chunks = file.chunks(leaves[0], groups)
+    if is_misdated or not (is_signed or is_sound) or chunks is None:
         return None
     try:
-        lows, highs, counts = zip(
-            *claims(file.footer, field.name, file.rows, groups, is_signed), strict=True
-        )
+        claims = [claim(file.footer, at, is_signed) for at in chunks["statistics"].tolist()]
+        lows, highs, counts = zip(*claims, strict=True)
         if is_string(kind):
             # A writer may have cut the greatest string short. No character starts with this byte.
             highs = tuple(text if text is None else text + b"\xff" for text in highs)

@@ -45,8 +45,7 @@ class Parts:
                 yield piece.file, number, rows, file.path.version().size
             elif isinstance(file, ParquetFile) and self.are_row_groups:
                 for group in piece.groups:
-                    size = file.metadata.row_group(group).total_byte_size
-                    yield piece.file, group, file.rows[group], size
+                    yield piece.file, group, file.rows[group], file.sizes[group]
             else:
                 yield piece.file, number, piece.rows or 0, piece.nbytes
 

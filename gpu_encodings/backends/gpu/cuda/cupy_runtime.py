@@ -5,7 +5,7 @@ from __future__ import annotations
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import cupy
@@ -84,8 +84,9 @@ class CupyRuntime(Runtime):
     def __init__(self, index: int) -> None:
         super().__init__()
         forks.note_cuda_started()
-        forks.guard(self)  # For its modules.
+        forks.guard(self)  # For its modules and its stream.
         self._index = index
+        self._side_stream: Any = None
         attributes = cupy.cuda.Device(index).attributes
         # A `Device` would give its capability by making itself current, and then GPU 0.
         properties = runtime.getDeviceProperties(index)
@@ -185,12 +186,17 @@ class CupyRuntime(Runtime):
             if stream.ptr == runtime.streamPerThread:
                 # To a borrower this names a stream of its own, which would not wait for ours.
                 self.synchronize()
+        return partial(self._use, stream)
 
-        def borrow() -> None:
-            with self.activate():
-                stream.use()
+    def lend_side_stream(self) -> Callable[[], object]:
+        # There is only one, since CuPy's pool keeps free memory for each stream.
+        with self.activate():
+            self._side_stream = self._side_stream or cupy.cuda.Stream(non_blocking=True)
+        return partial(self._use, self._side_stream)
 
-        return borrow
+    def _use(self, stream: Any) -> None:
+        with self.activate():
+            stream.use()
 
     def free_bytes(self) -> int:
         with self.activate():

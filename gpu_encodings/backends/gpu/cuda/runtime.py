@@ -142,6 +142,10 @@ class Runtime(ABC):
         """Another thread calls the result, to work on this thread's current stream."""
         return lambda: None
 
+    def lend_side_stream(self) -> Callable[[], object]:
+        """The same, for work that neither waits for this thread's stream nor holds it up."""
+        return lambda: None
+
     def zeros(self, size: int, dtype: np.dtype[Any]) -> DeviceBuffer:
         buffer = self.empty(size, dtype)
         self.fill(buffer, 0)

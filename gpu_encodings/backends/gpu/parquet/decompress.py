@@ -25,17 +25,9 @@ from gpu_encodings.core.dtypes import NDArray
 from gpu_encodings.core.nodes import DeviceBuffer
 from gpu_encodings.core.process.threads import parallel_map
 
-# By pyarrow's name in a footer, its name as a codec. Hadoop's LZ4 has none.
-CODECS = {
-    "UNCOMPRESSED": "",
-    "SNAPPY": "snappy",
-    "ZSTD": "zstd",
-    "GZIP": "gzip",
-    "BROTLI": "brotli",
-    "LZ4": "lz4_raw",
-}
-_NAMES = list(CODECS.values())
-_NONE, _SNAPPY, _ZSTD = range(3)
+_NONE, _SNAPPY, _ZSTD = 0, 1, 6
+# pyarrow's name for each codec, by its number in a footer. It has none for Hadoop's LZ4.
+CODECS = {_NONE: "", _SNAPPY: "snappy", _ZSTD: "zstd", 2: "gzip", 4: "brotli", 7: "lz4_raw"}
 _SPLIT = records.primitive("split_snappy", "snappy")
 _COPY = records.primitive("copy_snappy", "snappy")
 _DECOMPRESS_ZSTD = records.primitive("decompress_zstd", "zstd")
@@ -53,7 +45,7 @@ _TASK_BYTES = 1 << 22
 def host_codecs(chunks: NDArray) -> list[str]:
     """The codecs of these chunks that no kernel decompresses."""
     numbers = set(chunks["codec"].tolist()) - {_NONE, _SNAPPY, _ZSTD}
-    return [_NAMES[number] for number in sorted(numbers)]
+    return [CODECS[number] for number in sorted(numbers)]
 
 
 def decompress(
@@ -87,7 +79,7 @@ def decompress(
             targets = _zstd(arena, pages[chosen], numbers[chosen])
         else:
             chosen = chosen[pages["source"][chosen].argsort()]
-            targets = _by_pyarrow(arena, stored, _NAMES[codec], pages[chosen], numbers[chosen])
+            targets = _by_pyarrow(arena, stored, CODECS[codec], pages[chosen], numbers[chosen])
         pages["target"][chosen] = targets
     if ((codecs == _NONE) & (pages["size"] > 0)).any():
         arena.buffers.append(stored)

@@ -76,7 +76,8 @@ class PagedRows:
 
     target: Target
     parts: Sequence[Part]
-    row_bytes: float  # What a row takes in Arrow, or in its pages if that is more.
+    page_bytes: float  # What a row takes in its pages.
+    row_bytes: float  # What it takes in Arrow, or in its pages if that is more.
 
     @classmethod
     def of(
@@ -86,7 +87,8 @@ class PagedRows:
             decoded: float = target.dtype.size
         else:
             decoded = 4 if target.is_coded else 4 + column.value_bytes / rows
-        return cls(target, [Part(column, reread, 0, rows)], max(decoded, column.held_bytes / rows))
+        page_bytes = column.held_bytes / rows
+        return cls(target, [Part(column, reread, 0, rows)], page_bytes, max(decoded, page_bytes))
 
     def __len__(self) -> int:
         return sum(part.length for part in self.parts)
@@ -97,9 +99,13 @@ class PagedRows:
         return all(_is_light(self.target, part.column) for part in self.parts)
 
     def slice(self, start: int, length: int) -> PagedRows:
-        """Only rows that have not been joined are cut."""
-        (part,) = self.parts
-        return replace(self, parts=[replace(part, start=part.start + start, length=length)])
+        parts, stop = [], start + length
+        for part in self.parts:
+            first, end = max(start, 0), min(stop, part.length)
+            if first < end:
+                parts.append(Part(part.column, part.reread, part.start + first, end - first))
+            start, stop = start - part.length, stop - part.length
+        return replace(self, parts=parts)
 
     def joined(self, others: Sequence[PagedRows]) -> PagedRows:
         return replace(self, parts=[part for each in (self, *others) for part in each.parts])

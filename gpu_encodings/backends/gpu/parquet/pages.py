@@ -34,7 +34,7 @@ DESCRIPTION = np.dtype(
         ("start", np.int64),  # In its file.
         ("size", np.int64),
         ("claimed", np.int64),  # Its bytes once decompressed.
-        ("codec", np.int64),  # Its place in `decompress.CODECS`.
+        ("codec", np.int64),  # A key of `decompress.CODECS`.
         ("always_compresses", np.int64),  # Whether to ignore a page that says that it is not.
         ("is_optional", np.int64),
         ("physical", np.int64),

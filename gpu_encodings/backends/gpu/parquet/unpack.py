@@ -24,7 +24,7 @@ from gpu_encodings.core.nodes import DeviceBuffer
 
 _UNPACK = records.primitive("unpack_pages", "unpack")
 _JOIN = records.primitive("join_prefixes", "unpack")
-_EXTENT_BYTES = 8
+EXTENT_BYTES = 8  # Of the place and size of a string in its page.
 
 
 class Encoding(IntEnum):
@@ -160,7 +160,7 @@ def _plan_values(pages: NDArray, headers: NDArray, owners: NDArray) -> NDArray:
     pages["rows"], pages["method"], pages["least"] = rows, methods, owners["least"]
     pages["most"] = np.select([is_coded, is_boolean], [entries, 2], owners["most"])
     is_text = methods >= _SIZED_TEXT
-    pages["width"] = np.select([is_coded, is_text], [code_width, _EXTENT_BYTES], owners["least"])
+    pages["width"] = np.select([is_coded, is_text], [code_width, EXTENT_BYTES], owners["least"])
     item_bytes: NDArray = rows * pages["width"] * (methods != _FIXED)
     return item_bytes
 

@@ -22,6 +22,7 @@ from gpu_encodings.encodings import sampling
 from tests.spy import metered
 
 INT32, STRUCT = 5, 12
+CODECS = {name: number for number, name in decompress.CODECS.items()}
 
 
 def varint(number):
@@ -42,11 +43,11 @@ def page(body, rows, encoding=Encoding.PLAIN, levels=Encoding.RLE, size=None, ki
     return integers(kind, *sizes) + extra + inner + b"\0" + body
 
 
-def ingested(device, data, rows, dtype=U8, codec="UNCOMPRESSED", **described):
+def ingested(device, data, rows, dtype=U8, codec="", **described):
     """By default each byte is a value."""
     runtime, chunk = devices.resolve(device).runtime, np.zeros(1, DESCRIPTION)
     usual = {"physical": Physical.FIXED_BYTES, "form": Form.UNSIGNED_LITTLE, "least": 1, "most": 1}
-    sizes = {"rows": rows, "size": len(data), "codec": list(decompress.CODECS).index(codec)}
+    sizes = {"rows": rows, "size": len(data), "codec": CODECS[codec]}
     for name, value in (usual | sizes | described).items():
         chunk[name] = value
     with runtime.activate():
@@ -71,7 +72,7 @@ def copy(back, size):
 
 
 def unsnapped(device, stream, size):
-    return bytes(decoded(device, page(stream, size, size=size), size, codec="SNAPPY"))
+    return bytes(decoded(device, page(stream, size, size=size), size, codec="snappy"))
 
 
 NOISE = np.random.default_rng(0).bytes(70_000)
@@ -117,10 +118,10 @@ def test_snappy_that_contradicts_itself_is_refused(kernel_device, stream):
         unsnapped(kernel_device, stream, 4)
 
 
-@pytest.mark.parametrize("codec", list(decompress.CODECS)[1:])
+@pytest.mark.parametrize("codec", list(CODECS)[1:])
 @pytest.mark.parametrize("claimed", [9, 11, 2**31 - 1])
 def test_a_page_must_expand_to_the_size_that_it_claims(kernel_device, codec, claimed):
-    body = pa.compress(bytes(10), decompress.CODECS[codec], True)
+    body = pa.compress(bytes(10), codec, True)
     with metered(kernel_device) as memory, pytest.raises(DamagedChunkError, match="claims"):
         decoded(kernel_device, page(body, 9, size=claimed), 9, codec=codec)
     assert memory.peak < 10_000
@@ -129,7 +130,7 @@ def test_a_page_must_expand_to_the_size_that_it_claims(kernel_device, codec, cla
 def test_a_footer_cannot_vouch_for_more_than_zstandard_could_give(kernel_device):
     data = page(pa.compress(bytes(10), "zstd", True), 9, size=1 << 20)
     with pytest.raises(DamagedChunkError, match="more bytes than it could hold"):
-        decoded(kernel_device, data, 9, codec="ZSTD", claimed=1 << 20)
+        decoded(kernel_device, data, 9, codec="zstd", claimed=1 << 20)
 
 
 @pytest.mark.parametrize(

@@ -169,6 +169,7 @@ def test_memory_does_not_grow_with_the_file_even_if_a_column_is_slow(
     kernel_device, path, monkeypatch
 ):
     monkeypatch.setattr(loading, "PENDING_BYTES", 50_000)
+    monkeypatch.setattr(loading, "_LONG_PAGE_BYTES", 20_000)
     monkeypatch.setattr(loading, "thread_count", lambda: 64)
     ingest, rows, peaks = PagedRows.ingest, np.arange(20 * 1024), [0]
 
