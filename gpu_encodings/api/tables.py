@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import sys
 from collections.abc import Iterator, Mapping
 from functools import cached_property
 from itertools import chain
@@ -17,14 +16,13 @@ from gpu_encodings.api.explain import explain
 from gpu_encodings.api.result_schemas import result_schema
 from gpu_encodings.api.verbs import Verbs
 from gpu_encodings.backends import devices
-from gpu_encodings.core.errors import InvalidTypeError, InvalidValueError, OutOfMemoryError
+from gpu_encodings.core.errors import InvalidTypeError, InvalidValueError
 from gpu_encodings.encodings import Encoding
 from gpu_encodings.encodings.arrow.decoded import DecodedColumn
-from gpu_encodings.encodings.arrow.stretches import of_batches, to_batches
-from gpu_encodings.execution import canonical, copying, plan_runner, stage_runner, streaming
+from gpu_encodings.encodings.arrow.stretches import to_batches
+from gpu_encodings.execution import canonical, plan_runner, stage_runner
 from gpu_encodings.execution.batches import Batch, Relation
 from gpu_encodings.execution.scans import file_runner
-from gpu_encodings.execution.work import Work
 from gpu_encodings.io import pandas_metadata
 from gpu_encodings.io.exchange import device_export, encoded_arrow, host
 from gpu_encodings.io.saved import writer
@@ -209,52 +207,24 @@ class Query(_OnOneDevice):
 
     def __init__(self, plan: Node) -> None:
         self._plan = plan
+        self._schedule: Schedule | None = None
 
     def collect(self) -> Table:
         """The result, on its tables' device. One that does not fit there is compressed."""
-        result = self._run()
-        if FileScan in self._plan.kinds:
-            return result.to_device(self._device)
-        backend = devices.usable(plan_runner.device(self._schedule))
-        return Table(result._batch.to(backend), result.schema)
+        run = self._started()
+        return self._result(run.kept_rows().to(devices.usable(run.device)))
 
     def _run(self) -> Table:
         """The result, which is on the CPU if it is a few groups that were finished there."""
-        if FileScan in self._plan.kinds:
-            return self._result(file_runner.kept_result(self._plan))
-        work = plan_runner.last_work(self._schedule)
-        room = plan_runner.room(self._schedule)
-        work.require_room()
-        if work.batch.length <= streaming.rows_within(work, room):
-            try:
-                return self._result(copying.with_own_text(work.run()))
-            except OutOfMemoryError:
-                if not work.operators:
-                    raise
-        # The result does not fit, so it is compressed slice by slice. Half of the room is for that.
-        share = None if room is None else room // 2
-        step = min(streaming.rows_within(work, share), host.STREAM_ROWS)
-        rows = as_reader(streaming.pieces(work, self._export, step))
-        stretches = of_batches(rows.schema, rows)
-        loaded = table_inputs.from_stretches(
-            rows.schema, stretches, None, {}, self._device, validated=True, memory_limit=share
-        )
-        return Table(*loaded)
+        return self._result(self._started().kept_rows())
 
     def to_arrow(self) -> pa.Table:
-        if FileScan in self._plan.kinds:
-            first, *others = file_runner.pieces(self._plan, self._export, sys.maxsize)
-        else:
-            work = plan_runner.last_work(self._schedule)
-            work.require_room()
-            first, *others = self._pieces(work, sys.maxsize)
+        first, *others = self._started().pieces(self._export)
         return pa.concat_tables([first, *others]) if others else first
 
     def to_reader(self) -> pa.RecordBatchReader:
         """The result in batches. The steps at the end that go row by row run as more is asked."""
-        if FileScan in self._plan.kinds:
-            return as_reader(file_runner.pieces(self._plan, self._export, host.STREAM_ROWS))
-        return as_reader(self._pieces(plan_runner.last_work(self._schedule), host.STREAM_ROWS))
+        return as_reader(self._started().pieces(self._export, host.STREAM_ROWS))
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         return host.cast_stream(self.to_reader(), requested_schema)
@@ -281,16 +251,13 @@ class Query(_OnOneDevice):
         shown = steps if isinstance(steps[0], FileScan) else steps[1:]
         return f"<gpu_encodings.Query: {', then '.join(map(str, shown))}>"
 
-    @cached_property
-    def _schedule(self) -> Schedule:
-        """Not for files: a query that SQL keeps would keep their footers alive through it."""
-        return plan_runner.planned(self._plan)
-
-    def _pieces(self, work: Work, rows: int) -> Iterator[pa.Table]:
-        if not work.operators and work.batch.length <= rows:
-            return iter([self._export(work.batch)])
-        step = min(streaming.rows_within(work, plan_runner.room(self._schedule)), rows)
-        return streaming.pieces(work, self._export, step)
+    def _started(self) -> plan_runner.Run:
+        """All that comes before the last pipeline is done."""
+        if FileScan in self._plan.kinds:
+            # Its schedule is not kept, or a query that SQL keeps would keep the footers alive.
+            return file_runner.FileRun(file_runner.planned(self._plan)).performed()
+        self._schedule = self._schedule or plan_runner.planned(self._plan)
+        return plan_runner.Run(self._schedule).performed()
 
     def _export(self, batch: Batch) -> pa.Table:
         return self._result(batch).to_arrow()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import os
 import re
 import sys
 import threading
@@ -109,6 +110,10 @@ def driver() -> tuple[int, int]:
     if count.value:
         forks.note_cuda_started()
     return count.value, version.value // 1000
+
+
+def host_bytes() -> int:
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
 def resolve(device: str | None) -> Backend:

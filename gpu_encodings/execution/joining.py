@@ -9,7 +9,6 @@ from gpu_encodings.backends.gpu.primitives.join_tables import fits_bitmap, takes
 from gpu_encodings.core.columns import Column
 from gpu_encodings.core.errors import InvalidValueError
 from gpu_encodings.core.logical_types import Kind
-from gpu_encodings.execution import canonical
 from gpu_encodings.execution.batches import Batch, Joined, row_numbers
 from gpu_encodings.execution.frames import prepare
 from gpu_encodings.execution.work import Work
@@ -18,7 +17,6 @@ from gpu_encodings.plan.logical.nodes import unused_name
 from gpu_encodings.plan.physical.operators import (
     Collect,
     Compute,
-    Group,
     Index,
     Probe,
     Repeat,
@@ -77,10 +75,7 @@ def _with_actual_bounds(work: Work, index: Index) -> Work:
         or len(key.partitions) > 1
     ):
         return work
-    stored = col(index.keys[0])
-    extremes = Group(("low", "high"), (), (stored.min(), stored.max()))
-    found = Work(batch, (extremes,)).run()
-    low, high = (canonical.to_arrow(each, found.backend)[0].as_py() for each in found.columns)
+    low, high = (each.as_py() for each in work.extremes(index.keys[0]))
     if low is None:
         return work
     partition = replace(key.partitions[0], bounds=(low, high))

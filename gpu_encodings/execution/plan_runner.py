@@ -1,15 +1,18 @@
-"""Runs a plan's tasks in order, and leaves the work of its last pipeline to the caller."""
+"""Runs a plan's tasks in order, and then its last pipeline, whole or in slices."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import sys
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from functools import cached_property
-from typing import cast
+from itertools import chain
+from typing import Self, TypeVar, cast
 
 from gpu_encodings.backends.devices import CPU, Backend
-from gpu_encodings.execution import copying, joining, ordering
+from gpu_encodings.core.errors import OutOfMemoryError
+from gpu_encodings.execution import copying, joining, ordering, reloading, streaming
 from gpu_encodings.execution.batches import Batch, Joined, Relation, row_numbers
+from gpu_encodings.execution.loading import PARTITION_ROWS
 from gpu_encodings.execution.work import Work
 from gpu_encodings.plan.expressions import uses
 from gpu_encodings.plan.logical.nodes import Aggregate, Limit, Node, Scan, Shared, Sort, TopK
@@ -22,10 +25,11 @@ from gpu_encodings.plan.logical.pipelines import (
     schedule,
 )
 from gpu_encodings.plan.logical.rewrites import has_rewrites, optimize
-from gpu_encodings.plan.logical.rewrites.means import rescaled
-from gpu_encodings.plan.logical.rewrites.variance import centred, has_variance
+from gpu_encodings.plan.logical.rewrites.variance import made_precise
 from gpu_encodings.plan.lowering.variances import ImpreciseError
 from gpu_encodings.plan.physical.operators import Collect, Group, Operator, Order, Probe
+
+T = TypeVar("T")
 
 
 def planned(plan: Node) -> Schedule:
@@ -36,29 +40,18 @@ def batch_of(scan: Scan) -> Batch:
     return cast(Relation, scan.table).batch
 
 
-def device(schedule: Schedule) -> Backend:
-    for scan in schedule.scans:
-        if (backend := batch_of(scan).backend) is not CPU:
-            return backend
-    return CPU
-
-
-def room(schedule: Schedule) -> int | None:
-    """The device memory that it may use, if that is limited."""
-    rooms = [room for scan in schedule.scans if (room := batch_of(scan).room) is not None]
-    return min(rooms, default=None)
-
-
-def last_work(schedule: Schedule) -> Work:
-    run = Run(schedule)
-    for task in schedule.tasks:
-        run.perform(task)
-    return run.work(schedule.last)
-
-
 def result(plan: Node) -> Batch:
     """A result of a few groups may be left on the CPU, where they were finished."""
-    return last_work(planned(plan)).run()
+    return Run(planned(plan)).performed().last_work().run()
+
+
+def least(room: int | None, other: int | None) -> int | None:
+    """None stands for no limit."""
+    return room if other is None else other if room is None else min(room, other)
+
+
+def half(room: int | None) -> int | None:
+    return None if room is None else room // 2
 
 
 def group_of(node: Aggregate) -> Group:
@@ -72,6 +65,66 @@ class Run:
         self._schedule = schedule
         self.results: dict[Task, Batch | Joined] = {}
         self._readers = dict(schedule.readers)
+        self.device: Backend = CPU
+        self._room: int | None = None  # The device memory that it may use, if that is limited.
+        for scan in schedule.scans:
+            batch = batch_of(scan)
+            self.device = batch.backend if self.device is CPU else self.device
+            self._room = least(self._room, batch.room)
+
+    def performed(self) -> Self:
+        for task in self._schedule.tasks:
+            self.perform(task)
+        return self
+
+    def last_work(self) -> Work:
+        return self.work(self._schedule.last)
+
+    def pieces(self, export: Callable[[Batch], T], rows: int | None = None) -> Iterator[T]:
+        """The result, from at most so many rows of its source at a time."""
+        return self._slices(self.last_work(), export, rows)
+
+    def kept_rows(self) -> Batch:
+        """The result as a table can hold it. It may be on the CPU, as that of `result` may."""
+        return self._kept(self.last_work())
+
+    def _slices(self, work: Work, export: Callable[[Batch], T], rows: int | None) -> Iterator[T]:
+        if rows is None:
+            work.require_room()
+            rows = sys.maxsize
+        if not work.operators and work.batch.length <= rows:
+            return iter([export(work.batch)])
+        rows = min(streaming.rows_within(work, self._room_for(work)), rows)
+        return streaming.pieces(work, export, rows)
+
+    def _kept(self, work: Work) -> Batch:
+        if work.batch.length <= streaming.rows_within(work, self._room_for(work)):
+            # Refused for its size, it would fare no better in slices.
+            work.require_room()
+            try:
+                return copying.with_own_text(work.run())
+            except OutOfMemoryError:
+                if not work.operators:
+                    raise
+        return self._gathered([work])
+
+    def _gathered(self, works: Iterable[Work]) -> Batch:
+        """Their rows, compressed slice by slice. Half of the room is for those that are done."""
+
+        def slices(work: Work) -> Iterator[Batch]:
+            work.require_room()
+            rows = min(streaming.rows_within(work, half(self._room_for(work))), PARTITION_ROWS)
+            return streaming.pieces(work, lambda batch: batch, rows)
+
+        # Unlike a loop, `map` holds no batch once it has been used.
+        rows = chain.from_iterable(map(slices, works))
+        return reloading.gathered(rows, self.device, half(self._result_room()))
+
+    def _room_for(self, work: Work) -> int | None:
+        return self._room
+
+    def _result_room(self) -> int | None:
+        return self._room
 
     def perform(self, task: Task) -> None:
         works = list(map(self.work, task.pipelines))
@@ -104,29 +157,24 @@ class Run:
         self._readers[task] -= 1
         return self.results[task] if self._readers[task] else self.results.pop(task)
 
-    @cached_property
-    def _device(self) -> Backend:
-        return device(self._schedule)
-
     def _on_device(self, work: Work) -> Work:
-        is_there = work.batch.backend is self._device
-        return work if is_there else work._replace(batch=work.batch.to(self._device))
+        is_there = work.batch.backend is self.device
+        return work if is_there else work._replace(batch=work.batch.to(self.device))
 
     def _materialise(self, task: Materialise, work: Work, *others: Work) -> Batch:
         node = task.node
-        is_intermediate = bool(work.sides) or not isinstance(task.pipelines[0].source, Scan)
-        match node:
-            case Aggregate():
-                return _aggregate(node, work)
-            case TopK():
-                order = Order(node.by, node.descending)
+        if isinstance(node, Aggregate):
+            return _aggregate(node, work)
+        if isinstance(node, Sort):
+            order = Order(node.by, node.descending)
+            is_intermediate = bool(work.sides) or not isinstance(task.pipelines[0].source, Scan)
+            if isinstance(node, TopK):
                 return ordering.top(work, node.names, order, node.count, is_intermediate)
-            case Sort():
-                return ordering.sort(work.run(), Order(node.by, node.descending), is_intermediate)
-            case Limit():
-                return ordering.limit(work, node.count, node.offset)
-            case Shared():
-                return _shared(work, node.number)
+            return ordering.sort(work.run(), order, is_intermediate)
+        if isinstance(node, Limit):
+            return ordering.limit(work, node.count, node.offset)
+        if isinstance(node, Shared):
+            return _shared(work, node.number)
         first, second = (self._on_device(each).run() for each in (work, *others))
         return copying.concatenate(first, second)
 
@@ -137,8 +185,8 @@ def _aggregate(node: Aggregate, work: Work) -> Batch:
     except ImpreciseError:
         if any(uses(expr, "finished") for expr in node.aggregates.values()):
             raise  # It merged the sums of shards, which must all be asked again.
-    node = rescaled(node)
-    return result(centred(node)) if has_variance(node) else work.then(group_of(node)).run()
+    again = made_precise(node)
+    return work.then(group_of(again)).run() if again.input is node.input else result(again)
 
 
 def _shared(work: Work, number: str | None) -> Batch:

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-import os
 from typing import NamedTuple
 
+import pyarrow as pa
+
+from gpu_encodings.backends.devices import host_bytes
 from gpu_encodings.core.errors import OutOfMemoryError
-from gpu_encodings.execution import stage_runner
+from gpu_encodings.execution import canonical, stage_runner
 from gpu_encodings.execution.batches import Batch, Joined
 from gpu_encodings.execution.frames import sides_of
+from gpu_encodings.plan.expressions import col
 from gpu_encodings.plan.lowering import stages
-from gpu_encodings.plan.physical.operators import Operator, Repeat, stage
+from gpu_encodings.plan.physical.operators import Group, Operator, Repeat, stage
 from gpu_encodings.plan.physical.ops import TRUE
 from gpu_encodings.plan.physical.plans import Body, Collection
 
@@ -37,6 +40,12 @@ class Work(NamedTuple):
         self.require_room()
         return stage_runner.run(stage(self.operators), self.batch, self.sides)
 
+    def extremes(self, name: str) -> tuple[pa.Scalar, pa.Scalar]:
+        """The least and greatest value of a column that it gives, or nulls if it has none."""
+        found = self.then(Group(("low", "high"), (), (col(name).min(), col(name).max()))).run()
+        low, high = (canonical.to_arrow(each, found.backend)[0] for each in found.columns)
+        return low, high
+
     def require_room(self) -> None:
         """Refuses at once to write out more of a join's pairs than the machine could hold."""
         if not (self.operators and isinstance(self.operators[0], Repeat)):
@@ -46,7 +55,7 @@ class Work(NamedTuple):
             return
         row_bytes = sum(each.output.logical.dtype.size for each in plan.results if each.output)
         needed = self.batch.length * row_bytes
-        if needed > os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"):
+        if needed > host_bytes():
             raise OutOfMemoryError(
                 f"a join gives {self.batch.length:,} rows, whose {needed:,} bytes do not fit in "
                 "memory: check its keys, aggregate the rows, or stream them with to_reader()"

@@ -340,6 +340,15 @@ def fold(expr: Expr, visit: Callable[[Expr, list[T]], T]) -> T:
     return results[0]
 
 
+def rewritten(expr: Expr, rewrite: Callable[[Expr], Expr]) -> Expr:
+    """Rewrites each node once its operands have been."""
+
+    def visit(node: Expr, args: list[Expr]) -> Expr:
+        return rewrite(Expr(node._op, tuple(args), node._detail) if args else node)
+
+    return fold(expr, visit)
+
+
 def column_name(expr: Expr) -> str | None:
     """The column that an expression only repeats, if it does."""
     while expr._op == "alias":
@@ -351,13 +360,7 @@ def renamed(expr: Expr, names: Mapping[str, str]) -> Expr:
     """The same expression over other columns. `names` has every column that it reads."""
     if all(names[name] == name for name in expr._columns):
         return expr
-
-    def visit(node: Expr, args: list[Expr]) -> Expr:
-        if node._op == "column":
-            return col(names[node._detail])
-        return Expr(node._op, tuple(args), node._detail) if args else node
-
-    return fold(expr, visit)
+    return rewritten(expr, lambda node: col(names[node._detail]) if node._op == "column" else node)
 
 
 def can_fail(expr: Expr) -> bool:

@@ -19,10 +19,9 @@ from gpu_encodings.plan.logical import nodes, schemas
 from gpu_encodings.plan.logical.nodes import Aggregate, Filter, Limit, Node, Sort, TopK
 from gpu_encodings.plan.logical.pipelines import RowWise
 from gpu_encodings.plan.logical.rewrites.columns import prune_columns
-from gpu_encodings.plan.logical.rewrites.means import rescaled
 from gpu_encodings.plan.logical.rewrites.splitting import split
 from gpu_encodings.plan.logical.rewrites.top_k import fuse_sorts_and_limits
-from gpu_encodings.plan.logical.rewrites.variance import centred, has_variance
+from gpu_encodings.plan.logical.rewrites.variance import made_precise
 from gpu_encodings.plan.logical.steps import attached, detached, spine
 from gpu_encodings.plan.lowering.variances import ImpreciseError
 
@@ -133,8 +132,7 @@ def answer(query: Node, merged: Callable[[Node], pa.Table]) -> pa.Table:
     def scan_of_result(ranges: Node) -> Node:
         return nodes.scan(_Sent(merged(ranges)))
 
-    again = rescaled(ending)
-    return merged(attached(rest, centred(again, scan_of_result) if has_variance(again) else again))
+    return merged(attached(rest, made_precise(ending, scan_of_result)))
 
 
 @dataclass(frozen=True, eq=False)

@@ -16,7 +16,7 @@ from gpu_encodings.engines import range_joins
 from gpu_encodings.engines.duckdb import terms
 from gpu_encodings.engines.duckdb.terms import Column, Term
 from gpu_encodings.engines.duckdb.trees import Declined
-from gpu_encodings.plan.expressions import Expr, all_of, col, column_name, fold, identity
+from gpu_encodings.plan.expressions import Expr, all_of, col, column_name, identity, renamed
 from gpu_encodings.plan.logical import estimates, joins, nodes, schemas
 from gpu_encodings.plan.logical.joins import Key
 from gpu_encodings.plan.logical.nodes import MEMBERSHIP, Aggregate, JoinKind, Node, Project
@@ -159,12 +159,7 @@ def settled(rows: Rows, names: Names, stems: Sequence[str] = ()) -> Rows:
 
 
 def renaming(new: dict[str, str]) -> Callable[[Expr], Expr]:
-    def visit(node: Expr, args: list[Expr]) -> Expr:
-        if node._op == "column":
-            return col(new.get(node._detail, node._detail))
-        return Expr(node._op, tuple(args), node._detail) if args else node
-
-    return lambda expr: fold(expr, visit)
+    return lambda expr: renamed(expr, {name: new.get(name, name) for name in expr._columns})
 
 
 def another(rows: Rows, names: Names) -> Rows:

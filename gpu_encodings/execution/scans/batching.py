@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Generator, Sequence
 
-from gpu_encodings.backends.devices import Backend, streams
+from gpu_encodings.backends.devices import Backend, host_bytes, streams
 from gpu_encodings.backends.gpu.backend import CudaBackend
 from gpu_encodings.core.dtypes import NDArray
 from gpu_encodings.core.process.threads import worker_pool
@@ -25,7 +24,7 @@ def batch_bytes(source: Source) -> int:
     if isinstance(backend, CudaBackend):
         return backend.runtime.free_bytes() // _SHARE
     # The host's memory is shared with pyarrow's copy of the rows, and with everything else.
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // _SHARE**2
+    return host_bytes() // _SHARE**2
 
 
 def batches(

@@ -7,18 +7,18 @@ from collections import defaultdict
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 from itertools import chain
+from operator import methodcaller
 from typing import NamedTuple, TypeVar, cast
 
 import numpy as np
 import pyarrow as pa
 
 from gpu_encodings.core.dtypes import NDArray
-from gpu_encodings.core.errors import OutOfMemoryError
-from gpu_encodings.execution import copying, joining, ordering, plan_runner, streaming
+from gpu_encodings.execution import joining, ordering, reloading
 from gpu_encodings.execution.batches import Batch
-from gpu_encodings.execution.plan_runner import Run, group_of
+from gpu_encodings.execution.plan_runner import Run, group_of, half, least
 from gpu_encodings.execution.scans import batching, merging, pruning
 from gpu_encodings.execution.scans.sources import Source
 from gpu_encodings.execution.work import Work
@@ -33,8 +33,7 @@ from gpu_encodings.plan.logical.pipelines import (
     schedule,
 )
 from gpu_encodings.plan.logical.rewrites import optimize
-from gpu_encodings.plan.logical.rewrites.means import rescaled
-from gpu_encodings.plan.logical.rewrites.variance import centred, has_variance
+from gpu_encodings.plan.logical.rewrites.variance import made_precise
 from gpu_encodings.plan.logical.traversal import transform
 from gpu_encodings.plan.lowering.variances import ImpreciseError
 from gpu_encodings.plan.physical.operators import Compute
@@ -53,20 +52,6 @@ def planned(plan: Node) -> Schedule:
         return replace(node, table=_source(node).estimated) if isinstance(node, FileScan) else node
 
     return schedule(optimize(transform(plan, estimated)))
-
-
-def pieces(plan: Node, export: Callable[[Batch], T], rows: int) -> Iterator[T]:
-    """The result, from at most so many rows of its source at a time."""
-    tasks = planned(plan)
-    run = FileRun(tasks).performed()
-    with closing(run.works(tasks.last, STREAMED_ROWS)) as works:
-        yield from chain.from_iterable(map(partial(run.slices, export=export, rows=rows), works))
-
-
-def kept_result(plan: Node) -> Batch:
-    """The result as a table can hold it."""
-    tasks = planned(plan)
-    return copying.with_own_text(FileRun(tasks).performed().kept_rows(tasks.last))
 
 
 def _source(scan: object) -> Source:
@@ -102,21 +87,28 @@ class FileRun(Run):
             for source, pipelines in self._scanning.items()
             if len(pipelines) > 1 and (reading := _one_reading(source, pipelines))
         }
-        limits = [each.limit for each in self._scanning if each.limit is not None]
-        self._limit = min(limits, default=None)
         self._key_bounds: dict[tuple[Build, int], tuple[pa.Scalar, pa.Scalar]] = {}
 
-    def performed(self) -> FileRun:
-        for task in self._schedule.tasks:
-            self.perform(task)
-        return self
+    def pieces(self, export: Callable[[Batch], T], rows: int | None = None) -> Iterator[T]:
+        last = self._schedule.last
+        slices = partial(self._slices, export=export, rows=rows)
+        with closing(self._works(last, self._batches(last, STREAMED_ROWS, STREAMED_ROWS))) as works:
+            yield from chain.from_iterable(map(slices, works))
+
+    def kept_rows(self) -> Batch:
+        last = self._schedule.last
+        batches = self._batches(last)
+        # A column that is only repeated goes into the result as it was loaded.
+        is_kept = not batches[1:] and all(isinstance(step, Project) for step in last.steps)
+        with closing(self._works(last, batches, is_kept=is_kept)) as works:
+            return self._gathered(works) if batches[1:] else self._kept(next(works))
 
     def perform(self, task: Task) -> None:
         if isinstance(task, Build):
             names = tuple(dict.fromkeys((*task.sink.keys, *task.sink.payload)))
             work = self._on_device(self.work(task.pipelines[0], names))
             for index in self._pruning_keys(task):
-                self._key_bounds[task, index] = pruning.key_bounds(work, task.sink.keys[index])
+                self._key_bounds[task, index] = work.extremes(task.sink.keys[index])
             self.results[task] = joining.build(work, task.sink)
         elif isinstance(task.node, Aggregate):
             self.results[task] = self._aggregate(task.node, task.pipelines[0])
@@ -134,33 +126,10 @@ class FileRun(Run):
         """
         batches = self._batches(pipeline)
         with closing(self._works(pipeline, batches)) as works:
-            return Work(self._gathered(works, names)) if batches[1:] else next(works)
-
-    def works(self, pipeline: Pipeline, rows: int) -> Generator[Work, None, None]:
-        return self._works(pipeline, self._batches(pipeline, rows, rows))
-
-    def kept_rows(self, pipeline: Pipeline) -> Batch:
-        """A result that does not fit is compressed slice by slice."""
-        batches = self._batches(pipeline)
-        # A column that is only repeated goes into the result as it was loaded.
-        is_kept = not batches[1:] and all(isinstance(step, Project) for step in pipeline.steps)
-        with closing(self._works(pipeline, batches, is_kept=is_kept)) as works:
-            if batches[1:]:
-                return self._gathered(works)
-            work = next(works)
-        if work.batch.length <= streaming.rows_within(work, self._room(work)):
-            try:
-                return work.run()
-            except OutOfMemoryError:
-                if not work.operators:
-                    raise
-        return self._gathered(iter([work]))
-
-    def slices(self, work: Work, export: Callable[[Batch], T], rows: int) -> Iterator[T]:
-        work.require_room()
-        return streaming.pieces(
-            work, export, min(streaming.rows_within(work, self._room(work)), rows)
-        )
+            if not batches[1:]:
+                return next(works)
+            chosen = [] if names is None else [Compute(names, tuple(map(col, names)))]
+            return Work(self._gathered(map(methodcaller("then", *chosen), works)))
 
     def describe(self, pipeline: Pipeline) -> Iterator[str]:
         scan, source = pipeline.source, _source(pipeline.source)
@@ -175,23 +144,11 @@ class FileRun(Run):
         for line in source.decoders(scan.columns, parts, _load_limit(source, batches)):
             yield f"  {line}"
 
-    def _room(self, work: Work) -> int | None:
-        rooms = (plan_runner.room(self._schedule), work.batch.room)
-        return min((each for each in rooms if each is not None), default=None)
+    def _room_for(self, work: Work) -> int | None:
+        return least(self._room, work.batch.room)
 
-    def _gathered(self, works: Iterator[Work], names: tuple[str, ...] | None = None) -> Batch:
-        def slices(work: Work) -> Iterator[Batch]:
-            if names is not None:
-                work = work.then(Compute(names, tuple(map(col, names))))
-            return self.slices(work, lambda rows: rows, STREAMED_ROWS)
-
-        # Unlike a loop, `map` holds no batch once it has been used.
-        rows = chain.from_iterable(map(slices, works))
-        return merging.gathered(rows, self._device, self._half_limit)
-
-    @property
-    def _half_limit(self) -> int | None:
-        return None if self._limit is None else self._limit // 2
+    def _result_room(self) -> int | None:
+        return reduce(least, (source.limit for source in self._scanning), self._room)
 
     def _pruning_keys(self, build: Build) -> set[int]:
         """Those whose bounds may spare a scan some parts. Finding them takes a pass."""
@@ -258,18 +215,17 @@ class FileRun(Run):
         try:
             with closing(self._works(pipeline, batches)) as works:
                 if batches[1:]:
-                    return merging.aggregate(node, works, self._device)
+                    return merging.aggregate(node, works, self.device)
                 return next(works).then(group_of(node)).run()
         except ImpreciseError:
-            node = rescaled(node)
-        again = planned(centred(node) if has_variance(node) else node)
-        return FileRun(again).performed().work(again.last).run()
+            node = made_precise(node)
+        return FileRun(planned(node)).performed().last_work().run()
 
     def _top(self, task: Materialise, node: TopK) -> Batch:
         batches = self._batches(task.pipelines[0])
         with closing(self._works(task.pipelines[0], batches)) as works:
             if batches[1:]:
-                return merging.top(node, works, self._device)
+                return merging.top(node, works, self.device)
             return self._materialise(task, next(works))
 
     def _head(self, node: Limit, pipeline: Pipeline) -> Batch:
@@ -280,7 +236,9 @@ class FileRun(Run):
             found = merging.first_rows(node, works)
             rows = next(found)
             if rows.length < node.offset + node.count:
-                rows = merging.gathered(chain([rows], found), self._device, self._half_limit)
+                rows = reloading.gathered(
+                    chain([rows], found), self.device, half(self._result_room())
+                )
         return ordering.limit(Work(rows), node.count, node.offset)
 
 

@@ -5,25 +5,19 @@ Batches' results wait in host memory, so that the device is free for the next ba
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import chain
 from typing import cast
 
 import pyarrow as pa
 
-from gpu_encodings.backends import devices
 from gpu_encodings.backends.devices import CPU, Backend
-from gpu_encodings.encodings import Plain
-from gpu_encodings.encodings.arrow.stretches import Stretch
-from gpu_encodings.execution import canonical, ordering
+from gpu_encodings.execution import ordering, reloading
 from gpu_encodings.execution.batches import Batch
-from gpu_encodings.execution.column_loader import ColumnLoader
-from gpu_encodings.execution.loading import load
 from gpu_encodings.execution.plan_runner import group_of
 from gpu_encodings.execution.work import Work
-from gpu_encodings.plan.expressions import Expr, fold
+from gpu_encodings.plan.expressions import Expr, rewritten
 from gpu_encodings.plan.logical import schemas
 from gpu_encodings.plan.logical.nodes import Aggregate, Limit, Node, TopK
 from gpu_encodings.plan.logical.rewrites.splitting import split
@@ -34,47 +28,6 @@ from gpu_encodings.plan.physical.operators import Order
 HOST_ROWS = 1 << 16
 # Positions in one batch lie below this.
 _BATCH_POSITIONS = 1 << 40
-
-
-def from_arrow(
-    backend: Backend, names: Sequence[str], columns: Sequence[pa.ChunkedArray], rows: int
-) -> Batch:
-    """Plain columns, for rows that are read once."""
-    return _loaded(backend, names, [Stretch(columns, rows)], Plain, rows)
-
-
-def gathered(batches: Iterable[Batch], backend: Backend, limit: int | None) -> Batch:
-    """The rows of one or more batches, compressed, and spilled if they do not fit."""
-    names: list[str] = []
-
-    def stretch(batch: Batch) -> Stretch:
-        names[:] = batch.names
-        return Stretch(_columns(batch), batch.length)
-
-    return _loaded(backend, names, map(stretch, batches), None, None, limit)
-
-
-def _columns(batch: Batch) -> list[pa.ChunkedArray]:
-    return [canonical.to_arrow(each, batch.backend) for each in batch.columns]
-
-
-def _loaded(
-    backend: Backend,
-    names: Sequence[str],
-    stretches: Iterable[Stretch],
-    encoding: type[Plain] | None,
-    rows: int | None,
-    limit: int | None = None,
-) -> Batch:
-    stretches = iter(stretches)
-    first, backend = next(stretches), devices.for_loading(backend, limit)
-    loaders = [
-        ColumnLoader(f"column {name!r}", data.type, encoding, backend, trusts=True)
-        for name, data in zip(names, first.columns, strict=True)
-    ]
-    columns, length = load(loaders, chain([first], stretches), rows)
-    backend, columns = devices.loaded(backend, columns)
-    return Batch(backend, tuple(names), columns, length)
 
 
 class _Partial:
@@ -94,7 +47,7 @@ class _Partial:
 
     def _keep(self, batch: Batch) -> None:
         self._names = batch.names
-        self.tables.append(pa.Table.from_arrays(_columns(batch), list(batch.names)))
+        self.tables.append(pa.Table.from_arrays(reloading.to_arrow(batch), list(batch.names)))
         self._rows += batch.length
 
     def work(self) -> Work:
@@ -103,7 +56,7 @@ class _Partial:
 
 def _work(rows: pa.Table, names: Sequence[str], backend: Backend) -> Work:
     backend = CPU if len(rows) <= HOST_ROWS else backend
-    return Work(from_arrow(backend, names, rows.columns, len(rows)))
+    return Work(reloading.from_arrow(backend, names, rows.columns, len(rows)))
 
 
 def aggregate(node: Aggregate, works: Iterator[Work], backend: Backend) -> Batch:
@@ -128,10 +81,12 @@ def _grouped(node: Node, work: Work) -> Batch:
 def _positioned(node: Aggregate, start: int) -> Aggregate:
     """Positions must go on rising from one batch to the next."""
 
-    def moved(expr: Expr, args: list[Expr]) -> Expr:
-        return expr + start if expr._op == "position" else Expr(expr._op, (*args,), expr._detail)
+    def moved(expr: Expr) -> Expr:
+        return expr + start if expr._op == "position" else expr
 
-    return replace(node, aggregates={name: fold(e, moved) for name, e in node.aggregates.items()})
+    return replace(
+        node, aggregates={name: rewritten(e, moved) for name, e in node.aggregates.items()}
+    )
 
 
 def top(node: TopK, works: Iterator[Work], backend: Backend) -> Batch:

@@ -20,15 +20,14 @@ from gpu_encodings.backends.devices import CPU
 from gpu_encodings.core.dtypes import NDArray
 from gpu_encodings.core.errors import Error
 from gpu_encodings.core.logical_types import NUMBERS, Kind, has_kernels, logical
-from gpu_encodings.execution import canonical
-from gpu_encodings.execution.scans import merging
+from gpu_encodings.execution import canonical, reloading
 from gpu_encodings.execution.scans.sources import Extremes, Source
 from gpu_encodings.execution.work import Work
-from gpu_encodings.plan.expressions import Expr, col, conjuncts, fold, lit, renamed, uses
+from gpu_encodings.plan.expressions import Expr, col, conjuncts, lit, renamed, rewritten, uses
 from gpu_encodings.plan.logical.nodes import Filter, Join, Project
 from gpu_encodings.plan.logical.pipelines import Build, Pipeline
 from gpu_encodings.plan.lowering.comparisons import MIRRORED
-from gpu_encodings.plan.physical.operators import Compute, Group
+from gpu_encodings.plan.physical.operators import Compute
 
 # A longer list of values is tested by its least and greatest.
 _MOST_MEMBERS = 64
@@ -82,12 +81,6 @@ def _ordered_type(kind: pa.DataType) -> pa.DataType:
     return pa.int64() if pa.types.is_duration(kind) else kind
 
 
-def key_bounds(work: Work, key: str) -> tuple[pa.Scalar, pa.Scalar]:
-    found = work.then(Group(("low", "high"), (), (col(key).min(), col(key).max()))).run()
-    low, high = (canonical.to_arrow(each, found.backend)[0] for each in found.columns)
-    return low, high
-
-
 def surviving(source: Source, conditions: Iterable[Expr]) -> NDArray:
     """For each part, whether a row of it may meet all the conditions."""
     kept = np.ones(len(source.part_rows), bool)
@@ -112,7 +105,7 @@ class _Bounding:
             return True
         names = tuple(test._columns)
         arrays = [pa.chunked_array([self._columns[name]]) for name in names]
-        table = merging.from_arrow(CPU, names, arrays, len(arrays[0]))
+        table = reloading.from_arrow(CPU, names, arrays, len(arrays[0]))
         (found,) = Work(table, (Compute(("",), (test.fill_null(True),)),)).run().columns
         answers: NDArray = canonical.to_arrow(found, CPU).to_numpy()
         return answers
@@ -197,6 +190,4 @@ class _Bounding:
 
 def _of(value: Expr, bound: Expr) -> Expr:
     """The same function, of a bound in place of its column."""
-    return fold(
-        value, lambda e, args: bound if e._op == "column" else Expr(e._op, (*args,), e._detail)
-    )
+    return rewritten(value, lambda node: bound if node._op == "column" else node)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from gpu_encodings.plan.expressions import AGGREGATES, Expr, col, fold, renamed, row_count
+from gpu_encodings.plan.expressions import AGGREGATES, Expr, col, renamed, rewritten, row_count
 from gpu_encodings.plan.logical import estimates
 from gpu_encodings.plan.logical.nodes import Aggregate, Join, Node, Project, unused_name
 from gpu_encodings.plan.logical.traversal import transform
@@ -36,9 +36,9 @@ def _counted(aggregate: Aggregate) -> Node:
     counts: dict[str, Expr] = {}
     others: list[Expr] = []
 
-    def add_up(node: Expr, args: list[Expr]) -> Expr:
+    def add_up(node: Expr) -> Expr:
         if node._op not in AGGREGATES:
-            return Expr(node._op, tuple(args), node._detail)
+            return node
         is_count = node._op == "count" and node._args[0]._op == "column"
         if not (node._op == "len" or (is_count and node._columns <= set(join.right.names))):
             others.append(node)
@@ -47,7 +47,7 @@ def _counted(aggregate: Aggregate) -> Node:
         # A left row without a match is one row of nulls.
         return col(name).fill_null(0 if is_count else 1).sum().fill_null(0)
 
-    totals = {n: fold(renamed(e, sources), add_up) for n, e in aggregate.aggregates.items()}
+    totals = {n: rewritten(renamed(e, sources), add_up) for n, e in aggregate.aggregates.items()}
     if others:
         return aggregate
     grouped = Aggregate(join.right, {name: col(name) for name in join.right_keys}, counts)

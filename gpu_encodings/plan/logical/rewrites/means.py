@@ -8,7 +8,7 @@ answer both times.
 from __future__ import annotations
 
 from gpu_encodings.core.logical_types import FLOAT64
-from gpu_encodings.plan.expressions import Expr, fold, when
+from gpu_encodings.plan.expressions import Expr, rewritten, when
 from gpu_encodings.plan.logical import schemas
 from gpu_encodings.plan.logical.nodes import Aggregate
 
@@ -16,14 +16,14 @@ _MOST_ROWS = 2.0**64
 
 
 def rescaled(aggregate: Aggregate) -> Aggregate:
-    def replaced(node: Expr, args: list[Expr]) -> Expr:
+    def replaced(node: Expr) -> Expr:
         if node._op == "mean":
             value = Expr("values", node._args)
             if schemas.type_of(aggregate.input, value) is FLOAT64:
                 return rescaled_mean(value)
-        return Expr(node._op, tuple(args), node._detail)
+        return node
 
-    results = {name: fold(expr, replaced) for name, expr in aggregate.aggregates.items()}
+    results = {name: rewritten(expr, replaced) for name, expr in aggregate.aggregates.items()}
     return Aggregate(aggregate.input, aggregate.keys, results)
 
 

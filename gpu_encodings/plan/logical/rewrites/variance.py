@@ -10,20 +10,26 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable
 
-from gpu_encodings.plan.expressions import Expr, col, fold, identity, uses, when
+from gpu_encodings.plan.expressions import Expr, col, identity, rewritten, uses, when
 from gpu_encodings.plan.logical import joins
 from gpu_encodings.plan.logical.joins import Key
 from gpu_encodings.plan.logical.nodes import Aggregate, Node, unused_name
+from gpu_encodings.plan.logical.rewrites.means import rescaled
 
 
-def has_variance(aggregate: Aggregate) -> bool:
-    return any(uses(expr, "var", "std") for expr in aggregate.aggregates.values())
-
-
-def centred(
+def made_precise(
     aggregate: Aggregate, computed: Callable[[Node], Node] = lambda node: node
 ) -> Aggregate:
-    """`computed` may replace the plan of the groups' ranges by its result."""
+    """What to run in place of an aggregate that has raised `ImpreciseError`.
+
+    `computed` may replace the plan of the groups' ranges by its result.
+    """
+    aggregate = rescaled(aggregate)
+    has_variance = any(uses(expr, "var", "std") for expr in aggregate.aggregates.values())
+    return _centred(aggregate, computed) if has_variance else aggregate
+
+
+def _centred(aggregate: Aggregate, computed: Callable[[Node], Node]) -> Aggregate:
     taken = set(aggregate.input.names)
     extremes: dict[str, Expr] = {}
     ranges: dict[Hashable, tuple[Expr, Expr]] = {}
@@ -32,9 +38,9 @@ def centred(
         taken.add(name := unused_name(stem, taken))
         return name
 
-    def replaced(node: Expr, args: list[Expr]) -> Expr:
+    def replaced(node: Expr) -> Expr:
         if node._op not in ("var", "std"):
-            return Expr(node._op, tuple(args), node._detail)
+            return node
         value = Expr("values", node._args)  # Ordered categories have another order.
         if identity(value) not in ranges:
             low, high = new_name("least"), new_name("greatest")
@@ -42,7 +48,7 @@ def centred(
             ranges[identity(value)] = col(low), col(high)
         return _spread(node, value, *ranges[identity(value)])
 
-    results = {name: fold(expr, replaced) for name, expr in aggregate.aggregates.items()}
+    results = {name: rewritten(expr, replaced) for name, expr in aggregate.aggregates.items()}
     keys = {new_name("group"): expr for expr in aggregate.keys.values()}
     groups = computed(Aggregate(aggregate.input, keys, extremes))
     on = [Key(expr, col(name), null_safe=True) for name, expr in keys.items()]
