@@ -31,7 +31,7 @@ from gpu_encodings.plan.inputs import find_column
 from gpu_encodings.plan.logical import nodes
 from gpu_encodings.plan.logical.nodes import FileScan, Node
 from gpu_encodings.plan.logical.pipelines import Schedule
-from gpu_encodings.plan.logical.steps import spine
+from gpu_encodings.plan.logical.traversal import spine
 
 if TYPE_CHECKING:
     from gpu_encodings.api.dataset.datasets import Dataset

@@ -22,7 +22,8 @@ from gpu_encodings.plan.logical.rewrites.columns import prune_columns
 from gpu_encodings.plan.logical.rewrites.splitting import split
 from gpu_encodings.plan.logical.rewrites.top_k import fuse_sorts_and_limits
 from gpu_encodings.plan.logical.rewrites.variance import made_precise
-from gpu_encodings.plan.logical.steps import attached, detached, spine
+from gpu_encodings.plan.logical.steps import attached, detached
+from gpu_encodings.plan.logical.traversal import spine
 from gpu_encodings.plan.lowering.variances import ImpreciseError
 
 # Up to this many rows of states are merged on the host, as a small aggregate is finished there.

@@ -6,14 +6,7 @@ from collections.abc import Sequence
 from typing import cast
 
 from gpu_encodings.plan.logical.nodes import Node, Scan, Stored, select
-
-
-def spine(plan: Node) -> list[Node]:
-    """The nodes from the scan that streams up to the root. A join is followed to its left."""
-    nodes = [plan]
-    while nodes[-1].inputs:
-        nodes.append(nodes[-1].inputs[0])
-    return nodes[::-1]
+from gpu_encodings.plan.logical.traversal import spine
 
 
 def placeholder(names: Sequence[str]) -> Node:

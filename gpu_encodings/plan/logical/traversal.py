@@ -7,6 +7,14 @@ from collections.abc import Callable
 from gpu_encodings.plan.logical.nodes import Node, Scan
 
 
+def spine(plan: Node) -> list[Node]:
+    """The nodes from the scan that streams up to the root. A join is followed to its left."""
+    nodes = [plan]
+    while inputs := nodes[-1].inputs:
+        nodes.append(inputs[0])
+    return nodes[::-1]
+
+
 def inputs_first(root: Node, is_done: Callable[[Node], bool] | None = None) -> list[Node]:
     """Every node once, each after its inputs. One that `is_done` is left out, with its inputs."""
     listed: dict[Node, None] = {}

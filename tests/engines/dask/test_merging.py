@@ -17,7 +17,8 @@ from gpu_encodings import col
 from gpu_encodings.engines.dask import shards, tasks
 from gpu_encodings.execution import stage_runner
 from gpu_encodings.plan.logical import nodes
-from gpu_encodings.plan.logical.steps import attached, detached, spine
+from gpu_encodings.plan.logical.steps import attached, detached
+from gpu_encodings.plan.logical.traversal import spine
 from gpu_encodings.testing import oracle, pools
 from tests.conformance import generated
 from tests.errors import refused

@@ -9,7 +9,7 @@ from gpu_encodings.plan.expressions import position
 from gpu_encodings.plan.logical import joins
 from gpu_encodings.plan.logical.joins import Key
 from gpu_encodings.plan.logical.nodes import Aggregate, Join, Scan, Shared, Sort, TopK, Union
-from gpu_encodings.plan.logical.steps import spine
+from gpu_encodings.plan.logical.traversal import spine
 from tests.errors import refused
 from tests.plan.logical.plans import filters_before_joins, rewritten, rows, table
 

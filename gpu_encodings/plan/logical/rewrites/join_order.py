@@ -23,8 +23,7 @@ from gpu_encodings.plan.logical.nodes import (
 from gpu_encodings.plan.logical.rewrites.join_trees import Equality, assemble
 from gpu_encodings.plan.logical.rewrites.key_filters import pushed
 from gpu_encodings.plan.logical.rewrites.sharing import shared
-from gpu_encodings.plan.logical.steps import spine
-from gpu_encodings.plan.logical.traversal import inputs_first
+from gpu_encodings.plan.logical.traversal import inputs_first, spine
 
 
 @dataclass(frozen=True)

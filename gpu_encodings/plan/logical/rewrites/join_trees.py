@@ -32,7 +32,7 @@ from gpu_encodings.plan.logical.nodes import (
     Shared,
 )
 from gpu_encodings.plan.logical.rewrites.key_filters import pushed
-from gpu_encodings.plan.logical.steps import spine
+from gpu_encodings.plan.logical.traversal import spine
 
 # Bounds that allow this many times more values than a relation has rows say nothing of its keys.
 _SPARSE = 64
