@@ -53,6 +53,7 @@ def _parquet_bytes(table):
 
 
 TABLES = {"lineitem": _lineitem, "l_comment": _comments, "flights": _flights}
+TABLES["flights by tailnum"] = lambda scale_factor: _flights(scale_factor).sort_by("tailnum")
 
 
 @pytest.mark.parametrize("name", TABLES)

@@ -168,7 +168,8 @@ def _loading() -> Iterator[Target]:
 
 
 def _on_any_machine() -> Iterator[Target]:
-    for table, limit in {"lineitem": 1, "l_comment": 1.2, "flights": 1}.items():
+    limits = {"lineitem": 1, "l_comment": 1.2, "flights": 1, "flights by tailnum": 1}
+    for table, limit in limits.items():
         yield _between(f"size[{table}]", "times Vortex's size", limit, ("ours MB", "Vortex MB"))
     yield from (_of(f"compile[{job}]", "ms", 1000, "NVRTC ms") for job in ("unpack", "q1", "q6"))
     yield from (_slower(f"cpu[{query}]", "DuckDB", 10) for query in ("q1", "q6"))

@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from gpu_encodings.core import vectors
-from gpu_encodings.core.dtypes import TEXT, TILE_ROWS, U16, NDArray, Vector, count_tiles
+from gpu_encodings.core.dtypes import TEXT, TILE_ROWS, U16, NDArray, Vector, count_tiles, narrowest_type
 from gpu_encodings.core.nodes import Node
 from gpu_encodings.encodings import plain, registry
 from gpu_encodings.encodings.base import Cascade
@@ -40,9 +40,15 @@ def attach(node: Node, marks: Marks, patches: Node) -> Node:
 def mend(node: Node, values: Values, wrong: Marks, cascade: Cascade) -> Node:
     """Patches a node of numbers."""
     # An empty list costs next to nothing, and keeps an earlier partition's kernels.
-    if not (wrong.count or (cascade.like and present(cascade.like))):
+    like = cascade.like.children.get("patches") if cascade.like else None
+    if not (wrong.count or like):
         return node
-    return attach(node, wrong, plain.from_values(wrong.select(values), node.dtype))
+    dtype = node.dtype
+    if dtype.kind == "int":
+        dtype = narrowest_type(values.bounds)
+        if like and like.dtype.size <= node.dtype.size and like.dtype.holds(values.bounds):
+            dtype = like.dtype
+    return attach(node, wrong, plain.from_values(wrong.select(values), dtype))
 
 
 def apply(node: Node, vector: Vector, start: int) -> Vector:
