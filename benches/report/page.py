@@ -18,6 +18,7 @@ UNMEASURED = "not measured"
 _ORDER = (
     "tpch_whole",
     "scans",
+    "parquet",
     "joins",
     "tpch",
     "sql",
@@ -40,8 +41,9 @@ class Page(NamedTuple):
 
 GPU = Page("gpu", "Results on a GPU", targets.ON_GPU)
 WORKLOADS = Page("workloads", "Whole queries on a GPU", targets.WORKLOADS)
+LARGE = Page("large", "TPC-H at ten times the scale", targets.LARGE)
 CPU = Page("cpu", "Results without a GPU", targets.ON_CPU)
-_WORKLOAD_MODULES = ("tpch_whole", "scans", "joins", "variance")
+_WORKLOAD_MODULES = ("tpch_whole", "scans", "parquet", "joins", "variance")
 
 
 def shared_out(run: Run) -> dict[Page, Run]:
@@ -49,6 +51,8 @@ def shared_out(run: Run) -> dict[Page, Run]:
     pages: dict[Page, dict[str, Row]] = {}
     for name, row in run.rows.items():
         on_gpu = WORKLOADS if row.module in _WORKLOAD_MODULES else GPU
+        # These take minutes and 39 GB of disk, so they are often run apart.
+        on_gpu = LARGE if name.startswith("large_") else on_gpu
         pages.setdefault(on_gpu if run.setting["gpu"] else CPU, {})[name] = row
     return {each: run._replace(rows=rows) for each, rows in pages.items()}
 

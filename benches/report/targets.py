@@ -149,19 +149,22 @@ def _workloads() -> Iterator[Target]:
     yield _faster("tpch_sql_total", "DuckDB", 20)
     yield from (_faster(f"tpch_sql[{number}]", "DuckDB", 4) for number in range(1, 23))
     yield _faster("tpch_polars_total", "Polars", 15)
-    yield _of("large_tpch_total", "ms", 300, WALL)
     yield _faster("scan_sql[1]", "DuckDB", 2)
     yield _faster("scan_sql[6]", "DuckDB", 1.2)
     yield _faster("scan_sql_total", "DuckDB", 1.5)
 
 
-def _loading() -> Iterator[Target]:
+def _parquet() -> Iterator[Target]:
     yield _faster("parquet[q1_columns]", "pyarrow", 3)
     yield _slower("parquet[all_columns]", "pyarrow", 1.25)
     yield _of("parquet_tpch", "ms", 1500, WALL)
     for columns in ("q1_columns", "all_columns"):
         names = "peak GPU GB", "encoded GB"
         yield _above(f"parquet[{columns}]", "GB beyond the table", 2, names)
+
+
+def _loading() -> Iterator[Target]:
+    for columns in ("q1_columns", "all_columns"):
         yield _of(f"saved[{columns}]", "GB/s", 15, "GB/s", False)
     for name in ("8_bits", "24_bits_far", "outliers", "sorted", "runs_of_100", "dictionary"):
         yield _of(f"encode[{name}]", "ms", 2.5, WALL)
@@ -176,5 +179,6 @@ def _on_any_machine() -> Iterator[Target]:
 
 
 ON_GPU = (*_decoding(), *_primitives(), *_queries(), *_loading())
-WORKLOADS = tuple(_workloads())
+WORKLOADS = (*_workloads(), *_parquet())
+LARGE = (_of("large_tpch_total", "ms", 300, WALL),)
 ON_CPU = tuple(_on_any_machine())

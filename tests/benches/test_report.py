@@ -94,5 +94,5 @@ def test_every_target_names_a_benchmark():
     command = [sys.executable, "-m", "pytest", "benches", "--collect-only", "-q"]
     listed = subprocess.run(command, check=True, cwd=ROOT, capture_output=True, text=True).stdout
     names = set(re.findall(r"(?m)::test_(.*)$", listed))
-    wanted = *targets.ON_GPU, *targets.WORKLOADS, *targets.ON_CPU
+    wanted = *targets.ON_GPU, *targets.WORKLOADS, *targets.LARGE, *targets.ON_CPU
     assert {each.row for each in wanted} - names == set()
