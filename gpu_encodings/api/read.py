@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from contextlib import closing
 from numbers import Real
 from typing import Any
@@ -15,12 +16,10 @@ from gpu_encodings.api.tables import Table
 from gpu_encodings.backends import devices
 from gpu_encodings.backends.devices import Backend
 from gpu_encodings.core.errors import InvalidTypeError, InvalidValueError
-from gpu_encodings.core.logical_types import has_kernels, value_type
-from gpu_encodings.encodings import Dictionary, Plain
+from gpu_encodings.core.logical_types import value_type
 from gpu_encodings.encodings.arrow.stretches import Stretch
-from gpu_encodings.encodings.compress.cascade import Recipe
 from gpu_encodings.execution.batches import Batch
-from gpu_encodings.execution.column_loader import ColumnLoader
+from gpu_encodings.execution.column_loader import AS_GIVEN, ColumnLoader
 from gpu_encodings.execution.loading import load
 from gpu_encodings.io.files import hive, parquet_batches
 from gpu_encodings.io.files.datasets import Dataset
@@ -83,24 +82,11 @@ def load_pieces(
         return _as_encoded(dataset, file, backend)
     counts = [piece.rows for piece in pieces if piece.rows is not None]
     rows = sum(counts) if len(counts) == len(pieces) else None
-    encodings = _cheap_encodings(dataset.schema) if is_temporary else {}
+    names = Counter(dataset.schema.names)
+    encodings = {name: AS_GIVEN for name in names if is_temporary and names[name] == 1}
     # Left unfinished, its threads would last as long as the error's traceback.
     with closing(parquet_batches.stretches(dataset, pieces, backend)) as stretches:
         return Table(*load_onto(backend, dataset.schema, stretches, rows, encodings, True))
-
-
-def _cheap_encodings(schema: pa.Schema) -> Mapping[str, Recipe]:
-    """Numbers are only narrowed, and dictionaries and runs are kept."""
-    names, found = schema.names, {}
-    for field in schema:
-        kind = field.type
-        if names.count(field.name) > 1 or not has_kernels(value_type(kind)):
-            continue
-        if pa.types.is_dictionary(kind) and not kind.ordered:
-            found[field.name] = Recipe(Dictionary, {"codes": Recipe(Plain)})
-        elif has_kernels(kind):
-            found[field.name] = Recipe(Plain)
-    return found
 
 
 def _as_encoded(dataset: Dataset, file: EncodedFile, backend: Backend) -> Table:

@@ -31,7 +31,7 @@ from gpu_encodings.encodings.values import Values
 # Encoding on the GPU takes at most this much. It is also the most that is set aside for queries.
 WORK_BYTES = 1 << 31
 # Rows that are loaded for one query may take up to this many times as much, of a roomy device.
-_MOST_WORK_SCALE = 4
+_MOST_WORK_SCALE = 3
 # Buffers this small are indexes and tables, on which the reads of the others wait.
 SMALL_BYTES = 1 << 15
 _GRAIN = 512  # The allocator rounds every size up to a multiple of this.

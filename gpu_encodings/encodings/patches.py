@@ -10,7 +10,15 @@ from dataclasses import replace
 import numpy as np
 
 from gpu_encodings.core import vectors
-from gpu_encodings.core.dtypes import TEXT, TILE_ROWS, U16, NDArray, Vector, count_tiles, narrowest_type
+from gpu_encodings.core.dtypes import (
+    TEXT,
+    TILE_ROWS,
+    U16,
+    NDArray,
+    Vector,
+    count_tiles,
+    narrowest_type,
+)
 from gpu_encodings.core.nodes import Node
 from gpu_encodings.encodings import plain, registry
 from gpu_encodings.encodings.base import Cascade

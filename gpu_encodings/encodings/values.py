@@ -184,7 +184,7 @@ class Values:
         return np.array(vectors.to_storage(self.dense, dtype))
 
     def plain_text(self) -> Mapping[str, Any] | None:
-        """New `offsets` and `bytes` for strings of several sizes, if they are not on the host."""
+        """The new buffers of plain strings, if they are not on the host."""
         return None
 
     def packed(self, width: int, word: DType) -> Any:

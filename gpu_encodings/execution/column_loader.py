@@ -23,15 +23,19 @@ from gpu_encodings.core.logical_types import (
     logical,
     value_type,
 )
-from gpu_encodings.encodings import Encoding, Plain, plugins, registry, sampling
+from gpu_encodings.encodings import Dictionary, Encoding, Plain, plugins, registry, sampling
 from gpu_encodings.encodings.arrow import carried, categories
 from gpu_encodings.encodings.arrow.ingest import Ingested, from_chunks, ingest
 from gpu_encodings.encodings.arrow.validate import validate
 from gpu_encodings.encodings.compress.cascade import Recipe, compress, recipe_for
+from gpu_encodings.encodings.given import CodedValues, RunValues
 from gpu_encodings.encodings.values import Values, once
 from gpu_encodings.execution import canonical
 
 Forced = type[Encoding] | Recipe | None
+# For rows that are read once. Codes and runs are kept, numbers narrowed, and all else left plain.
+AS_GIVEN = Recipe(Plain)
+_CODES = Recipe(Dictionary, {"codes": Recipe(Plain)})
 # Beside the first partition, a longer one may have this many times its range of values, and this
 # many times its bytes for each row.
 _MOST_DRIFT = 1.25
@@ -187,12 +191,15 @@ class ColumnLoader:
         """`values` are those of the rows, where the worker has placed them."""
         like, validity = self._first, rows.validity
         place = partial(worker.place, scale=self._scale(values.length))
-        plain = self._recipe if self._recipe and self._recipe.encoding is Plain else None
+        recipe = self._recipe
+        plain = recipe if recipe and recipe.encoding is Plain else None
+        if recipe is AS_GIVEN and isinstance(values, CodedValues | RunValues):
+            recipe = _CODES if isinstance(values, CodedValues) else None
         is_integer = values.dtype.kind == "int"
         like_values = like.values if like else None
         like_validity = like.validity if like else None
         return Partition(
-            values=compress(values, self._recipe, like_values, place, resembles),
+            values=compress(values, recipe, like_values, place, resembles),
             validity=compress(validity, plain, like_validity) if validity else None,
             bounds=values.bounds if is_integer and values.length else None,
             rising=is_integer and validity is None and values.rising,

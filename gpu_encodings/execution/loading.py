@@ -37,8 +37,8 @@ PARTITION_BYTES = 1 << 30
 # long, while their pages take at most so many bytes.
 _MOST_LENGTHENING = 4
 _LONG_PAGE_BYTES = 3 << 27
-# More threads than this would only hand the interpreter to each other over light columns.
-_LIGHT_THREADS = 2
+# Over Parquet's pages, more threads than these would only hand the interpreter to each other.
+_LIGHT_THREADS, _HEAVY_THREADS = 1, 2
 # Reading waits while this many bytes of Arrow data are still to be compressed.
 PENDING_BYTES = 1 << 30
 # Up to this many values are compressed sooner than a thread starts and ends.
@@ -89,7 +89,7 @@ def load(
         else:
             threads = thread_count()
         pool = stack.enter_context(worker_pool(threads, streams(*(e.backend for e in loaders))))
-        turns = threading.Semaphore(_LIGHT_THREADS)
+        turns = threading.Semaphore(_LIGHT_THREADS), threading.Semaphore(_HEAVY_THREADS)
         bar = None if is_short else stack.enter_context(_progress(total))
 
         def finish() -> _Job:
@@ -168,15 +168,16 @@ def _encode(
     loader: ColumnLoader,
     data: pa.ChunkedArray | PagedRows,
     first: _Encoding | None,
-    turns: threading.Semaphore,
+    turns: tuple[threading.Semaphore, threading.Semaphore],
 ) -> list[Partition]:
     # It is always ahead of this one in the pool's queue.
     like = first.result()[0] if first else None
     if not isinstance(data, PagedRows):
         return [loader.from_arrow(data)]
-    # First partitions never wait, since threads compile their kernels at once.
+    light, heavy = turns
     is_light = like and data.is_light and not _has_many_entries(like)
-    with turns if is_light else nullcontext():
+    # First partitions never wait, since threads compile their kernels at once.
+    with light if is_light else heavy if like else nullcontext():
         if len(data) <= PARTITION_ROWS or loader.is_forced:
             return [loader.from_pages(data)]
         if is_light and (whole := loader.from_many_pages(data)):

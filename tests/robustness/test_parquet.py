@@ -34,11 +34,10 @@ def test_a_read_waits_for_its_copies_and_keeps_no_memory(cuda, tmp_path, monkeyp
 
 
 @pytest.mark.usefixtures("tiny_partitions")
-def test_all_reads_decode_ahead_on_one_side_stream(machine, tmp_path, monkeypatch):
+def test_all_reads_share_a_stream_for_reading_and_one_for_decoding(machine, tmp_path, monkeypatch):
     monkeypatch.setattr(parquet_batches, "BATCH_BYTES", 5000)
     path = write(tmp_path / "a", SOURCE, row_group_size=300)
     with machine.stream(1) as own:
         for _ in range(2):
             read(path, simulated.NAMES[1])
-    ((device, _),) = machine.used - {(1, own.ptr)}
-    assert device == 1
+    assert [device for device, _ in machine.used - {(1, own.ptr)}] == [1, 1]

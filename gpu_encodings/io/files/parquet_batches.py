@@ -5,11 +5,11 @@ from __future__ import annotations
 
 import warnings
 from collections import deque
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, closing
 from functools import partial
 from itertools import groupby, zip_longest
-from typing import cast
+from typing import NamedTuple, TypeVar, cast
 
 import numpy as np
 import pyarrow as pa
@@ -19,7 +19,9 @@ from gpu_encodings.backends.gpu.parquet.gather import PagedRows
 from gpu_encodings.backends.gpu.parquet.records import Arena, DamagedChunkError, TooLargeError
 from gpu_encodings.backends.gpu.parquet.unpack import unpack
 from gpu_encodings.backends.spilling import Limited, warn_of_host_encoding
+from gpu_encodings.core.dtypes import NDArray
 from gpu_encodings.core.errors import InvalidValueError, OutOfMemoryError
+from gpu_encodings.core.nodes import DeviceBuffer
 from gpu_encodings.core.process.threads import worker_pool
 from gpu_encodings.encodings.arrow import carried
 from gpu_encodings.encodings.arrow.stretches import Stretch
@@ -32,9 +34,20 @@ from gpu_encodings.io.files.pieces import Piece, read_ahead
 # A batch has as many row groups as take this much device memory, or a single larger one. A launch
 # lasts as long as its longest page however many there are, so batches are large. Both sizes are
 # multiplied by the load's `work_scale`.
-BATCH_BYTES = 3 << 27
+BATCH_BYTES = 5 << 26
 # Pages that take more than this, whatever their footer said, are left to pyarrow.
 MOST_BATCH_BYTES = 1 << 30
+
+T = TypeVar("T")
+
+
+class _Stored(NamedTuple):
+    """A batch's column chunks, on the device as their files hold them."""
+
+    chunks: NDArray
+    files: NDArray  # Each one's place in the dataset.
+    buffer: DeviceBuffer
+    offsets: NDArray  # Each one's place in the buffer.
 
 
 def stretches(
@@ -59,24 +72,36 @@ def stretches(
 
 
 def _decoded(dataset: Dataset, found: Plan, backend: Limited) -> Generator[Stretch, None, None]:
-    """Each batch is decoded while the one before it is encoded, on a stream of its own."""
+    """While one batch is read, the one before it is decoded, and earlier ones are encoded."""
 
-    def decode(batch: slice) -> list[Stretch | None]:
-        return [_decode_if_it_fits(dataset, found, batch, backend)]
+    def attempt(batch: slice, step: Callable[..., T], *given: list[_Stored]) -> list[T]:
+        """Results pass in lists, and are taken out, so that no task keeps their memory alive."""
+        try:
+            if backend.has_room_to_work and all(given):
+                return [step(dataset, found, batch, backend, *(each.pop() for each in given))]
+        except OutOfMemoryError:
+            warn_of_host_encoding(backend.name)
+        except TooLargeError:
+            path = dataset.files[found.groups[batch.start].file].path
+            message = f"the pages of {path} expand too far for kernels, so pyarrow decodes them"
+            warnings.warn(message, stacklevel=1)
+        return []
 
-    most_bytes = backend.work_scale * BATCH_BYTES
-    batches = list(_batches(found, most_bytes))
-    with worker_pool(1 if batches[1:] else 0, [backend.runtime.lend_side_stream]) as pool:
-        task = None
+    batches = list(_batches(found, backend.work_scale * BATCH_BYTES))
+    threads, lend = 1 if batches[1:] else 0, backend.runtime.lend_side_stream
+    with (
+        worker_pool(threads, [partial(lend, "reading")]) as reader,
+        worker_pool(threads, [partial(lend, "decoding")]) as decoder,
+    ):
+        reading = reader.submit(attempt, batches[0], _upload)
         for batch, following in zip_longest(batches, batches[1:]):
-            # The batch is taken out of its list, so that the task does not keep its memory alive.
-            held = (task or pool.submit(decode, batch)).result()
-            # A row group that outgrows a batch leaves no room for work ahead.
-            is_small = following and found.work_bytes[following].sum() <= most_bytes
-            task = pool.submit(decode, following) if is_small else None
-            if held[0]:
-                yield cast(Stretch, held.pop())
+            stored = reading.result()
+            if following:
+                reading = reader.submit(attempt, following, _upload)
+            if decoded := decoder.submit(attempt, batch, _decode, stored).result():
+                yield cast(Stretch, decoded.pop())
             else:
+                stored.clear()
                 narrow = dataset.only(list(found.targets))
                 yield from read_ahead(_pieces(narrow, found.groups[batch]))
 
@@ -92,33 +117,27 @@ def _batches(found: Plan, most_bytes: int) -> Iterator[slice]:
     yield slice(first, len(found.groups))
 
 
-def _decode_if_it_fits(
-    dataset: Dataset, found: Plan, batch: slice, backend: Limited
-) -> Stretch | None:
-    try:
-        return _decode(dataset, found, batch, backend) if backend.has_room_to_work else None
-    except OutOfMemoryError:
-        warn_of_host_encoding(backend.name)
-    except TooLargeError:
-        path = dataset.files[found.groups[batch.start].file].path
-        message = f"the pages of {path} expand too far for kernels, so pyarrow decodes them"
-        warnings.warn(message, stacklevel=1)
-    return None
-
-
-def _decode(dataset: Dataset, found: Plan, batch: slice, backend: Limited) -> Stretch:
-    runtime, groups, labels = backend.runtime, found.groups[batch], list(found.targets)
-    files, _, group_rows = np.array(groups).T
-    rows, table = int(group_rows.sum()), found.chunks[:, batch].copy()
-    table["column"] = np.arange(len(labels))[:, None]
-    table["first_row"] = group_rows.cumsum() - group_rows
+def _upload(dataset: Dataset, found: Plan, batch: slice, backend: Limited) -> _Stored:
+    files, _, rows = np.array(found.groups[batch]).T
+    table = found.chunks[:, batch].copy()
+    table["column"] = np.arange(len(table))[:, None]
+    table["first_row"] = rows.cumsum() - rows
     is_held = table["rows"] > 0
     chunks, files = table[is_held], np.broadcast_to(files, table.shape)[is_held]
-    stored, offsets = upload(runtime, [file.path for file in dataset.files], files, chunks)
+    paths = [file.path for file in dataset.files]
+    return _Stored(chunks, files, *upload(backend.runtime, paths, files, chunks))
+
+
+def _decode(
+    dataset: Dataset, found: Plan, batch: slice, backend: Limited, stored: _Stored
+) -> Stretch:
+    runtime, groups, labels = backend.runtime, found.groups[batch], list(found.targets)
+    chunks, files, buffer, offsets = stored
+    rows = sum(group.rows for group in groups)
     try:
         with runtime.activate():
             arena = Arena(runtime, backend.work_scale * MOST_BATCH_BYTES)
-            unpacked = unpack(arena, stored, chunks, offsets, rows, len(labels))
+            unpacked = unpack(arena, buffer, chunks, offsets, rows, len(labels))
     except DamagedChunkError as error:
         name, _ = labels[chunks["column"][error.chunk]]
         path = dataset.files[files[error.chunk]].path

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from gpu_encodings.backends.gpu.cuda.runtime import Runtime
-from gpu_encodings.backends.gpu.parquet.records import padded
-from gpu_encodings.core.dtypes import U8, NDArray
+from gpu_encodings.backends.gpu.parquet.records import batch_buffer
+from gpu_encodings.core.dtypes import NDArray
 from gpu_encodings.core.nodes import DeviceBuffer
 from gpu_encodings.core.process.threads import thread_count, worker_pool
 from gpu_encodings.io.damage import DamageError
@@ -38,8 +38,7 @@ def upload(
     """`files` has each chunk's place in `paths`. Returns the bytes, and where each chunk starts."""
     ranges, offsets = _joined(files, chunks["start"], chunks["size"])
     with runtime.activate():
-        size = sum(each.size for each in ranges)
-        buffer = runtime.empty(padded(size), U8.storage)
+        buffer = batch_buffer(runtime, sum(each.size for each in ranges))
 
     def fetch(parts: Sequence[_Range]) -> None:
         path, first = paths[parts[0].file], parts[0].offset

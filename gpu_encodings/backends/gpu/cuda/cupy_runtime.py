@@ -84,9 +84,9 @@ class CupyRuntime(Runtime):
     def __init__(self, index: int) -> None:
         super().__init__()
         forks.note_cuda_started()
-        forks.guard(self)  # For its modules and its stream.
+        forks.guard(self)  # For its modules and its streams.
         self._index = index
-        self._side_stream: Any = None
+        self._side_streams: dict[str, Any] = {}
         attributes = cupy.cuda.Device(index).attributes
         # A `Device` would give its capability by making itself current, and then GPU 0.
         properties = runtime.getDeviceProperties(index)
@@ -188,11 +188,12 @@ class CupyRuntime(Runtime):
                 self.synchronize()
         return partial(self._use, stream)
 
-    def lend_side_stream(self) -> Callable[[], object]:
-        # There is only one, since CuPy's pool keeps free memory for each stream.
-        with self.activate():
-            self._side_stream = self._side_stream or cupy.cuda.Stream(non_blocking=True)
-        return partial(self._use, self._side_stream)
+    def lend_side_stream(self, purpose: str) -> Callable[[], object]:
+        # Each is used again and again, since CuPy's pool keeps free memory for each stream.
+        if purpose not in self._side_streams:
+            with self.activate():
+                self._side_streams.setdefault(purpose, cupy.cuda.Stream(non_blocking=True))
+        return partial(self._use, self._side_streams[purpose])
 
     def _use(self, stream: Any) -> None:
         with self.activate():

@@ -142,8 +142,8 @@ class Runtime(ABC):
         """Another thread calls the result, to work on this thread's current stream."""
         return lambda: None
 
-    def lend_side_stream(self) -> Callable[[], object]:
-        """The same, for work that neither waits for this thread's stream nor holds it up."""
+    def lend_side_stream(self, purpose: str) -> Callable[[], object]:
+        """The same, for work that neither waits for other streams nor holds them up."""
         return lambda: None
 
     def zeros(self, size: int, dtype: np.dtype[Any]) -> DeviceBuffer:

@@ -17,6 +17,7 @@ from gpu_encodings.core.nodes import DeviceBuffer
 # Left to choose, the assembler would spill registers to fit more blocks than there are pages.
 _POLICY = Policy(threads=128, blocks_per_sm=4)
 _BLOCK_BYTES = 16  # Kernels load whole, aligned blocks of this size.
+_LARGE_BYTES = 1 << 20
 
 
 def record(fields: str) -> np.dtype[Any]:
@@ -119,6 +120,16 @@ def padded(sizes: Any) -> Any:
     return -(-sizes // _BLOCK_BYTES) * _BLOCK_BYTES
 
 
+def batch_buffer(runtime: Runtime, nbytes: int) -> DeviceBuffer:
+    """Large ones come in eight sizes to each doubling, so that batches reuse each other's.
+
+    Otherwise a pool splits every free block that is a little too small, and grows without end.
+    """
+    size = padded(nbytes)
+    grain = 1 << size.bit_length() - 4 if size >= _LARGE_BYTES else 1
+    return runtime.empty(-(-size // grain) * grain, U8.storage).head(size)
+
+
 def starts(sizes: NDArray) -> NDArray:
     """Where items of these sizes begin, if each follows the one before."""
     found: NDArray = sizes.cumsum() - sizes
@@ -143,7 +154,7 @@ class Arena:
 
     def allocate(self, nbytes: int) -> DeviceBuffer:
         self.require_room(nbytes)
-        buffer = self.runtime.empty(padded(nbytes), U8.storage)
+        buffer = batch_buffer(self.runtime, nbytes)
         self.buffers.append(buffer)
         return buffer
 

@@ -11,11 +11,11 @@ import numpy as np
 
 from gpu_encodings.backends.gpu.cuda.runtime import Runtime
 from gpu_encodings.backends.gpu.primitives import symbols
-from gpu_encodings.backends.gpu.primitives.device_values import DeviceValues
+from gpu_encodings.backends.gpu.primitives.device_values import DeviceValues, stored
 from gpu_encodings.backends.gpu.primitives.select import copy_text
 from gpu_encodings.core import vectors
 from gpu_encodings.core.columns import Column, Partition
-from gpu_encodings.core.dtypes import TEXT, NDArray, Vector
+from gpu_encodings.core.dtypes import TEXT, U64, NDArray, Vector
 from gpu_encodings.core.logical_types import BINARY
 from gpu_encodings.core.nodes import DeviceBuffer, Node
 from gpu_encodings.encodings import plain
@@ -61,16 +61,21 @@ class DeviceText(Values):
 
     @once
     def _has_several_sizes(self) -> bool:
-        """If it is false, the rows outside the sample may still differ."""
         sizes = self._sampled["size"]
-        return bool(self.text_bytes != self.length * int(sizes[0]) or np.any(sizes != sizes[0]))
+        if self.text_bytes != self.length * int(sizes[0]) or np.any(sizes != sizes[0]):
+            return True
+        # A view is two words, of which the second is its size.
+        views = self._views
+        words = DeviceBuffer(views.address + U64.size, 2 * self.length - 1, U64.storage, views)
+        return stored(self._runtime, words, U64).every(2).bounds[1] > int(sizes[0])
 
     @once
     def plain_bytes(self) -> float:
         return 4 * self._has_several_sizes + self.text_bytes / self.length
 
-    def plain_text(self) -> Mapping[str, DeviceBuffer] | None:
-        return _copied(self._runtime, self._views) if self._has_several_sizes else None
+    def plain_text(self) -> Mapping[str, DeviceBuffer]:
+        buffers = _copied(self._runtime, self._views)
+        return buffers if self._has_several_sizes else {"bytes": buffers["bytes"]}
 
     def coded(self, table: SymbolTable) -> tuple[DeviceBuffer, DeviceBuffer, Values]:
         codes, starts, lengths = symbols.encode(self._runtime, _node(self._views), table)

@@ -14,8 +14,12 @@ import pyarrow.parquet as pq
 import pytest
 
 import gpu_encodings as ge
+from gpu_encodings.api.scan import Files
+from gpu_encodings.backends import devices
+from gpu_encodings.backends.gpu.parquet import records
 from gpu_encodings.backends.gpu.primitives import encode
 from gpu_encodings.backends.gpu.primitives.device_text import DeviceText
+from gpu_encodings.encodings import sampling
 from gpu_encodings.execution import loading
 from gpu_encodings.io.files import parquet_batches, parquet_upload
 from tests import lineitem
@@ -215,6 +219,32 @@ def test_a_dictionary_of_strings_that_never_repeat_is_not_sorted(kernel_device, 
         read(path, kernel_device)
     # Uses are counted and rows gathered, but no entry is fetched and no code mapped.
     assert calls.names.count("ge_gather_rows") == 2
+
+
+@pytest.mark.parametrize("is_even", [True, False])
+def test_a_scan_leaves_such_strings_on_the_device(kernel_device, tmp_path, monkeypatch, is_even):
+    strings = [f"#{row:09}" for row in range(18_000)]
+    # Their sizes add up as if they were even, and the sample does not have them.
+    first, second = sorted(set(range(len(strings))) - set(sampling.rows(len(strings))))[:2]
+    if not is_even:
+        strings[first], strings[second] = strings[first] + "!", strings[second][1:]
+    path = write(tmp_path / "a", {"s": strings}, compression="none")
+    monkeypatch.setattr(DeviceText, "dense", None, raising=False)
+    (column,) = (
+        Files(path, None, kernel_device, None, None).load(("s",), np.arange(1), None).columns
+    )
+    values = column.partitions[0].values
+    assert (values.encoding, "offsets" in values.buffers) == (ge.Plain, not is_even)
+    assert ge.Array(column, devices.resolve(kernel_device)).to_arrow().to_pylist() == strings
+
+
+def test_batches_of_nearly_one_size_take_buffers_of_one_size(kernel_device):
+    runtime, taken = devices.resolve(kernel_device).runtime, set()
+    for size in range(3_000_000, 3_100_000, 9_999):
+        with runtime.activate(), watching(kernel_device) as calls:
+            assert size <= records.batch_buffer(runtime, size).nbytes < size + 16
+        taken.add(calls.allocated)
+    assert taken == {3 << 20}
 
 
 def test_launches_do_not_grow_with_pages_or_row_groups(kernel_device, tmp_path):
