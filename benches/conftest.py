@@ -17,6 +17,7 @@ import pyarrow as pa
 import pytest
 
 import gpu_encodings as ge
+from benches import clickbench
 from benches.report import page
 from benches.report.rows import DEVICE, FLOOR, WALL, Row
 from gpu_encodings.backends import devices
@@ -133,6 +134,12 @@ def lineitem_file(scale_factor):
     return lineitem.path(scale_factor)
 
 
+@pytest.fixture(scope="session")
+def hits(rows):
+    """ClickBench's queries, and its table both as ours and in DuckDB."""
+    return clickbench.Workload(min(rows, clickbench.ROWS))
+
+
 def host(values):
     if isinstance(values, np.ndarray):
         return values
@@ -155,8 +162,11 @@ def wall_ms(rounds):
     """The median time of a warm call that is not the benchmark's own. It may be None."""
 
     def timed(call):
-        times = call and timeit.repeat(call, number=1, repeat=min(rounds, 5) + 1)
-        return times and statistics.median(times[1:]) * 1e3
+        if call is None:
+            return None
+        call()
+        ge.wait_for_kernels()
+        return statistics.median(timeit.repeat(call, number=1, repeat=min(rounds, 5))) * 1e3
 
     return timed
 
@@ -166,7 +176,10 @@ def timed(benchmark, rounds):
     """Gives the result of the benchmark's own call, and its median time in ms."""
 
     def timed(call, most_rounds=rounds, warmups=1):
-        result = benchmark.pedantic(call, rounds=min(rounds, most_rounds), warmup_rounds=warmups)
+        for _ in range(0 if benchmark.disabled else warmups):
+            call()
+        ge.wait_for_kernels()
+        result = benchmark.pedantic(call, rounds=min(rounds, most_rounds))
         # A disabled benchmark has run once, untimed, and `record` will drop its row.
         return result, np.nan if benchmark.disabled else benchmark.stats.stats.median * 1e3
 

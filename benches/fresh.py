@@ -36,9 +36,26 @@ def first_call(path, name):
         return column[-1000:].to_arrow(), ms, None
     query = getattr(tpch, name)
     answer, ms = _timed(lambda: query(table).to_arrow())
+    ge.wait_for_kernels()
     kernels = set(cache.glob("*.cubin"))
     query(table, 61 if name == "q1" else 1996).to_arrow()
+    ge.wait_for_kernels()
     return answer, ms, len(set(cache.glob("*.cubin")) - kernels)
+
+
+def first_calls(paths, queries):
+    """Of SQL over saved tables, one straight after another, and then the warm time of each."""
+    import gpu_encodings as ge
+
+    tables = {name: ge.read(path) for name, path in paths.items()}
+    ge.wait_for_kernels()
+    calls = [lambda text=text: ge.sql(text, tables) for text in queries]
+    firsts = list(map(_timed, calls))
+    ge.wait_for_kernels()
+    return [
+        (answer, first, sorted(_timed(call)[1] for _ in range(3))[1])
+        for call, (answer, first) in zip(calls, firsts, strict=True)
+    ]
 
 
 def compilation(sources):
@@ -85,6 +102,7 @@ def load_and_query(path):
     figures, answers = {"million rows": len(table) / 1e6, "load ms": ms}, {}
     for name, query in {"q1": tpch.q1(table), "q6": tpch.q6(table)}.items():
         answers[name], figures[f"first {name.upper()} ms"] = _timed(query.to_arrow)
+        ge.wait_for_kernels()
         figures[f"{name.upper()} ms"] = sorted(_timed(query.to_arrow)[1] for _ in range(3))[1]
     figures["encoded GB"] = table.nbytes / 1e9
     if peak:

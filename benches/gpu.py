@@ -13,6 +13,7 @@ from unittest import mock
 
 import cupy
 
+import gpu_encodings as ge
 from gpu_encodings.backends import devices
 from gpu_encodings.backends.gpu.cuda import compiler, nvcomp
 
@@ -64,6 +65,7 @@ def _between_events(call, pairs, unnamed="fill"):
 def _medians(run, pairs, count=ROUNDS):
     """The median of a run's total, and of each kernel's share, in ms."""
     run()
+    ge.wait_for_kernels()
     rounds = []
     # A slow peer is steady enough after three rounds.
     while len(rounds) < (3 if rounds and sum(rounds[0].values()) > 20 else count):

@@ -15,6 +15,7 @@ import pytest
 
 import gpu_encodings as ge
 from benches.data import assert_same_rows, duckdb_over, q_columns, q_sql
+from benches.report.rows import WALL
 from gpu_encodings import col
 from gpu_encodings.cli import tpch
 
@@ -114,3 +115,15 @@ def test_sum_by_key(measure, lineitem_file, key):
         wall_peers={"DuckDB": theirs},
     )
     assert result.sort_by(key).columns == theirs().sort_by(key).columns
+
+
+def test_large_result(timed, wall_ms, record, one_copy):
+    (table, engine), names = one_copy, ("l_shipdate", "l_extendedprice")
+
+    def theirs():
+        return engine.table("lineitem").filter("l_quantity <= 10").select(*names).to_arrow_table()
+
+    result, ms = timed(table.filter(col("l_quantity") <= 10).select(*names).to_arrow)
+    title = f"{len(result):,} rows of two columns to Arrow"
+    record(title, {WALL: ms}, wall_peers={"DuckDB": wall_ms(theirs)})
+    assert result.columns == theirs().columns

@@ -8,6 +8,7 @@ from gpu_encodings.api.read import read
 from gpu_encodings.api.scan import scan
 from gpu_encodings.api.tables import Query, Table, table
 from gpu_encodings.api.udfs import udf
+from gpu_encodings.backends.gpu.cuda.tiers import wait_for_kernels
 from gpu_encodings.backends.policies.environment import tuning
 from gpu_encodings.backends.policies.kinds import (
     DecodePolicy,
@@ -80,5 +81,6 @@ __all__ = [
     "table",
     "tuning",
     "udf",
+    "wait_for_kernels",
     "when",
 ]

@@ -17,6 +17,8 @@ UNMEASURED = "not measured"
 # Modules that are not named here come last.
 _ORDER = (
     "tpch_whole",
+    "clickbench",
+    "first_calls",
     "scans",
     "parquet",
     "joins",
@@ -43,7 +45,15 @@ GPU = Page("gpu", "Results on a GPU", targets.ON_GPU)
 WORKLOADS = Page("workloads", "Whole queries on a GPU", targets.WORKLOADS)
 LARGE = Page("large", "TPC-H at ten times the scale", targets.LARGE)
 CPU = Page("cpu", "Results without a GPU", targets.ON_CPU)
-_WORKLOAD_MODULES = ("tpch_whole", "scans", "parquet", "joins", "variance")
+_WORKLOAD_MODULES = (
+    "tpch_whole",
+    "clickbench",
+    "first_calls",
+    "scans",
+    "parquet",
+    "joins",
+    "variance",
+)
 
 
 def shared_out(run: Run) -> dict[Page, Run]:

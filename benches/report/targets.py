@@ -136,6 +136,8 @@ def _queries() -> Iterator[Target]:
         yield _of(f"limited[{query}-quarter]", "GB/s from the host", 40, "GB/s", False)
         names = "peak GPU GB", "limit GB"
         yield _between(f"limited[{query}-quarter]", "of its memory limit", 1, names)
+    yield _of("sum_by_key[l_orderkey]", "ms", 25, WALL)
+    yield _faster("large_result", "DuckDB", 2)
     for pair in ("decimal", "float", "int", "filter"):
         yield _slower(f"udf_q6[{pair}]", "expressions", 1.1)
     for job in ("unpack", "q1", "q6"):
@@ -152,6 +154,15 @@ def _workloads() -> Iterator[Target]:
     yield _faster("scan_sql[1]", "DuckDB", 2)
     yield _faster("scan_sql[6]", "DuckDB", 1.2)
     yield _faster("scan_sql_total", "DuckDB", 1.5)
+
+
+def _waiting() -> Iterator[Target]:
+    for workload in ("clickbench", "tpch"):
+        row = f"first_calls[{workload}]"
+        yield _of(row, "ms at the median", 400, "median ms")
+        yield _of(row, "ms at worst", 2000, "worst ms")
+        yield _of(row, "ms over the warm time, from the disk cache", 100, "worst delay ms")
+    yield from (_faster(f"clickbench[{number}]", "DuckDB", 5) for number in range(23, 27))
 
 
 def _parquet() -> Iterator[Target]:
@@ -179,6 +190,6 @@ def _on_any_machine() -> Iterator[Target]:
 
 
 ON_GPU = (*_decoding(), *_primitives(), *_queries(), *_loading())
-WORKLOADS = (*_workloads(), *_parquet())
+WORKLOADS = (*_workloads(), *_waiting(), *_parquet())
 LARGE = (_of("large_tpch_total", "ms", 300, WALL),)
 ON_CPU = tuple(_on_any_machine())

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -17,6 +17,7 @@ from gpu_encodings.api.result_schemas import result_schema
 from gpu_encodings.api.verbs import Verbs
 from gpu_encodings.backends import devices
 from gpu_encodings.core.errors import InvalidTypeError, InvalidValueError
+from gpu_encodings.core.process.threads import map_in_turn
 from gpu_encodings.encodings import Encoding
 from gpu_encodings.encodings.arrow.decoded import DecodedColumn
 from gpu_encodings.encodings.arrow.stretches import to_batches
@@ -35,6 +36,9 @@ from gpu_encodings.plan.logical.traversal import spine
 
 if TYPE_CHECKING:
     from gpu_encodings.api.dataset.datasets import Dataset
+
+# Columns of up to so many rows take next to no memory, so several may be decoded at once.
+_FEW_ROWS = 1 << 12
 
 
 class _OnOneDevice(Verbs["Query"]):
@@ -150,10 +154,14 @@ class Table(_OnOneDevice):
         if not batch.columns:
             return _without_columns(self._schema, batch.length)
         export = encoded_arrow.to_arrow if encoded else canonical.to_arrow
-        columns = [
-            each.to_arrow() if isinstance(each, DecodedColumn) else export(each, batch.backend)
-            for each in batch.columns
-        ]
+        if batch.backend is not devices.CPU and batch.length <= _FEW_ROWS:
+            on_device = partial(export, backend=batch.backend)
+            columns = map_in_turn(on_device, batch.columns, devices.streams(batch.backend))
+        else:
+            columns = [
+                each.to_arrow() if isinstance(each, DecodedColumn) else export(each, batch.backend)
+                for each in batch.columns
+            ]
         schema = self._schema
         if encoded:
             pairs = zip(schema, columns, strict=True)

@@ -51,6 +51,7 @@ def _timed(call: Callable[[], T]) -> tuple[T, float]:
 
 def _print_query(name: str, query: Callable[[], pa.Table]) -> None:
     answer, first = _timed(query)
+    ge.wait_for_kernels()
     warm = statistics.median(_timed(query)[1] for _ in range(_WARM_CALLS))
     say("", f"{name}: first call {first * 1e3:,.1f} ms, warm {warm * 1e3:,.3f} ms")
     rows = ([_cell(value) for value in row.values()] for row in answer.to_pylist())

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+from typing import cast
+
 import numpy as np
 
+from gpu_encodings.core.columns import Column
 from gpu_encodings.core.dtypes import I64, NDArray
 from gpu_encodings.encodings import plain
 from gpu_encodings.execution import canonical, copying, stage_runner
 from gpu_encodings.execution.batches import Batch, integers
 from gpu_encodings.execution.work import Work
-from gpu_encodings.plan.expressions import Expr, col, column_name, lit, position
+from gpu_encodings.plan.expressions import Expr, col, column_name, lit, position, uses
 from gpu_encodings.plan.logical.nodes import unused_name
 from gpu_encodings.plan.physical.operators import Collect, Compute, Keep, Operator, Order, Probe
 
@@ -20,6 +23,8 @@ FIRST_ROWS = 1 << 20
 HOST_ROWS = 1 << 12
 # Top-k finds its threshold among one row in so many, or else among at least or at most these.
 _SAMPLE_STEP, _LEAST_SAMPLED, SAMPLE_ROWS = 128, 1 << 10, 1 << 15
+# Top-k carries up to this many columns along with its keys. More are fetched afterwards.
+_MOST_CARRIED = 4
 
 
 def sort(batch: Batch, order: Order, is_intermediate: bool) -> Batch:
@@ -57,11 +62,23 @@ def top(
     `names` are the columns that `work` gives.
     """
     work = Work(work.run()) if work.sides else work
+    keys = tuple(dict.fromkeys(name for key in order.by for name in sorted(key._columns)))
+    if len(names) - len(keys) > _MOST_CARRIED and not _depends_on_places(work):
+        # Only the keys are sorted, with their rows' numbers. The other columns are read for the
+        # rows that win, each by a kernel that serves all columns of its encoding.
+        place = unused_name("row", names)
+        numbered = work.then(Compute((*keys, place), (*map(col, keys), position())))
+        best = top(numbered, (*keys, place), order, count, is_intermediate)
+        (rows,) = best.select((place,)).to(work.batch.backend).columns
+        computing = tuple(each for each in work.operators if isinstance(each, Compute))
+        return _at(Work(work.batch, computing).then(_selecting(names)), cast(Column, rows))
     key, descending, length = order.by[0], order.descending[0], work.batch.length
     sampled = min(max(length // _SAMPLE_STEP, _LEAST_SAMPLED), SAMPLE_ROWS)
     if length > 4 * sampled and count < length // 8:
         ranked = _sampled_keys(work, key, descending, sampled)
         rank = 2 * count * sampled // length + 8
+        if rank >= ranked.length:  # So few rows pass the filters that all are candidates.
+            return _rows(_sorted_candidates(work, names, order), 0, count)
         while rank < ranked.length:
             threshold = canonical.to_arrow(ranked.columns[0].slice(rank, 1), ranked.backend)[0]
             if not threshold.is_valid:
@@ -82,10 +99,21 @@ def _sorted_candidates(work: Work, names: tuple[str, ...], order: Order) -> Batc
     return sort(work.then(numbered, Collect()).run(), stable, True).select(names)
 
 
-def _sampled_keys(work: Work, key: Expr, descending: bool, count: int) -> Batch:
-    """Only the columns that the key and the filters read are sampled."""
-    needed, operators = set(key._columns), list[Operator]([Compute(("key",), (key,))])
-    for operator in reversed(work.operators):
+def _depends_on_places(work: Work) -> bool:
+    computed = (e for each in work.operators if isinstance(each, Compute) for e in each.exprs)
+    return any(uses(expr, "position") for expr in computed)
+
+
+def _selecting(names: tuple[str, ...]) -> Compute:
+    return Compute(names, tuple(map(col, names)))
+
+
+def _at(work: Work, rows: Column) -> Batch:
+    """Runs on only these rows of its source, and takes only the columns that its result needs."""
+    *earlier, last = work.operators
+    assert isinstance(last, Compute)
+    needed, operators = {name for e in last.exprs for name in e._columns}, list[Operator]([last])
+    for operator in reversed(earlier):
         if isinstance(operator, Compute):
             kept = {n: e for n, e in zip(*operator, strict=True) if n in needed}
             operator = Compute(tuple(kept), tuple(kept.values()))
@@ -94,10 +122,14 @@ def _sampled_keys(work: Work, key: Expr, descending: bool, count: int) -> Batch:
             needed |= operator.predicate._columns
         operators.append(operator)
     batch = work.batch.select(tuple(name for name in work.batch.inputs.names if name in needed))
-    rows = _sampled_rows(batch.length, count)
-    node = plain.from_vector(rows, I64).map_buffers(batch.backend.upload)
-    sample = stage_runner.take(batch, integers(node, (0, batch.length - 1)))
-    keys = Work(sample, tuple(reversed(operators))).run()
+    return Work(stage_runner.take(batch, rows), tuple(reversed(operators))).run()
+
+
+def _sampled_keys(work: Work, key: Expr, descending: bool, count: int) -> Batch:
+    batch = work.batch
+    node = plain.from_vector(_sampled_rows(batch.length, count), I64)
+    rows = integers(node.map_buffers(batch.backend.upload), (0, batch.length - 1))
+    keys = _at(work.then(Compute(("key",), (key,))), rows)
     return sort(keys, Order((col("key"),), (descending,)), True)
 
 

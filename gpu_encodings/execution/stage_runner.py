@@ -4,18 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
 
 from gpu_encodings.backends.cpu import sort
 from gpu_encodings.backends.cpu.finish import finish
-from gpu_encodings.backends.devices import CPU, Backend
+from gpu_encodings.backends.devices import CPU, Backend, streams
 from gpu_encodings.backends.gpu.backend import CudaBackend
 from gpu_encodings.core.columns import AnyColumn, CarriedColumn, Column, Partition
 from gpu_encodings.core.dtypes import BOOL, I64
 from gpu_encodings.core.errors import InvalidValueError
 from gpu_encodings.core.logical_types import INT64
+from gpu_encodings.core.process.threads import map_in_turn
 from gpu_encodings.encodings import plain, registry
 from gpu_encodings.encodings.arrow import carried
 from gpu_encodings.encodings.arrow.decoded import DecodedColumn
@@ -35,7 +37,7 @@ from gpu_encodings.plan.physical.plans import (
     Result,
     RowsOf,
 )
-from gpu_encodings.plan.physical.programs import Frame
+from gpu_encodings.plan.physical.programs import Frame, Output
 
 # The totals of up to this many groups are finished on the host, like those of one.
 FEW_GROUPS = 4096
@@ -90,19 +92,26 @@ def _write_rows(
         wanted = [result.output for result in plan.results if result.output]
         selection = backend.mark(plan.filter, frame, wanted)
     if selection is None or selection.count == frame.length:
-        return [_compute(result, backend, frame) for result in plan.results], frame.length
+        computed = map_in_turn(partial(_compute, backend, frame), plan.results, streams(backend))
+        return computed, frame.length
+    select = partial(_select, backend, frame, selection)
+    selected = iter(map_in_turn(select, wanted, streams(backend)))
     columns: list[AnyColumn] = []
     rows = None
     for result in plan.results:
         if result.output:
-            columns.append(backend.select(result.output, frame, selection))
+            columns.append(next(selected))
         elif isinstance(source := frame.columns[result.column or 0], CarriedColumn):
             rows = _selected_rows(backend, frame, selection) if rows is None else rows
             columns.append(carried.take(source, rows))
     return columns, selection.count
 
 
-def _compute(result: Result, backend: Backend, frame: Frame) -> AnyColumn:
+def _select(backend: Backend, frame: Frame, selection: Any, output: Output) -> Column:
+    return backend.select(output, frame, selection)
+
+
+def _compute(backend: Backend, frame: Frame, result: Result) -> AnyColumn:
     if result.output is None:
         return frame.columns[result.column or 0]
     if result.column is None:
@@ -132,7 +141,10 @@ def _aggregate(plan: Aggregation, backend: Backend, frame: Frame) -> Sequence[An
     if plan.mask:
         frame = frame._replace(columns=[*frame.columns, backend.decode(plan.mask, frame, BOOL)])
     if plan.grouping == "none":
-        totals = [total for each in plan.passes for total in backend.reduce(each, frame)]
+        passes = map_in_turn(
+            lambda each: backend.reduce(each, frame), plan.passes, streams(backend)
+        )
+        totals = [total for each in passes for total in each]
         return finish(plan.finals, totals, 1, frame.literals)
     if plan.heads:
         heads = backend.mark_heads(plan.heads, frame)

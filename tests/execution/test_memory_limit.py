@@ -125,6 +125,7 @@ def test_a_table_within_its_limit_is_resident(kernel_device, path):
 
 
 def test_partitions_encoded_on_the_device_are_spilled_too(kernel_device, tmp_path, monkeypatch):
+    monkeypatch.setattr(loading, "_MOST_LENGTHENING", 1)
     monkeypatch.setattr(loading, "PARTITION_ROWS", 20 * 1024)
     monkeypatch.setattr(encode, "UPLOAD_ROWS", 1)
     monkeypatch.setattr(spilling, "WORK_BYTES", 1000)

@@ -92,6 +92,7 @@ class Machine:
             free_bytes=lambda: 0, get_limit=lambda: 0, used_bytes=lambda: self.live_bytes()
         )
         self.before_call = lambda kind: None
+        self.code = lambda source: (source, None)  # As `tiers.code`, with sources for cubins.
         for device in range(len(NAMES)):
             Stream(self, device, 0)
 
@@ -276,7 +277,9 @@ def runtimes(machine):
     module = importlib.util.module_from_spec(spec)
     with mock.patch.dict(sys.modules, {"cupy": cupy, "cupy.cuda": cupy.cuda}):
         spec.loader.exec_module(module)
-    module.compiler = SimpleNamespace(compiler_version=tuple, cubin=lambda source, _: source)
+    module.compiler = SimpleNamespace(compiler_version=tuple)
+    module.tiers = SimpleNamespace(code=lambda source, _: machine.code(source))
+    machine.module = module
     module.contexts = SimpleNamespace(has_context=lambda index: index in machine.contexts)
     module.nvcomp = SimpleNamespace(
         decompress=lambda _, frames, ptr: machine.submit(

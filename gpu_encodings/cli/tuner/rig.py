@@ -15,6 +15,7 @@ import numpy as np
 
 from gpu_encodings.backends.gpu.backend import CudaBackend
 from gpu_encodings.backends.gpu.cuda.runtime import Kernel, Runtime
+from gpu_encodings.backends.gpu.cuda.tiers import full_builds_only
 from gpu_encodings.backends.policies.environment import trial
 from gpu_encodings.backends.policies.kinds import Policy
 from gpu_encodings.backends.policies.tables import Row, Table
@@ -91,7 +92,7 @@ class Rig:
             return kernel(source, name)
 
         def compile_(source: str, name: str) -> Kernel:
-            with runtime.activate():
+            with runtime.activate(), full_builds_only():
                 return kernel(source, name)
 
         with worker_pool(thread_count()) as pool, _standing_in(runtime, kernel=if_compiled):

@@ -33,6 +33,7 @@ Lender = Callable[[], Callable[[], object]]
 _inherited: list[ContextVar[Any]] = []
 # The pool that this thread belongs to, after those whose work made it.
 _pools: ContextVar[tuple[Pool, ...]] = ContextVar("pools", default=())
+_has_other_work = ContextVar("has_other_work", default=False)
 
 
 def inherited(variable: ContextVar[Item]) -> ContextVar[Item]:
@@ -65,6 +66,9 @@ class _Latch:
     def __init__(self) -> None:
         self._is_open = False
         self._waiting: list[SimpleQueue[None]] = []
+
+    def __bool__(self) -> bool:
+        return self._is_open
 
     def open(self) -> None:
         self._is_open = True
@@ -232,3 +236,34 @@ def parallel_map(
     with worker_pool(min(thread_count(), len(items)), lenders) as pool:
         tasks = [pool.submit(function, item) for item in items]
         return [task.result() for task in tasks]
+
+
+class _LongWait(BaseException):
+    """No handler of errors may stop it on its way to `map_in_turn`."""
+
+
+def note_long_wait() -> None:
+    """Comes before a wait that other threads could share, such as that for a compiler."""
+    if _has_other_work.get():
+        raise _LongWait
+
+
+def map_in_turn(
+    function: Callable[[Item], Result], items: Sequence[Item], lenders: Iterable[Lender] = ()
+) -> list[Result]:
+    """Works on this thread, which is quickest, until an item would have a long wait.
+
+    That item is then begun again, on threads, together with all that follow it.
+    """
+    if len(items) == 1:
+        return [function(items[0])]
+    results: list[Result] = []
+    token = _has_other_work.set(True)
+    try:
+        for item in items[:-1]:
+            results.append(function(item))
+    except _LongWait:
+        pass
+    finally:
+        _has_other_work.reset(token)
+    return results + parallel_map(function, items[len(results) :], lenders)

@@ -1,6 +1,8 @@
 """Sort, head, top-k and with_columns, and the work that they avoid."""
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pytest
 
 import gpu_encodings as ge
@@ -10,6 +12,7 @@ from gpu_encodings.testing import oracle, pools
 from gpu_encodings.testing.oracle import assert_rows
 from tests.errors import refused
 from tests.execution.queries.groups import table_of
+from tests.spy import watching
 
 pytestmark = pytest.mark.usefixtures("small_partitions")
 ROWS = 2500
@@ -82,6 +85,37 @@ def test_top_k_reaches_into_ties_and_nulls(device, null_share, count):
     table, columns = load(["bool", "int8"], device, null_share=null_share)
     result = table.sort("bool", "int8", descending=[True, False]).head(count).to_arrow()
     assert_rows(result["row"], order_of(columns, ["bool", "int8"], [True, False])[:count])
+
+
+def wide_table(device, columns):
+    rows = np.arange(ROWS)
+    source = {
+        "key": pa.array(rows * 7919 % 101, mask=rows % 13 == 0),
+        "list": rows[:, None].tolist(),
+    }
+    source |= {f"n{number}": rows * 3 % 97 + number for number in range(columns)}
+    source = pa.table(source | {"text": rows.astype(str)})
+    return ge.table(source, dict.fromkeys(source.column_names, ge.Plain), device), source
+
+
+@pytest.mark.usefixtures("sorted_lengths")
+@pytest.mark.parametrize(("least", "count"), [(9, 0), (9, 7), (9, ROWS), (96, 7), (97, 7)])
+def test_top_k_of_wide_rows_is_the_head_of_their_sort(device, least, count):
+    table, source = (each.slice(1030) for each in wide_table(device, 6))
+    query = table.with_columns((col("n1") + col("n2")).alias("n2")).filter(col("n0") >= least)
+    found = query.sort(col("key") * 2, descending=True).head(count).to_arrow()
+    expected = source.set_column(4, "n2", pc.add(source["n1"], source["n2"]))
+    expected = expected.filter(pc.field("n0") >= least).sort_by([("key", "descending")])[:count]
+    assert found == expected
+
+
+def test_top_k_compiles_nothing_for_more_columns_to_carry(kernel_device, sorted_lengths):
+    sources = []
+    for columns in (6, 30):
+        with watching(kernel_device) as calls:
+            wide_table(kernel_device, columns)[0].sort("key").head(3).to_arrow()
+        sources.append(calls.sources)
+    assert sources[0] == sources[1]
 
 
 def test_head_reads_further_until_it_has_enough(device, monkeypatch):

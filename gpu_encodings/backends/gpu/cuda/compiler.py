@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from gpu_encodings.backends.gpu.cuda import headers, linker
 from gpu_encodings.core.errors import DeviceError
-from gpu_encodings.core.process.disk_cache import cached
+from gpu_encodings.core.process.disk_cache import cache_folder, cached, entry_name, load
 from gpu_encodings.plan.udfs import builds
 from gpu_encodings.plan.udfs.function import Function
 
@@ -41,10 +41,19 @@ def compiler_version() -> tuple[int, int]:
     return major, minor
 
 
-def compile_source(source: str, architecture: str, logs: Any = None) -> bytes:
+def has_quick_build(source: str) -> bool:
+    """A udf is optimised as it is linked, so its kernels have none."""
+    return compiler_version() >= (12, 9) and not isinstance(source, CallingSource)
+
+
+def compile_source(
+    source: str, architecture: str, logs: Any = None, is_quick: bool = False
+) -> bytes:
     """Compiles for an architecture such as `sm_90`. `logs` receives the resource report."""
     if not isinstance(source, CallingSource):
-        return _compile(source, architecture, "cubin", logs, **(_reporting() if logs else {}))
+        # The level "max" leaves so much code to the assembler that it takes twice as long.
+        more = (_reporting() if logs else {}) | ({"ofast_compile": "mid"} if is_quick else {})
+        return _compile(source, architecture, "cubin", logs, **more)
     kernel = _compile(str(source), architecture, "ltoir", None, link_time_optimization=True)
     functions = [builds.lto_ir(each, architecture, _toolkit()) for each in source.functions]
     return linker.link([kernel, *functions], architecture, logs)
@@ -75,6 +84,14 @@ def _compile(source: str, architecture: str, form: str, logs: Any, **more: Any) 
 
 
 def cubin(source: str, architecture: str) -> bytes:
+    return cached(_key(source, architecture), "cubin", lambda: compile_source(source, architecture))
+
+
+def cached_cubin(source: str, architecture: str) -> bytes | None:
+    return load(cache_folder() / entry_name(_key(source, architecture), "cubin"))
+
+
+def _key(source: str, architecture: str) -> object:
     inputs: tuple[object, ...] = (
         source,
         headers.digest(source),
@@ -84,4 +101,4 @@ def cubin(source: str, architecture: str) -> bytes:
     )
     if isinstance(source, CallingSource):
         inputs += linker.OPTIONS, _toolkit(), builds.versions("numba-cuda")
-    return cached(inputs, "cubin", lambda: compile_source(source, architecture))
+    return inputs

@@ -12,19 +12,29 @@ import cupy
 import numpy as np
 from cupy.cuda import driver, runtime
 
-from gpu_encodings.backends.gpu.cuda import compiler, contexts, nvcomp
+from gpu_encodings.backends.gpu.cuda import compiler, contexts, nvcomp, tiers
 from gpu_encodings.backends.gpu.cuda.runtime import Kernel, Runtime
 from gpu_encodings.backends.policies.limits import architecture
 from gpu_encodings.core.dtypes import NDArray
 from gpu_encodings.core.errors import DeviceError, Error, OutOfMemoryError
 from gpu_encodings.core.nodes import DeviceBuffer
 from gpu_encodings.core.process import forks
+from gpu_encodings.core.process.threads import Task, thread_count, worker_pool
 
 _STAGE_BYTES = 8 << 20
+_LEAST_STAGES = 3  # For which a download starts threads.
 _UNSTAGED_BYTES = 1 << 16  # The driver sends this much along with its commands.
 _MAX_DYNAMIC_SHARED_SIZE_BYTES = 8  # A CUfunction_attribute.
 _NO_MEMORY = 2  # The same status in CUDA's runtime and in its driver.
 _CUDA_ERRORS = runtime.CUDARuntimeError, driver.CUDADriverError
+
+
+class _Builds:
+    """Of one kernel."""
+
+    def __init__(self, function: Any, full: Task[bytes] | None) -> None:
+        self.loaded = [function]  # The last is the best. The others may still be running.
+        self.full = full  # Until it is loaded.
 
 
 class _Activation:
@@ -136,11 +146,29 @@ class CupyRuntime(Runtime):
 
     def download(self, buffer: DeviceBuffer) -> NDArray:
         array, stream = np.empty(buffer.size, buffer.dtype), _stream()
-        if buffer.size:
+        if buffer.nbytes >= _LEAST_STAGES * _STAGE_BYTES:
+            self._download_in_stages(buffer, array.view(np.uint8))
+        elif buffer.size:
             kind = runtime.memcpyDefault  # It may be spilled.
             runtime.memcpyAsync(array.ctypes.data, buffer.address, buffer.nbytes, kind, stream)
             runtime.streamSynchronize(stream)
         return array
+
+    def _download_in_stages(self, buffer: DeviceBuffer, target: NDArray) -> None:
+        """The driver would stage it too, but on one thread, which also has to touch each page."""
+
+        def fetch(start: int) -> None:
+            part = target[start : start + _STAGE_BYTES]
+            with self.activate():
+                stage, stream = self._shared_with_host(len(part)), _stream()
+                source, kind = buffer.address + start, runtime.memcpyDefault
+                runtime.memcpyAsync(stage.ctypes.data, source, len(part), kind, stream)
+                runtime.streamSynchronize(stream)
+            part[:] = stage
+
+        with worker_pool(-(-thread_count() // 2), [self.lend_stream]) as pool:
+            for task in [pool.submit(fetch, at) for at in range(0, len(target), _STAGE_BYTES)]:
+                task.result()
 
     def copy(self, source: DeviceBuffer, target: DeviceBuffer) -> None:
         kind = runtime.memcpyDefault
@@ -153,10 +181,10 @@ class CupyRuntime(Runtime):
         # CuPy passes a NumPy array of one element by value.
         pack, one_element = _argument_layout(kernel.argument_bytes)
         arguments = np.frombuffer(pack(*words), one_element)
-        kernel.function((blocks,), (threads,), (arguments,), kernel.shared_bytes)
+        self._best(kernel)((blocks,), (threads,), (arguments,), kernel.shared_bytes)
 
     def resident_blocks(self, kernel: Kernel, threads: int) -> int:
-        arguments = kernel.function.ptr, threads, kernel.shared_bytes
+        arguments = self._best(kernel).ptr, threads, kernel.shared_bytes
         return self.multiprocessors * driver.occupancyMaxActiveBlocksPerMultiprocessor(*arguments)
 
     def argsort(self, buffer: DeviceBuffer) -> DeviceBuffer:
@@ -219,14 +247,27 @@ class CupyRuntime(Runtime):
         return lambda: float(cupy.cuda.get_elapsed_time(start, end))
 
     def _compile(self, source: str, name: str) -> Kernel:
-        module = cupy.cuda.Module()
-        module.load(compiler.cubin(source, architecture(self.capability)))
+        cubin, full = tiers.code(source, architecture(self.capability))
+        module, function = self._load(cubin, name)
         layout = DeviceBuffer(module.get_global_var("ge_layout"), 2, np.dtype(np.uint32), module)
         shared_bytes, argument_bytes = self.download(layout).tolist()
+        return Kernel(name, _Builds(function, full), shared_bytes, argument_bytes)
+
+    def _load(self, cubin: bytes, name: str) -> tuple[Any, Any]:
+        module = cupy.cuda.Module()
+        module.load(cubin)
         function = module.get_function(name)
         # Raised once, to the most there is, so that it never changes under another thread's launch.
         driver.funcSetAttribute(function.ptr, _MAX_DYNAMIC_SHARED_SIZE_BYTES, self.shared_limit)
-        return Kernel(name, function, shared_bytes, argument_bytes)
+        return module, function
+
+    def _best(self, kernel: Kernel) -> Any:
+        builds: _Builds = kernel.function
+        # At exit a task ends without a result.
+        if (full := builds.full) and full.ended and (cubin := full.result()):
+            builds.loaded.append(self._load(cubin, kernel.name)[1])
+            builds.full = None
+        return builds.loaded[-1]
 
     def _shared_with_host(self, size: int) -> NDArray:
         return self._pin(cupy.cuda.alloc_pinned_memory, size, "work")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import compress
 from operator import attrgetter
 from typing import Any
@@ -23,6 +23,7 @@ from gpu_encodings.core.dtypes import TEXT, TILE_ROWS, NDArray, count_tiles
 from gpu_encodings.core.errors import InvalidValueError
 from gpu_encodings.core.nodes import DeviceBuffer
 from gpu_encodings.core.process.contexts import contextmanager
+from gpu_encodings.core.process.threads import map_in_turn
 from gpu_encodings.encodings.registry import Access
 from gpu_encodings.plan.physical.programs import Frame, Program
 
@@ -46,7 +47,8 @@ def _kernel(
     program: Program | None = None,
     readers: tuple[ReaderType, ...] = (),
 ) -> Kernel:
-    return runtime.kernel(assemble(primitive, policy, program, readers), f"ge_{primitive.name}")
+    with runtime.activate():
+        return runtime.kernel(assemble(primitive, policy, program, readers), f"ge_{primitive.name}")
 
 
 def _too_large(runtime: Runtime, policy: Policy, needed: int) -> InvalidValueError:
@@ -165,10 +167,9 @@ class Pass:
         A tuned policy gives up threads until `spare` bytes are left. A user's is never changed.
         """
         while True:
-            self._kernels = [
-                _kernel(self.runtime, primitive, self.policy, self.program, each.readers)
-                for each in self._variants
-            ]
+            kernel = partial(_kernel, self.runtime, primitive, self.policy, self.program)
+            readers = [each.readers for each in self._variants]
+            self._kernels = map_in_turn(kernel, readers, [self.runtime.lend_stream])
             self._fitted = primitive
             room = self.runtime.shared_limit - max(map(_SHARED_BYTES, self._kernels))
             if room >= spare or self._is_given or self.policy.threads == 32:
