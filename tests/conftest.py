@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, settings
 
 from gpu_encodings.backends.cpu import morsels
 from gpu_encodings.backends.policies import store
-from gpu_encodings.execution import loading
+from gpu_encodings.execution import partitioning
 from tests.targets import GPU, HOST, TARGETS
 
 # No test, and no process that one starts, may meet the tables that this machine was tuned to.
@@ -87,5 +87,5 @@ def gpu():
 @pytest.fixture
 def small_partitions(monkeypatch):
     """Makes a few thousand rows span several partitions and morsels."""
-    monkeypatch.setattr(loading, "PARTITION_ROWS", 2048)
+    monkeypatch.setattr(partitioning, "PARTITION_ROWS", 2048)
     monkeypatch.setattr(morsels, "MORSEL_ROWS", 1500)

@@ -12,7 +12,7 @@ from gpu_encodings.backends.devices import CPU, Backend
 from gpu_encodings.core.errors import OutOfMemoryError
 from gpu_encodings.execution import copying, joining, ordering, reloading, streaming
 from gpu_encodings.execution.batches import Batch, Joined, Relation, row_numbers
-from gpu_encodings.execution.loading import PARTITION_ROWS
+from gpu_encodings.execution.partitioning import PARTITION_ROWS
 from gpu_encodings.execution.work import Work
 from gpu_encodings.plan.expressions import uses
 from gpu_encodings.plan.logical.nodes import Aggregate, Limit, Node, Scan, Shared, Sort, TopK

@@ -10,7 +10,7 @@ import gpu_encodings as ge
 from gpu_encodings import col
 from gpu_encodings.backends.gpu.primitives.spans import MAX_VARIANTS
 from gpu_encodings.encodings.compress import cascade
-from gpu_encodings.execution import loading
+from gpu_encodings.execution import partitioning
 from gpu_encodings.testing import laws, oracle
 from gpu_encodings.testing.oracle import assert_rows
 from tests import samples
@@ -19,7 +19,7 @@ from tests import samples
 @pytest.fixture
 def unshared_trees(monkeypatch):
     """Each tile is a partition, and takes the tree that suits it best."""
-    monkeypatch.setattr(loading, "PARTITION_ROWS", 1024)
+    monkeypatch.setattr(partitioning, "PARTITION_ROWS", 1024)
     monkeypatch.setattr(cascade, "_SHARED_TREE_BYTES", 0)
 
 
@@ -72,7 +72,7 @@ def test_text_partitions_with_different_trees_are_one_column(device):
 def test_columns_that_are_cut_differently_work_together(device, monkeypatch):
     rows, columns = [row % 61 for row in range(7000)], {}
     for name, partition_rows in (("a", 2048), ("b", 3072), ("c", 8192)):
-        monkeypatch.setattr(loading, "PARTITION_ROWS", partition_rows)
+        monkeypatch.setattr(partitioning, "PARTITION_ROWS", partition_rows)
         columns[name] = ge.array(rows, samples.packed(6), device)
     query = ge.table(columns).slice(1500).filter(col("a") > 9)
     result = query.select((col("b") * col("c")).alias("square")).to_arrow()["square"]
@@ -93,7 +93,7 @@ RUN_LENGTHS = {
 @pytest.mark.parametrize("partition_rows", [1 << 22, 5 * 1024], ids=["whole", "partitioned"])
 @pytest.mark.host_subset("partition_rows", "lengths", "op", one_in=4)
 def test_runs_of_keys_carry_across_tiles(device, monkeypatch, partition_rows, lengths, op):
-    monkeypatch.setattr(loading, "PARTITION_ROWS", partition_rows)
+    monkeypatch.setattr(partitioning, "PARTITION_ROWS", partition_rows)
     rng = random.Random(4)
     keys = [(7, None, 9)[run % 3] for run, length in enumerate(lengths) for _ in range(length)]
     values = [None if row % 11 == 0 else rng.randint(-(10**6), 10**6) for row in range(len(keys))]

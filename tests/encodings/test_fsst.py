@@ -17,7 +17,7 @@ from gpu_encodings.encodings import fsst, fsst_codes, plain, registry
 from gpu_encodings.encodings.compress.cascade import Recipe
 from gpu_encodings.encodings.fsst_table import ESCAPE, TABLE_BYTES, SymbolTable
 from gpu_encodings.encodings.fsst_training import train
-from gpu_encodings.execution import loading
+from gpu_encodings.execution import partitioning
 from tests import samples
 from tests.spy import watching
 
@@ -122,7 +122,7 @@ def test_prose_is_chosen_for_fsst_after_one_training_and_shrinks(monkeypatch):
 
 @pytest.mark.parametrize(("later", "trainings"), [(bytes, 1), (bytes.upper, 2)])
 def test_a_later_partition_is_trained_only_if_its_text_differs(monkeypatch, later, trainings):
-    monkeypatch.setattr(loading, "PARTITION_ROWS", 8192)
+    monkeypatch.setattr(partitioning, "PARTITION_ROWS", 8192)
     rng, trained = random.Random(2), []
     monkeypatch.setattr(fsst, "train", lambda sample: trained.append(1) or train(sample))
     rows = binary([change(prose(rng, 12)) for change in (bytes, later) for _ in range(8192)])
@@ -206,7 +206,7 @@ def test_filters_read_the_codes_in_place(kernel_device):
 
 
 def test_coded_and_plain_partitions_mix(device, monkeypatch):
-    monkeypatch.setattr(loading, "PARTITION_ROWS", 1024)
+    monkeypatch.setattr(partitioning, "PARTITION_ROWS", 1024)
     rows = [*sentences()[:1024], *(row.upper() for row in sentences()[:1024]), *sentences()[:300]]
     parts = ge.array(binary(rows), TREE, device)._column.partitions[:2]
     last = ge.array(binary(rows[2048:]), ge.Plain, device)._column.partitions

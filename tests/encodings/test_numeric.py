@@ -6,7 +6,7 @@ import pytest
 
 import gpu_encodings as ge
 from gpu_encodings.encodings import sampling
-from gpu_encodings.execution import loading
+from gpu_encodings.execution import partitioning
 from gpu_encodings.testing import oracle
 from tests import samples
 
@@ -57,7 +57,7 @@ def test_rows_off_the_grid_are_patches_unless_a_finer_step_is_smaller(device, st
 
 
 def test_a_dictionary_is_not_shared_with_one_that_is_equal_in_its_low_bits(monkeypatch):
-    monkeypatch.setattr(loading, "PARTITION_ROWS", 2048)
+    monkeypatch.setattr(partitioning, "PARTITION_ROWS", 2048)
     codes = np.append(np.array([0, 1, 2**32 + 2])[np.arange(2048) % 3], np.arange(2048) % 3)
     array = ge.array(codes * 10, samples.frame(samples.dictionary(samples.PLAIN)), "cpu")
     assert array.to_arrow() == pa.chunked_array([codes * 10])

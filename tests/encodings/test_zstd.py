@@ -15,7 +15,7 @@ from gpu_encodings.backends import devices
 from gpu_encodings.backends.gpu.cuda import compiler, nvcomp
 from gpu_encodings.core.columns import Column
 from gpu_encodings.encodings import zstd
-from gpu_encodings.execution import loading
+from gpu_encodings.execution import partitioning
 from gpu_encodings.testing import oracle, pools
 from tests.errors import refused
 from tests.spy import watching
@@ -32,7 +32,7 @@ def _needs_nvcomp(request):
 
 @pytest.fixture
 def three_partitions(monkeypatch):
-    monkeypatch.setattr(loading, "PARTITION_ROWS", 16384)
+    monkeypatch.setattr(partitioning, "PARTITION_ROWS", 16384)
 
 
 @pytest.fixture
@@ -64,7 +64,7 @@ def same(array, expected):
 )
 def test_slices_cross_frames_and_partitions(device, name, monkeypatch):
     monkeypatch.setattr(zstd, "FRAME_BYTES", 256)
-    monkeypatch.setattr(loading, "PARTITION_ROWS", 4096)
+    monkeypatch.setattr(partitioning, "PARTITION_ROWS", 4096)
     kind, pool = pools.TYPES[name]
     rows = pools.draw_rows(pool, 9000, null_share=0.1 * (name in ("int8", "string")))
     array = ge.array(oracle.arrow(rows, kind), ge.Zstd, device)

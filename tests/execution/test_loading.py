@@ -8,7 +8,7 @@ import pytest
 
 import gpu_encodings as ge
 from gpu_encodings.encodings.arrow import stretches
-from gpu_encodings.execution import column_loader, loading
+from gpu_encodings.execution import column_loader, loading, partitioning
 
 pytestmark = pytest.mark.usefixtures("small_partitions")
 BATCH = pa.record_batch({"x": np.arange(2048)})
@@ -81,7 +81,7 @@ def test_describe_gives_each_column_its_tree_and_saving(device):
 @pytest.mark.parametrize("count", [1, 2])
 @pytest.mark.parametrize("form", ["codes", "runs"])
 def test_long_strings_that_repeat_are_never_expanded(monkeypatch, form, count):
-    monkeypatch.setattr(loading, "PARTITION_ROWS", 20_480)
+    monkeypatch.setattr(partitioning, "PARTITION_ROWS", 20_480)
     texts, rows = pa.array(["a" * 100_000, "b" * 100_001][:count]), 50_000
     if form == "codes":
         source = pa.DictionaryArray.from_arrays(np.arange(rows) % count, texts)
@@ -98,8 +98,8 @@ def test_long_strings_that_repeat_are_never_expanded(monkeypatch, form, count):
 
 
 def test_dictionaries_count_toward_the_size_of_a_partition(monkeypatch):
-    monkeypatch.setattr(loading, "PARTITION_ROWS", 1 << 20)
-    monkeypatch.setattr(loading, "PARTITION_BYTES", 250_000)
+    monkeypatch.setattr(partitioning, "PARTITION_ROWS", 1 << 20)
+    monkeypatch.setattr(partitioning, "PARTITION_BYTES", 250_000)
     chunks = [
         pa.array([f"{c}{row:0199}" for row in range(1024)]).dictionary_encode() for c in "abcd"
     ]

@@ -16,7 +16,7 @@ from gpu_encodings.backends import devices, spilling
 from gpu_encodings.backends.gpu.primitives import encode
 from gpu_encodings.cli import tpch
 from gpu_encodings.core.nodes import is_spilled
-from gpu_encodings.execution import loading
+from gpu_encodings.execution import partitioning
 from gpu_encodings.io.exchange import host
 from tests import lineitem
 from tests.errors import refused
@@ -34,7 +34,7 @@ SOURCE = pa.table(
 
 @pytest.fixture(autouse=True)
 def small_sizes(monkeypatch):
-    monkeypatch.setattr(loading, "PARTITION_ROWS", 8192)
+    monkeypatch.setattr(partitioning, "PARTITION_ROWS", 8192)
     monkeypatch.setattr(spilling, "SMALL_BYTES", 256)
 
 
@@ -125,8 +125,8 @@ def test_a_table_within_its_limit_is_resident(kernel_device, path):
 
 
 def test_partitions_encoded_on_the_device_are_spilled_too(kernel_device, tmp_path, monkeypatch):
-    monkeypatch.setattr(loading, "_MOST_LENGTHENING", 1)
-    monkeypatch.setattr(loading, "PARTITION_ROWS", 20 * 1024)
+    monkeypatch.setattr(partitioning, "_MOST_LENGTHENING", 1)
+    monkeypatch.setattr(partitioning, "PARTITION_ROWS", 20 * 1024)
     monkeypatch.setattr(encode, "UPLOAD_ROWS", 1)
     monkeypatch.setattr(spilling, "WORK_BYTES", 1000)
     pq.write_table(SOURCE.select(["other"]), tmp_path / "source", use_dictionary=False)
@@ -140,7 +140,7 @@ def test_partitions_encoded_on_the_device_are_spilled_too(kernel_device, tmp_pat
 def test_a_partition_that_the_device_has_no_room_to_encode_is_encoded_on_the_host(
     kernel_device, monkeypatch
 ):
-    monkeypatch.setattr(loading, "PARTITION_ROWS", 20 * 1024)
+    monkeypatch.setattr(partitioning, "PARTITION_ROWS", 20 * 1024)
     monkeypatch.setattr(encode, "UPLOAD_ROWS", 1)
     monkeypatch.setattr(spilling, "WORK_BYTES", 1000)
     # This is less than a partition's raw values.

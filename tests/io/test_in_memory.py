@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 
 import gpu_encodings as ge
-from gpu_encodings.execution import loading
+from gpu_encodings.execution import partitioning
 from gpu_encodings.testing import oracle, pools
 from gpu_encodings.testing.oracle import assert_rows
 from tests.errors import refused
@@ -218,7 +218,7 @@ def test_duplicate_names_load_but_cannot_be_looked_up(device):
 
 
 def test_wide_rows_make_shorter_partitions(monkeypatch):
-    monkeypatch.setattr(loading, "PARTITION_BYTES", 150_000)
+    monkeypatch.setattr(partitioning, "PARTITION_BYTES", 150_000)
     rows = [b"%0100d" % row for row in range(5000)]
     array = ge.array(rows, device="cpu")
     assert array._column.starts == [0, 2048, 4096, 5000]

@@ -9,7 +9,7 @@ import pytest
 from gpu_encodings.backends import devices
 from gpu_encodings.backends.gpu.backend import CudaBackend
 from gpu_encodings.core.process import forks
-from gpu_encodings.execution import loading
+from gpu_encodings.execution import partitioning
 from tests.robustness import simulated
 
 
@@ -53,4 +53,4 @@ def cuda(request):
 
 @pytest.fixture
 def tiny_partitions(monkeypatch):
-    monkeypatch.setattr(loading, "PARTITION_ROWS", 1024)
+    monkeypatch.setattr(partitioning, "PARTITION_ROWS", 1024)

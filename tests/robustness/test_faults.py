@@ -20,7 +20,7 @@ from gpu_encodings.backends.gpu.primitives import encode
 from gpu_encodings.core.errors import DeviceError
 from gpu_encodings.core.process import threads
 from gpu_encodings.encodings import sampling
-from gpu_encodings.execution import loading
+from gpu_encodings.execution import loading, partitioning
 from gpu_encodings.execution.column_loader import ColumnLoader
 from gpu_encodings.io.files import pieces
 from tests.errors import refused
@@ -165,7 +165,7 @@ def test_a_load_fails_cleanly_at_any_call(machine, fault, tmp_path, monkeypatch,
 
 def test_encoding_on_the_device_fails_cleanly_at_any_call(machine, monkeypatch):
     rows = sampling.SAMPLE_ROWS + 1024
-    monkeypatch.setattr(loading, "PARTITION_ROWS", rows)
+    monkeypatch.setattr(partitioning, "PARTITION_ROWS", rows)
     monkeypatch.setattr(encode, "UPLOAD_ROWS", rows)
     sweep(machine, failing, lambda: ge.array(np.arange(rows) % 8, ge.BitPacked, DEVICE))
 

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pytest
 
 from gpu_encodings.backends.gpu.primitives import launch
-from gpu_encodings.execution import loading
+from gpu_encodings.execution import partitioning
 from tests.robustness import work
 from tests.targets import GPU
 
@@ -37,7 +37,7 @@ def test_a_repeated_query_adds_nothing_to_the_cache_of_kernels(kernel_device, qu
 def test_many_queries_from_many_threads(cuda, monkeypatch, record_property):
     queries = {GPU: 10_000, "cpu": 256}.get(cuda.name, 96)
     data = work.source(100_000 if cuda.name == GPU else work.ROWS)
-    monkeypatch.setattr(loading, "PARTITION_ROWS", 1 << 15 if cuda.name == GPU else 1024)
+    monkeypatch.setattr(partitioning, "PARTITION_ROWS", 1 << 15 if cuda.name == GPU else 1024)
     table, streams = work.table(cuda.name, data), [cuda.stream() for _ in range(THREADS)]
 
     def run(stream, seed):

@@ -21,7 +21,7 @@ from gpu_encodings.core.columns import Column
 from gpu_encodings.core.dtypes import TILE_ROWS, NDArray
 from gpu_encodings.core.process.threads import parallel_map
 from gpu_encodings.encodings import Encoding
-from gpu_encodings.execution import loading
+from gpu_encodings.execution import partitioning
 
 Draw: TypeAlias = Callable[[np.random.Generator, int], Any]
 
@@ -118,7 +118,7 @@ def default_rows(free_bytes: int) -> int:
 class Data:
     def __init__(self, backend: Backend, rows: int) -> None:
         self._backend = backend
-        self._partition_rows = _whole_tiles(min(rows, loading.PARTITION_ROWS))
+        self._partition_rows = _whole_tiles(min(rows, partitioning.PARTITION_ROWS))
         self._copies = max(rows // self._partition_rows, 1)
         self.rows = self._partition_rows * self._copies
         # Within the shortest column that is taken from.

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import sys
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from copy import copy
 from functools import cached_property, partial
+from itertools import groupby
 
 import numpy as np
 import pyarrow as pa
@@ -160,13 +161,21 @@ class Dataset:
     def deletes_rows(self) -> bool:
         return any(map(len, self._deleted.values()))
 
-    def pieces_of(self, index: int, groups: range) -> Iterator[Piece]:
-        """Some row groups of a Parquet file, none of whose rows are deleted."""
-        file, stored = self.files[index], self.stored(index)
-        assert isinstance(file, ParquetFile)
-        types = [self._fields[label].type for label in stored]
-        for piece in file.pieces(list(stored.values()), types, groups):
-            yield piece._replace(read=partial(self._read, index, list(stored), piece, 0))
+    def pieces_of(self, groups: Iterable[tuple[int, int]]) -> Iterator[Piece]:
+        """Some row groups of Parquet files, none of whose rows are deleted.
+
+        Each is its file's place and its own number. Neighbours are read together.
+        """
+        runs = groupby(enumerate(groups), lambda each: (each[1][0], each[1][1] - each[0]))
+        for (index, _), run in runs:
+            numbers = [number for _, (_, number) in run]
+            file, stored = self.files[index], self.stored(index)
+            assert isinstance(file, ParquetFile)
+            types = [self._fields[label].type for label in stored]
+            within = range(numbers[0], numbers[-1] + 1)
+            for piece in file.pieces(list(stored.values()), types, within):
+                read = partial(self._read, index, list(stored), piece, 0)
+                yield piece._replace(read=read, file=index)
 
     def only(self, labels: Sequence[Label]) -> Dataset:
         """The same rows, with some of the chosen columns."""

@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, closing
 from functools import partial
-from itertools import groupby, zip_longest
+from itertools import zip_longest
 from typing import NamedTuple, TypeVar, cast
 
 import numpy as np
@@ -157,11 +157,7 @@ def _reread(dataset: Dataset, label: Label, groups: Sequence[Group]) -> pa.Chunk
 
 def _pieces(dataset: Dataset, groups: Sequence[Group]) -> Iterator[Piece]:
     """These row groups, as pyarrow reads them."""
-    # A scan skips some, so only neighbours are read together.
-    runs = groupby(enumerate(groups), lambda each: (each[1].file, each[1].number - each[0]))
-    for (file, _), own in runs:
-        numbers = [group.number for _, group in own]
-        yield from dataset.pieces_of(file, range(numbers[0], numbers[-1] + 1))
+    return dataset.pieces_of((group.file, group.number) for group in groups)
 
 
 def _side_by_side(left: Iterator[Stretch], right: Iterator[Stretch]) -> Iterator[Stretch]:

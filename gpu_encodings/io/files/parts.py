@@ -6,7 +6,6 @@ A part is a row group of Parquet. In other files, or if a log deletes rows, it i
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from itertools import groupby
 
 import numpy as np
 import pyarrow as pa
@@ -61,15 +60,9 @@ class Parts:
     def pieces(self, narrow: Dataset, parts: NDArray) -> Iterator[Piece]:
         """Those parts of a dataset that has the same files, and fewer columns."""
         files, numbers = self.files[parts].tolist(), self._numbers[parts].tolist()
-        if not self.are_row_groups:
-            yield from map(list(narrow.pieces()).__getitem__, numbers)
-            return
-        # Neighbouring row groups of one file are read together.
-        for _, places in groupby(range(len(parts)), lambda at: (files[at], numbers[at] - at)):
-            first, *rest = places
-            groups = range(numbers[first], numbers[first] + 1 + len(rest))
-            for piece in narrow.pieces_of(files[first], groups):
-                yield piece._replace(file=files[first])
+        if self.are_row_groups:
+            return narrow.pieces_of(zip(files, numbers, strict=True))
+        return map(list(narrow.pieces()).__getitem__, numbers)
 
     def extremes(self, label: Label, parts: NDArray) -> Extremes | None:
         kind = self._types[label]

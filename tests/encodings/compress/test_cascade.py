@@ -5,7 +5,7 @@ import pytest
 
 import gpu_encodings as ge
 from gpu_encodings.encodings import sampling
-from gpu_encodings.execution import loading
+from gpu_encodings.execution import partitioning
 from gpu_encodings.testing import oracle, pools
 from tests import lineitem
 from tests.encodings.compress.shapes import ROWS, SHAPES
@@ -97,7 +97,7 @@ def test_incompressible_rows_grow_by_less_than_a_percent(small_partitions, type_
 
 
 def test_a_column_may_change_character(device, monkeypatch):
-    monkeypatch.setattr(loading, "PARTITION_ROWS", 16384)
+    monkeypatch.setattr(partitioning, "PARTITION_ROWS", 16384)
     parts = [np.full(16384, 5), np.arange(16384) * 3, rng.integers(2**40, size=20_000)]
     values = pa.concat_arrays([*map(pa.array, parts), pa.nulls(30_000, pa.int64())])
     array = ge.array(values, device=device)
@@ -109,8 +109,8 @@ def test_a_column_may_change_character(device, monkeypatch):
 
 @pytest.mark.parametrize("later", ["alike", "sorted", "few", "wide_unseen"])
 def test_a_later_partition_is_ranked_only_if_it_differs(monkeypatch, later):
-    monkeypatch.setattr(loading, "PARTITION_ROWS", ROWS // 1024 * 1024)
-    first, second = rng.integers(2**22, size=(2, loading.PARTITION_ROWS))
+    monkeypatch.setattr(partitioning, "PARTITION_ROWS", ROWS // 1024 * 1024)
+    first, second = rng.integers(2**22, size=(2, partitioning.PARTITION_ROWS))
     hidden = np.ones(len(second), bool)
     hidden[sampling.rows(len(second))] = False
     second, encoding = {
@@ -127,7 +127,7 @@ def test_a_later_partition_is_ranked_only_if_it_differs(monkeypatch, later):
 
 
 def test_partitions_of_one_character_share_one_tree(monkeypatch):
-    monkeypatch.setattr(loading, "PARTITION_ROWS", 16384)
+    monkeypatch.setattr(partitioning, "PARTITION_ROWS", 16384)
     rows = 5 * 16384 + 300
     # Only the first partition has an outlier, and the last is almost empty.
     columns = {"outlier": np.append(2**40, rng.integers(4096, size=rows - 1))}

@@ -9,7 +9,7 @@ import pytest
 import gpu_encodings as ge
 from gpu_encodings.backends.gpu.primitives import encode
 from gpu_encodings.encodings import sampling
-from gpu_encodings.execution import loading
+from gpu_encodings.execution import partitioning
 from gpu_encodings.testing import oracle, pools
 from tests import samples
 from tests.encodings.compress.shapes import ROWS, SHAPES
@@ -117,7 +117,7 @@ def test_an_array_on_the_device_is_encoded_again_without_leaving_it(kernel_devic
 def test_device_input_is_cut_by_its_bytes(kernel_device, monkeypatch):
     source = SHAPES["small"][0]
     resident = ge.array(source, ge.Plain, kernel_device)
-    monkeypatch.setattr(loading, "PARTITION_BYTES", 8 * 32768)
+    monkeypatch.setattr(partitioning, "PARTITION_BYTES", 8 * 32768)
     array = ge.array(resident, ge.BitPacked)
     assert [part.values.length for part in array._column.partitions] == [32768, 32768, 300]
     assert array.to_arrow() == pa.chunked_array([source])

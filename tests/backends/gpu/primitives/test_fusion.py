@@ -7,14 +7,14 @@ import pytest
 import gpu_encodings as ge
 from gpu_encodings.cli import tpch
 from gpu_encodings.encodings.compress.cascade import Recipe
-from gpu_encodings.execution import loading
+from gpu_encodings.execution import partitioning
 from tests import lineitem
 from tests.spy import watching
 
 
 @pytest.mark.parametrize(("query", "kernel"), [(tpch.q6, "reduce"), (tpch.q1, "group_private")])
 def test_a_query_is_one_launch_with_little_scratch(kernel_device, monkeypatch, query, kernel):
-    monkeypatch.setattr(loading, "PARTITION_ROWS", 16384)
+    monkeypatch.setattr(partitioning, "PARTITION_ROWS", 16384)
     table = ge.table(lineitem.small(), device=kernel_device)
     assert "4 of 4 partitions" in table["l_shipdate"].tree()
     with watching(kernel_device) as calls:

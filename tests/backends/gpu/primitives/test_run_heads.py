@@ -8,7 +8,7 @@ import pytest
 import gpu_encodings as ge
 from gpu_encodings.backends.gpu.primitives import launch
 from gpu_encodings.encodings.compress.cascade import Recipe
-from gpu_encodings.execution import loading
+from gpu_encodings.execution import partitioning
 from tests import samples
 
 _random = np.random.default_rng(0)
@@ -24,7 +24,7 @@ VALUES = _random.integers(0, 4096, len(KEYS))
 def test_any_share_of_tiles_finds_the_same_runs(
     kernel_device, monkeypatch, partition_rows, bitmap, tiles_per_warp
 ):
-    monkeypatch.setattr(loading, "PARTITION_ROWS", partition_rows)
+    monkeypatch.setattr(partitioning, "PARTITION_ROWS", partition_rows)
     monkeypatch.setattr(launch, "_WARPS_PER_SM", Fraction(1, 1024))  # Few tiles are not spread out.
     tree = Recipe(ge.RunEnd, {"values": samples.packed(4)}, {"bitmap": bitmap})
     keys = ge.array(KEYS, tree, kernel_device)

@@ -7,7 +7,7 @@ import pytest
 import gpu_encodings as ge
 from gpu_encodings import col
 from gpu_encodings.backends.gpu.primitives import stash
-from gpu_encodings.execution import loading
+from gpu_encodings.execution import partitioning
 from tests import samples
 from tests.spy import watching
 
@@ -19,7 +19,7 @@ PACKED = samples.packed(16)
 @pytest.fixture(autouse=True)
 def any_size(monkeypatch):
     monkeypatch.setattr(stash, "LEAST_ROWS", 0)
-    monkeypatch.setattr(loading, "PARTITION_ROWS", 9 * 1024)
+    monkeypatch.setattr(partitioning, "PARTITION_ROWS", 9 * 1024)
 
 
 def kernels_of(device, table, rows, limit):

@@ -20,7 +20,7 @@ from gpu_encodings.backends.gpu.parquet import records
 from gpu_encodings.backends.gpu.primitives import encode
 from gpu_encodings.backends.gpu.primitives.device_text import DeviceText
 from gpu_encodings.encodings import sampling
-from gpu_encodings.execution import loading
+from gpu_encodings.execution import partitioning
 from gpu_encodings.io.files import parquet_batches, parquet_upload
 from tests import lineitem
 from tests.engines.duckdb.tpch_queries import TABLES
@@ -157,7 +157,7 @@ def by_polars(rng, source, path):
     ids=["pyarrow", "duckdb", "polars"],
 )
 def test_any_writer_options_types_and_nulls(kernel_device, tmp_path, monkeypatch, writer, seeds):
-    monkeypatch.setattr(loading, "PARTITION_ROWS", 1024)
+    monkeypatch.setattr(partitioning, "PARTITION_ROWS", 1024)
     scale = int(os.environ.get("SEEDS", 5 if kernel_device == GPU else 1))
     for seed in range(scale * seeds):
         rng, path = random.Random(seed), tmp_path / f"seed {seed}"

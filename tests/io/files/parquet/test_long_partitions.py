@@ -7,7 +7,7 @@ import pytest
 import gpu_encodings as ge
 from gpu_encodings.api.scan import Files
 from gpu_encodings.backends import spilling
-from gpu_encodings.execution import loading
+from gpu_encodings.execution import partitioning
 from tests.io.files.parquet.reading import read, write
 from tests.spy import metered
 
@@ -47,7 +47,7 @@ def test_only_columns_like_their_first_partition_have_long_ones(kernel_device, p
 
 
 def test_wide_rows_have_usual_partitions(kernel_device, path, monkeypatch):
-    monkeypatch.setattr(loading, "_LONG_PAGE_BYTES", 20 * USUAL)
+    monkeypatch.setattr(partitioning, "_LONG_PAGE_BYTES", 20 * USUAL)
     assert max(lengths(ge.read(path, device=kernel_device)["steady"]._column)) == USUAL
 
 

@@ -13,7 +13,7 @@ import gpu_encodings as ge
 from gpu_encodings.backends.gpu.parquet.gather import PagedRows
 from gpu_encodings.backends.spilling import Limited
 from gpu_encodings.core.errors import OutOfMemoryError
-from gpu_encodings.execution import loading
+from gpu_encodings.execution import loading, partitioning
 from gpu_encodings.io.files import parquet_batches, parquet_chunks, pieces
 from tests.errors import refused
 from tests.io.files.parquet.reading import encoded, left_to_pyarrow, read, rows_of, write
@@ -33,7 +33,7 @@ SOURCE = pa.table(
 @pytest.fixture
 def path(tmp_path, monkeypatch):
     """Each row group is a batch, and partitions, batches and pieces all end in different rows."""
-    monkeypatch.setattr(loading, "PARTITION_ROWS", 1024)
+    monkeypatch.setattr(partitioning, "PARTITION_ROWS", 1024)
     monkeypatch.setattr(pieces, "PIECE_ROWS", 1000)
     monkeypatch.setattr(parquet_batches, "BATCH_BYTES", 1)
     return write(tmp_path / "a", SOURCE, row_group_size=700, compression="none")
@@ -169,7 +169,7 @@ def test_memory_does_not_grow_with_the_file_even_if_a_column_is_slow(
     kernel_device, path, monkeypatch
 ):
     monkeypatch.setattr(loading, "PENDING_BYTES", 50_000)
-    monkeypatch.setattr(loading, "_LONG_PAGE_BYTES", 20_000)
+    monkeypatch.setattr(partitioning, "_LONG_PAGE_BYTES", 20_000)
     monkeypatch.setattr(loading, "thread_count", lambda: 64)
     ingest, rows, peaks = PagedRows.ingest, np.arange(20 * 1024), [0]
 
