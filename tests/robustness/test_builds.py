@@ -35,8 +35,8 @@ def test_a_launch_loads_the_full_build_once_it_is_ready(machine, fails):
     if fails:
         with refused(RuntimeError, "does not compile"):
             array.sum()
-    else:
-        assert [loads(), loads()] == [1, 0]
+    # After a failure, the quick build goes on serving.
+    assert [loads(), loads()] == [0 if fails else 1, 0]
 
 
 def test_columns_compile_at_once_and_later_run_on_the_callers_thread(machine, monkeypatch):

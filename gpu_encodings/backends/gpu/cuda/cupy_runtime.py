@@ -34,7 +34,7 @@ class _Builds:
 
     def __init__(self, function: Any, full: Task[bytes] | None) -> None:
         self.loaded = [function]  # The last is the best. The others may still be running.
-        self.full = full  # Until it is loaded.
+        self.full = full  # Until it is loaded, or has failed.
 
 
 class _Activation:
@@ -263,10 +263,15 @@ class CupyRuntime(Runtime):
 
     def _best(self, kernel: Kernel) -> Any:
         builds: _Builds = kernel.function
-        # At exit a task ends without a result.
-        if (full := builds.full) and full.ended and (cubin := full.result()):
-            builds.loaded.append(self._load(cubin, kernel.name)[1])
-            builds.full = None
+        if (full := builds.full) and full.ended:
+            try:
+                cubin = full.result()
+            except Exception:
+                builds.full = None  # It is reported once, and the quick build goes on serving.
+                raise
+            if cubin:  # At exit a task ends without a result.
+                builds.loaded.append(self._load(cubin, kernel.name)[1])
+                builds.full = None
         return builds.loaded[-1]
 
     def _shared_with_host(self, size: int) -> NDArray:
