@@ -1,5 +1,8 @@
 """What the CuPy runtime does about kernels that are still being compiled."""
 
+import contextvars
+import itertools
+import sys
 import threading
 
 import numpy as np
@@ -60,6 +63,32 @@ def test_columns_compile_at_once_and_later_run_on_the_callers_thread(machine, mo
     assert query.collect().to_arrow() == first.to_arrow()
     assert first.to_arrow()[0].to_pylist() == list(-ROWS)
     assert callers == {threading.get_ident()}
+
+
+def test_ctrl_c_among_columns_leaves_later_kernels_free_to_compile():
+    def is_interrupted(moment):
+        events, usual = itertools.count(), sys.getprofile()
+
+        def interrupt(frame, event, _):
+            # Python looks for signals as a function begins, and after one in C returns.
+            is_ours = frame.f_code.co_filename == threads.__file__
+            if is_ours and event in ("call", "c_return") and next(events) == moment:
+                raise KeyboardInterrupt
+
+        sys.setprofile(interrupt)
+        try:
+            threads.map_in_turn(abs, [1, 2, 3])
+        except KeyboardInterrupt:
+            threads.note_long_wait()
+            return True
+        finally:
+            sys.setprofile(usual)
+        return False
+
+    moment = 0
+    while contextvars.copy_context().run(is_interrupted, moment):
+        moment += 1
+    assert moment > 2
 
 
 def test_a_large_download_comes_in_stages_after_the_work_before_it(machine, monkeypatch):

@@ -14,7 +14,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future
 from contextlib import suppress
-from contextvars import Context, ContextVar
+from contextvars import Context, ContextVar, copy_context
 from functools import partial
 from queue import SimpleQueue
 from typing import Any, TypeVar, cast
@@ -33,6 +33,7 @@ Lender = Callable[[], Callable[[], object]]
 _inherited: list[ContextVar[Any]] = []
 # The pool that this thread belongs to, after those whose work made it.
 _pools: ContextVar[tuple[Pool, ...]] = ContextVar("pools", default=())
+# Whether a long wait would hold up later items of `map_in_turn`.
 _has_other_work = ContextVar("has_other_work", default=False)
 
 
@@ -258,12 +259,13 @@ def map_in_turn(
     if len(items) == 1:
         return [function(items[0])]
     results: list[Result] = []
-    token = _has_other_work.set(True)
-    try:
+
+    def in_turn() -> None:
+        _has_other_work.set(True)
         for item in items[:-1]:
             results.append(function(item))
-    except _LongWait:
-        pass
-    finally:
-        _has_other_work.reset(token)
+
+    with suppress(_LongWait):
+        # The flag ends with the copy. Ctrl-C could skip a `finally` that cleared it.
+        copy_context().run(in_turn)
     return results + parallel_map(function, items[len(results) :], lenders)
