@@ -40,7 +40,9 @@ def from_foreign_table(
         batches, rows = to_batches(given), len(given)
     else:
         batches, rows = in_memory.batches(given), None
-    return from_stretches(given.schema, of_batches(given.schema, batches), rows, encodings, device)
+    backend = devices.for_loading(devices.resolve(device))
+    stretches = of_batches(given.schema, batches)
+    return load_onto(backend, given.schema, stretches, rows, encodings, validated=False)
 
 
 def encoded_again(
@@ -63,20 +65,6 @@ def encoded_again(
     return Loaded(Batch(backend, names, columns, length), schema)
 
 
-def from_stretches(
-    schema: pa.Schema,
-    stretches: Iterable[Stretch],
-    rows: int | None,
-    encodings: Mapping[str, Forced],
-    device: str | None,
-    validated: bool = False,
-    memory_limit: int | None = None,
-) -> Loaded:
-    """`rows` is their number, if known. Stretches that are `validated` are not checked again."""
-    backend = devices.for_loading(devices.resolve(device), memory_limit)
-    return load_onto(backend, schema, stretches, rows, encodings, validated)
-
-
 def load_onto(
     backend: devices.Backend,
     schema: pa.Schema,
@@ -85,7 +73,10 @@ def load_onto(
     encodings: Mapping[str, Forced],
     validated: bool,
 ) -> Loaded:
-    """`from_stretches`, for a back end that `devices.for_loading` gave."""
+    """Takes a back end that `devices.for_loading` gave, and the number of rows if it is known.
+
+    Stretches that are `validated` are not checked again.
+    """
     for name in encodings:
         find_column(schema.names, name)
     loaders = [
