@@ -6,6 +6,7 @@ from collections import defaultdict
 import pytest
 from hypothesis import HealthCheck, settings
 
+import gpu_encodings as ge
 from gpu_encodings.backends.cpu import morsels
 from gpu_encodings.backends.policies import store
 from gpu_encodings.execution import partitioning
@@ -62,6 +63,12 @@ def _freeze_survivors():
     """Libraries and collected tests stay to the end, so the cycle collector need not visit them."""
     gc.collect()
     gc.freeze()
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _no_earlier_builds():
+    """A full build that another module began would land in a cache folder that this one counts."""
+    ge.wait_for_kernels()
 
 
 @pytest.fixture(params=TARGETS.values(), ids=TARGETS.keys(), scope="session")

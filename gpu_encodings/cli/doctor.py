@@ -19,7 +19,7 @@ import gpu_encodings as ge
 from gpu_encodings.api.describe import size
 from gpu_encodings.backends import devices
 from gpu_encodings.backends.gpu.backend import CudaBackend
-from gpu_encodings.backends.gpu.cuda import compiler
+from gpu_encodings.backends.gpu.cuda import compiler, tiers
 from gpu_encodings.backends.policies.environment import table_in_use
 from gpu_encodings.cli.failures import one_line
 from gpu_encodings.cli.layout import count, grid, say
@@ -125,7 +125,7 @@ def probe(device: str) -> None:
     values = np.random.default_rng(0).integers(0, 1000, 10_000)
     table, x = ge.table({"x": values}, device="cpu"), ge.col("x")
     usual = os.environ.get(_CACHE_VARIABLE)
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, tiers.full_builds_only():
         os.environ[_CACHE_VARIABLE] = folder
         try:
             found = table.to_device(device).filter(x < 500).agg(x.sum()).to_arrow()[0][0].as_py()

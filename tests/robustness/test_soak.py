@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+import gpu_encodings as ge
 from gpu_encodings.backends.gpu.primitives import launch
 from gpu_encodings.execution import partitioning
 from tests.robustness import work
@@ -53,6 +54,7 @@ def test_many_queries_from_many_threads(cuda, monkeypatch, record_property):
     def after_a_round(number):
         with ThreadPoolExecutor(THREADS) as pool:
             list(pool.map(run, streams, range(number * THREADS, (number + 1) * THREADS)))
+        ge.wait_for_kernels()  # The compiler's memory is no leak.
         live = cuda.live_bytes()
         gc.collect()
         pa.default_memory_pool().release_unused()

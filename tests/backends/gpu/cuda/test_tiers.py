@@ -20,7 +20,6 @@ pytestmark = pytest.mark.skipif(not compiler.has_quick_build(SOURCE), reason="ne
 
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
-    ge.wait_for_kernels()
     monkeypatch.setenv("GPU_ENCODINGS_CACHE_DIR", str(tmp_path))
     return tmp_path
 
