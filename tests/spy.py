@@ -46,8 +46,10 @@ def watching(device):
         return empty(size, dtype)
 
     def watch_compile(source, name):
+        # Counted afterwards, since an attempt may be handed to another thread before it compiles.
+        kernel = compile_(source, name)
         calls.compiled.append(source)
-        return compile_(source, name)
+        return kernel
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setitem(vars(runtime), "launch", watch_launch)

@@ -30,8 +30,8 @@ def examples(page):
 @pytest.mark.host_subset("page", one_in=2)
 def test_the_examples_run(page, device, tmp_path, monkeypatch):
     if "engines" in page:
-        pytest.importorskip("duckdb")
-        pytest.importorskip("polars")
+        for engine in ("duckdb", "polars", "datafusion"):
+            pytest.importorskip(engine)
     if "functions" in page:
         pytest.importorskip("numba_cuda")
     monkeypatch.chdir(tmp_path)

@@ -24,6 +24,7 @@ import numpy as np
 
 from gpu_encodings.backends import devices
 from gpu_encodings.core.nodes import DeviceBuffer
+from gpu_encodings.core.process.threads import note_long_wait
 from gpu_encodings.testing.host.runtime import HostRuntime
 from tests.targets import HOST
 
@@ -80,6 +81,12 @@ class _Thread(threading.local):
         self.device, self.streams = 0, {}
 
 
+def _uncached_code(source):
+    """As `tiers.code` with an empty cache, and with sources for cubins."""
+    note_long_wait()
+    return source, None
+
+
 class Machine:
     def __init__(self):
         self.host, self.pid = devices.BACKENDS[HOST].runtime, os.getpid()
@@ -92,7 +99,7 @@ class Machine:
             free_bytes=lambda: 0, get_limit=lambda: 0, used_bytes=lambda: self.live_bytes()
         )
         self.before_call = lambda kind: None
-        self.code = lambda source: (source, None)  # As `tiers.code`, with sources for cubins.
+        self.code = _uncached_code
         for device in range(len(NAMES)):
             Stream(self, device, 0)
 
