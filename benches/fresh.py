@@ -43,8 +43,8 @@ def first_call(path, name):
     return answer, ms, len(set(cache.glob("*.cubin")) - kernels)
 
 
-def first_calls(paths, queries):
-    """Of SQL over saved tables, one straight after another, and then the warm time of each."""
+def first_calls(paths, queries, rounds):
+    """Of SQL over saved tables, one straight after another, and then the warm times of each."""
     import gpu_encodings as ge
 
     tables = {name: ge.read(path) for name, path in paths.items()}
@@ -53,7 +53,7 @@ def first_calls(paths, queries):
     firsts = list(map(_timed, calls))
     ge.wait_for_kernels()
     return [
-        (answer, first, sorted(_timed(call)[1] for _ in range(3))[1])
+        (answer, first, [_timed(call)[1] for _ in range(rounds)])
         for call, (answer, first) in zip(calls, firsts, strict=True)
     ]
 

@@ -19,28 +19,32 @@ TITLES = {"clickbench": "ClickBench", "tpch": "TPC-H"}
 NUMBERS = {"clickbench": clickbench.NUMBERS, "tpch": QUERIES}
 
 
-def measured(folder, tables, queries, check):
+def measured(folder, tables, queries, check, rounds):
     """The figures of each query, by its number."""
     paths = {name: folder / name for name in tables}
     for name, table in tables.items():
         table.save(paths[name])
     job = fresh.first_calls, paths, list(queries.values())
-    runs = [fresh.run(*job, cache=folder / "cache") for _ in range(2)]
+    runs = [fresh.run(*job, warm_rounds, cache=folder / "cache") for warm_rounds in (0, rounds)]
     figures = {}
     for number, (answer, empty, _), (_, cached, warm) in zip(queries, *runs, strict=True):
         check(number, answer)
-        figures[number] = {"empty cache ms": empty, "disk cache ms": cached, "warm ms": warm}
+        figures[number] = {
+            "empty cache ms": empty,
+            "disk cache ms": cached,
+            "warm ms": statistics.median(warm),
+        }
     return figures
 
 
 @pytest.fixture(scope="module", name="clickbench")
-def of_clickbench(hits, tmp_path_factory):
+def of_clickbench(hits, tmp_path_factory, rounds):
     queries = dict(enumerate(hits.queries))
-    return measured(tmp_path_factory.mktemp("hits"), hits.tables, queries, hits.check)
+    return measured(tmp_path_factory.mktemp("hits"), hits.tables, queries, hits.check, rounds)
 
 
 @pytest.fixture(scope="module", name="tpch")
-def of_tpch(scale_factor, tmp_path_factory):
+def of_tpch(scale_factor, tmp_path_factory, rounds):
     tables, duckdb = {}, pytest.importorskip("duckdb").connect()
     for name in TABLES:
         tables[name] = ge.read(path := lineitem.path(scale_factor, name))
@@ -49,7 +53,7 @@ def of_tpch(scale_factor, tmp_path_factory):
     def check(number, found):
         assert_same_answer(found, duckdb.sql(QUERIES[number]).to_arrow_table())
 
-    return measured(tmp_path_factory.mktemp("tpch"), tables, QUERIES, check)
+    return measured(tmp_path_factory.mktemp("tpch"), tables, QUERIES, check, rounds)
 
 
 @pytest.mark.parametrize(("workload", "number"), [(w, n) for w in TITLES for n in NUMBERS[w]])
