@@ -12,14 +12,13 @@ from gpu_encodings.core.logical_types import Kind
 from gpu_encodings.execution.batches import Batch, Joined, row_numbers
 from gpu_encodings.execution.frames import prepare
 from gpu_encodings.execution.work import Work
-from gpu_encodings.plan.expressions import col
 from gpu_encodings.plan.logical.nodes import unused_name
 from gpu_encodings.plan.physical.operators import (
     Collect,
-    Compute,
     Index,
     Probe,
     Repeat,
+    selecting,
     stage,
 )
 from gpu_encodings.plan.physical.plans import Indexing
@@ -39,7 +38,7 @@ def build(work: Work, index: Index) -> Joined:
     is_in_place = is_free_to_repeat or takes_one_pass(plan, source_rows)
     if plan.payload is None or not is_in_place or (index.need and source_rows >= NO_ROW):
         names = tuple(dict.fromkeys((*index.keys, *index.payload)))
-        work = Work(work.then(_select(names), Collect()).run())
+        work = Work(work.then(selecting(names), Collect()).run())
         if index.need and work.batch.length >= NO_ROW:
             raise InvalidValueError(
                 f"the smaller side of a join may have {NO_ROW - 1:,} rows, not "
@@ -56,10 +55,6 @@ def build(work: Work, index: Index) -> Joined:
     columns = [batch.columns[each] for each in plan.payload]
     payload = Batch(batch.backend, index.payload, columns, batch.length)
     return Joined(payload, table, plan.shape(table, source_rows))
-
-
-def _select(names: Sequence[str]) -> Compute:
-    return Compute(tuple(names), tuple(map(col, names)))
 
 
 def _with_actual_bounds(work: Work, index: Index) -> Work:

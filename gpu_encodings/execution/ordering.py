@@ -14,7 +14,15 @@ from gpu_encodings.execution.batches import Batch, integers
 from gpu_encodings.execution.work import Work
 from gpu_encodings.plan.expressions import Expr, col, column_name, lit, position, uses
 from gpu_encodings.plan.logical.nodes import unused_name
-from gpu_encodings.plan.physical.operators import Collect, Compute, Keep, Operator, Order, Probe
+from gpu_encodings.plan.physical.operators import (
+    Collect,
+    Compute,
+    Keep,
+    Operator,
+    Order,
+    Probe,
+    selecting,
+)
 
 # A limit after a filter looks at this many rows first, and eight times more each time after.
 FIRST_ROWS = 1 << 20
@@ -67,11 +75,11 @@ def top(
         # Only the keys are sorted, with their rows' numbers. The other columns are read for the
         # rows that win, each by a kernel that serves all columns of its encoding.
         place = unused_name("row", names)
-        numbered = work.then(Compute((*keys, place), (*map(col, keys), position())))
+        numbered = work.then(_numbering(keys, place))
         best = top(numbered, (*keys, place), order, count, is_intermediate)
         (rows,) = best.select((place,)).to(work.batch.backend).columns
         computing = tuple(each for each in work.operators if isinstance(each, Compute))
-        return _at(Work(work.batch, computing).then(_selecting(names)), cast(Column, rows))
+        return _at(Work(work.batch, computing).then(selecting(names)), cast(Column, rows))
     key, descending, length = order.by[0], order.descending[0], work.batch.length
     sampled = min(max(length // _SAMPLE_STEP, _LEAST_SAMPLED), SAMPLE_ROWS)
     if length > 4 * sampled and count < length // 8:
@@ -94,9 +102,8 @@ def top(
 def _sorted_candidates(work: Work, names: tuple[str, ...], order: Order) -> Batch:
     """One kernel writes all their columns in any order, so their positions break ties."""
     place = unused_name("position", names)
-    numbered = Compute((*names, place), (*map(col, names), position()))
     stable = Order((*order.by, col(place)), (*order.descending, False))
-    return sort(work.then(numbered, Collect()).run(), stable, True).select(names)
+    return sort(work.then(_numbering(names, place), Collect()).run(), stable, True).select(names)
 
 
 def _depends_on_places(work: Work) -> bool:
@@ -104,8 +111,9 @@ def _depends_on_places(work: Work) -> bool:
     return any(uses(expr, "position") for expr in computed)
 
 
-def _selecting(names: tuple[str, ...]) -> Compute:
-    return Compute(names, tuple(map(col, names)))
+def _numbering(names: tuple[str, ...], place: str) -> Compute:
+    """Gives these columns, and each row's position as `place`."""
+    return Compute((*names, place), (*map(col, names), position()))
 
 
 def _at(work: Work, rows: Column) -> Batch:

@@ -36,7 +36,7 @@ from gpu_encodings.plan.logical.rewrites import optimize
 from gpu_encodings.plan.logical.rewrites.variance import made_precise
 from gpu_encodings.plan.logical.traversal import transform
 from gpu_encodings.plan.lowering.variances import ImpreciseError
-from gpu_encodings.plan.physical.operators import Compute
+from gpu_encodings.plan.physical.operators import selecting
 
 # Rows that leave the device as they are computed are read this many at a time, so that the first
 # come soon, and the next are read meanwhile.
@@ -128,7 +128,7 @@ class FileRun(Run):
         with closing(self._works(pipeline, batches)) as works:
             if not batches[1:]:
                 return next(works)
-            chosen = [] if names is None else [Compute(names, tuple(map(col, names)))]
+            chosen = [] if names is None else [selecting(names)]
             return Work(self._gathered(map(methodcaller("then", *chosen), works)))
 
     def describe(self, pipeline: Pipeline) -> Iterator[str]:

@@ -11,7 +11,7 @@ from enum import IntEnum
 from typing import Literal, NamedTuple, TypeAlias
 
 from gpu_encodings.plan import literals
-from gpu_encodings.plan.expressions import Expr
+from gpu_encodings.plan.expressions import Expr, col
 
 
 class Keep(NamedTuple):
@@ -23,6 +23,11 @@ class Compute(NamedTuple):
 
     names: tuple[str, ...]
     exprs: tuple[Expr, ...]
+
+
+def selecting(names: Sequence[str]) -> Compute:
+    """Leaves only these columns in scope, unchanged."""
+    return Compute(tuple(names), tuple(map(col, names)))
 
 
 class Probe(NamedTuple):
