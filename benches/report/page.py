@@ -14,14 +14,18 @@ from benches.report.rows import DEVICE, FLOOR, Row, Run
 from benches.report.targets import Target
 
 UNMEASURED = "not measured"
-# Modules that are not named here come last.
-_ORDER = (
+_WORKLOAD_MODULES = (
     "tpch_whole",
     "clickbench",
     "first_calls",
     "scans",
     "parquet",
     "joins",
+    "variance",
+)
+# Modules that are not named here come last.
+_ORDER = (
+    *_WORKLOAD_MODULES,
     "tpch",
     "sql",
     "polars",
@@ -45,15 +49,6 @@ GPU = Page("gpu", "Results on a GPU", targets.ON_GPU)
 WORKLOADS = Page("workloads", "Whole queries on a GPU", targets.WORKLOADS)
 LARGE = Page("large", "TPC-H at ten times the scale", targets.LARGE)
 CPU = Page("cpu", "Results without a GPU", targets.ON_CPU)
-_WORKLOAD_MODULES = (
-    "tpch_whole",
-    "clickbench",
-    "first_calls",
-    "scans",
-    "parquet",
-    "joins",
-    "variance",
-)
 
 
 def shared_out(run: Run) -> dict[Page, Run]:
