@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import builtins
 import operator
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from functools import lru_cache, reduce
 from typing import Any, NoReturn, Self, TypeVar
 
-import pyarrow as pa
-
 from gpu_encodings.core.errors import InvalidTypeError, InvalidValueError
 from gpu_encodings.plan.literals import Literal, literal, literal_set
+from gpu_encodings.plan.scalar_functions import INFALLIBLE, ScalarFunctions
 
 MAX_DEPTH = 512
 MAX_SIZE = 4096
@@ -24,14 +22,6 @@ _INFIX = frozenset({"+", "-", "*", "/", "//", "%", "==", "!=", "<", "<=", ">", "
 _PREFIX = {"negate": "-", "~": "~"}
 
 _NO_COLUMNS: frozenset[str] = frozenset()
-# These raise for no value of their operands.
-_INFALLIBLE = frozenset(
-    {"column", "literal", "alias", "==", "!=", "<", "<=", ">", ">=", "&", "|", "~", "/", "between"}
-    | {"is_in", "is_null", "starts_with", "ends_with", "contains", "like", "slice", "comparable"}
-    | {"year", "quarter", "month", "week", "day", "weekday", "ordinal_day"}
-    | {"hour", "minute", "second"}
-)
-
 T = TypeVar("T")
 
 
@@ -92,7 +82,7 @@ class Operators:
         return self._apply("between", self, low, high)
 
 
-class Expr(Operators):
+class Expr(Operators, ScalarFunctions):
     """A computation over a table's columns. Build one from `col`, `lit` and `len`."""
 
     __slots__ = (
@@ -161,6 +151,9 @@ class Expr(Operators):
     def _apply(self, name: str, *operands: object) -> Self:
         return Expr(name, tuple(map(lit, operands)))  # type: ignore[return-value]
 
+    def _call(self, name: str, *operands: object, detail: Any = None) -> Expr:
+        return Expr(name, (self, *map(lit, operands)), detail)
+
     def alias(self, name: str) -> Expr:
         return Expr("alias", (self,), _checked_name(name))
 
@@ -198,71 +191,8 @@ class Expr(Operators):
     def all(self) -> Expr:
         return Expr("all", (self,))
 
-    def abs(self) -> Expr:
-        return Expr("abs", (self,))
-
-    __abs__ = abs
-
-    def cast(self, type: pa.DataType) -> Expr:
-        """Raises OverflowError for a value that does not fit."""
-        if not isinstance(type, pa.DataType):
-            raise InvalidTypeError(f"cast takes a pyarrow type, such as pa.int64(), not {type!r}")
-        return Expr("cast", (self,), type)
-
-    def fill_null(self, value: object) -> Expr:
-        return Expr("fill_null", (self, lit(value)))
-
-    def __repr__(self) -> builtins.str:
+    def __repr__(self) -> str:
         return describe(self)
-
-    @property
-    def dt(self) -> DateParts:
-        return DateParts(self)
-
-    @property
-    def str(self) -> Strings:
-        return Strings(self)
-
-
-def _date_part(name: str) -> Callable[[DateParts], Expr]:
-    return lambda self: Expr(name, (self._expr,))
-
-
-def _match(name: str) -> Callable[[Strings, str | bytes], Expr]:
-    return lambda self, pattern: Expr(name, (self._expr, lit(pattern)))
-
-
-class DateParts:
-    """Parts of a date, time or timestamp, in its own time zone. Weeks and weekdays are ISO's."""
-
-    def __init__(self, expr: Expr) -> None:
-        self._expr = expr
-
-    year, quarter, month, week = map(_date_part, ("year", "quarter", "month", "week"))
-    day, weekday, ordinal_day = map(_date_part, ("day", "weekday", "ordinal_day"))
-    hour, minute, second = map(_date_part, ("hour", "minute", "second"))
-
-
-class Strings:
-    """Case-sensitive matching. Only `like` has wildcards: `%` for any text, `_` for a character."""
-
-    def __init__(self, expr: Expr) -> None:
-        self._expr = expr
-
-    starts_with, ends_with = map(_match, ("starts_with", "ends_with"))
-    contains, like = map(_match, ("contains", "like"))
-
-    def slice(self, offset: int, length: int | None = None) -> Expr:
-        """`length` characters from `offset`, which counts from the end if it is negative.
-
-        Positions outside the string are left out. Binary values are sliced by bytes.
-        """
-        for name, number in (("offset", offset), ("length", 0 if length is None else length)):
-            if type(number) is not int:
-                raise InvalidTypeError(f"slice takes an integer {name}, not {number!r}")
-        if length is not None and length < 0:
-            raise InvalidValueError(f"slice takes a length of 0 or more, not {length}")
-        return Expr("slice", (self._expr, lit(offset), lit(length)))
 
 
 class When:
@@ -365,7 +295,7 @@ def renamed(expr: Expr, names: Mapping[str, str]) -> Expr:
 
 def can_fail(expr: Expr) -> bool:
     """Whether some row may make it raise, so that it must not meet rows that were to be dropped."""
-    return any(node._op not in _INFALLIBLE for node in _parents_first(expr))
+    return any(node._op not in INFALLIBLE for node in _parents_first(expr))
 
 
 def uses(expr: Expr, *names: str) -> bool:
