@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from gpu_encodings.api.tables import Query
-from gpu_encodings.engines.duckdb import terms, trees
+from gpu_encodings.engines.duckdb import aggregates, terms, trees
 from gpu_encodings.engines.duckdb.rows import (
     Condition,
     Names,
@@ -30,7 +30,9 @@ def aggregate(operator: Tree, rows: Rows, names: Names) -> Rows:
         raise Declined("grouping sets have no kernel")
     translator = Translator(rows.columns)
     keys = [_key(translator, translator.term(each)) for each in groups]
-    totals = _sharing_totals(list(map(translator.aggregate, calls)), calls, bool(keys))
+    totals = _sharing_totals(
+        [aggregates.aggregate(translator, call) for call in calls], calls, bool(keys)
+    )
     if rows.outer and not _is_separable(rows, keys, totals):
         return aggregate(operator, uncorrelated(rows, names), names)
 

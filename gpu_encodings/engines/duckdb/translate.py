@@ -33,7 +33,7 @@ from gpu_encodings.engines.duckdb.types import (
     is_ordinary,
     sql_type,
 )
-from gpu_encodings.plan.expressions import Expr, lit, row_count, when
+from gpu_encodings.plan.expressions import Expr, lit, when
 
 COMPARISONS = {
     "COMPARE_EQUAL": operator.eq,
@@ -68,20 +68,7 @@ _DATE_PARTS = {
     "dayofyear": "ordinal_day",
     "isodow": "weekday",
 }
-_AGGREGATES = {
-    **{name: name for name in ("min", "max", "count", "sum")},
-    "avg": "mean",
-    "mean": "mean",
-    "bool_and": "all",
-    "bool_or": "any",
-    "stddev": "std",
-    "stddev_samp": "std",
-    "variance": "var",
-    "var_samp": "var",
-}
 _DAY_MICROS = 86_400_000_000
-# DuckDB divides most averages in the long double of the processor, which NumPy shares.
-_DOUBLE_BITS, _LONG_DOUBLE_BITS = 53, np.finfo(np.longdouble).nmant + 1
 _MOST_CHARACTERS = 1 << 31
 
 
@@ -139,36 +126,6 @@ class Translator:
         if term.type.arrow is None:
             raise Declined(f"kernels do not compute on {term.type.name} as DuckDB does")
         return term.expr
-
-    def aggregate(self, bound: Tree) -> Term:
-        name, result, args = function_name(bound), type_of(bound), bound.get("children", [])
-        how, is_distinct = _AGGREGATES.get(name), bound["aggregate_type"] == "DISTINCT"
-        if bound.get("order_bys"):
-            raise Declined(f"{name} with ORDER BY has no kernel")
-        keep = bound.get("filter") and self.value(bound["filter"])
-        if name == "count_star":
-            return Term(row_count() if keep is None else when(keep).then(1).count(), result)
-        if how is None or len(args) != 1 or bound.get("state_export", "NONE") != "NONE":
-            raise Declined(f"the aggregate {name} has no kernel")
-        if is_distinct and how not in ("count", "min", "max", "any", "all"):
-            raise Declined(f"{name}(DISTINCT) has no kernel")
-        value, source = self.value(args[0]), type_of(args[0])
-        counted = value if keep is None else when(keep).then(value).otherwise(None)
-        if how in ("sum", "mean") and source.name not in FLOATS:
-            if not (source.is_exact or source == BOOLEAN):
-                raise Declined(f"{name} of {source.name} has no kernel")
-            value = value if source.name == "DECIMAL" else value.cast(INTEGERS["HUGEINT"])
-        if keep is not None:
-            value = when(keep).then(value).otherwise(None)
-        if how == "mean" and source.is_exact:
-            digits = source.arrow.precision if source.name == "DECIMAL" else None  # type: ignore[union-attr]
-            is_short = source.name == "SMALLINT" or (digits is not None and digits <= 4)
-            bits = _DOUBLE_BITS if is_short else _LONG_DOUBLE_BITS
-            return Term(Expr("average", (value.sum(), counted.count()), bits), result)
-        if how == "mean":
-            # Unlike ours, DuckDB's mean of floats is infinite where the sum overflows.
-            return Term(value.sum() / value.count(), result)
-        return Term(Expr("n_unique" if is_distinct and how == "count" else how, (value,)), result)
 
     def value(self, bound: Tree) -> Expr:
         return self.operand(self.term(bound))
