@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterable, Sequence
-from typing import Generic, TypeVar
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Generic, TypeAlias, TypeVar
 
 import numpy as np
 
 from gpu_encodings.api.arrays import Array, slice_range
 from gpu_encodings.core.errors import InvalidTypeError, InvalidValueError
-from gpu_encodings.plan.expressions import Expr, col, lit, output_name
+from gpu_encodings.plan.expressions import Expr, col, lit, output_name, row_count
 from gpu_encodings.plan.logical import nodes
 from gpu_encodings.plan.logical.nodes import Aggregate, Filter, Limit, Node, Project, Sort
 
@@ -18,6 +18,7 @@ MAX_EXPRESSIONS = 2048
 MAX_KEYS = 64
 MAX_STEPS = 4096
 
+Predicates: TypeAlias = Expr | str | Sequence[Expr | str]
 Q = TypeVar("Q")  # The kind of query that a verb gives.
 
 
@@ -36,27 +37,57 @@ class Verbs(Generic[Q]):
             )
         return self._query(plan)
 
-    def filter(self, predicate: Expr | str) -> Q:
-        """Keeps the rows where the predicate is true, in order."""
-        return self._then(Filter(self._plan, expression(predicate)))
+    @property
+    def columns(self) -> list[str]:
+        """The columns' names."""
+        return list(map(str, self._plan.names))
 
-    def select(self, *exprs: Expr | str) -> Q:
-        return self._then(Project(self._plan, _named("select", exprs)))
+    def filter(self, /, predicate: Predicates = (), *others: Predicates, **equal_to: object) -> Q:
+        """Keeps the rows where all the predicates are true, in order.
 
-    def with_columns(self, *exprs: Expr | str) -> Q:
+        The keyword `city="Oslo"` stands for `col("city") == "Oslo"`.
+        """
+        if isinstance(predicate, Expr) and not (others or equal_to):
+            return self._then(Filter(self._plan, predicate))
+        given = predicate, *others, *(col(name) == _value(v) for name, v in equal_to.items())
+        listed = (item for each in given if isinstance(each, list | tuple) for item in each)
+        if any(isinstance(item, int | np.bool_) for item in listed):
+            raise InvalidTypeError("filter takes expressions, such as col('x') > 0, not a mask")
+        return self._then(nodes.filtered(self._plan, expressions("filter", given, MAX_EXPRESSIONS)))
+
+    def select(self, /, *exprs: Expr | str, **aliased: object) -> Q:
+        """Here, in `with_columns`, `group_by` and `agg`, a keyword names its result."""
+        return self._then(Project(self._plan, _named("select", exprs, aliased)))
+
+    def drop(self, *names: str | Sequence[str]) -> Q:
+        dropped = _column_names("drop", names)
+        self._plan.require(dropped)
+        kept = [name for name in self._plan.names if name not in dropped]
+        return self._then(nodes.select(self._plan, kept))
+
+    def rename(self, names: Mapping[str, str]) -> Q:
+        """Takes the new names by the old."""
+        if not isinstance(names, Mapping):
+            raise InvalidTypeError("rename takes a dict, such as {'old': 'new'}")
+        self._plan.require(_column_names("rename", list(names)) if names else ())
+        return self.select(*(col(old).alias(names.get(old, old)) for old in self._plan.names))
+
+    def with_columns(self, /, *exprs: Expr | str, **aliased: object) -> Q:
         """Adds columns at the end, or replaces those of the same name where they stand."""
-        columns = _named("with_columns", exprs)
+        columns = _named("with_columns", exprs, aliased)
         # A name that several columns share does not say which to replace.
         self._plan.require(columns.keys() & set(map(str, self._plan.names)))
         return self._then(nodes.with_columns(self._plan, columns))
 
-    def agg(self, *exprs: Expr) -> Q:
+    def agg(self, /, *exprs: Expr, **aliased: Expr) -> Q:
         """One row of aggregates."""
-        return self._then(Aggregate(self._plan, {}, _named("agg", exprs)))
+        return self._then(Aggregate(self._plan, {}, _named("agg", exprs, aliased)))
 
-    def group_by(self, *keys: Expr | str) -> GroupBy[Q]:
+    def group_by(self, /, *keys: Expr | str, **aliased: Expr | str) -> GroupBy[Q]:
         """Null is a key like any other."""
-        exprs = expressions("group_by", keys, MAX_KEYS)
+        if isinstance(aliased.get("maintain_order"), bool):
+            raise InvalidTypeError("groups come in no promised order: sort the result instead")
+        exprs = expressions("group_by", _with_aliases(keys, aliased), MAX_KEYS)
         self._plan.require_columns_of(exprs)
         return GroupBy(self, exprs)
 
@@ -84,20 +115,28 @@ class GroupBy(Generic[Q]):
     def __init__(self, source: Verbs[Q], keys: tuple[Expr, ...]) -> None:
         self._source, self._keys = source, keys
 
-    def agg(self, *exprs: Expr) -> Q:
+    def agg(self, /, *exprs: Expr, **aliased: Expr) -> Q:
         """A row for each group, in no promised order: the keys, then the aggregates."""
-        columns = list(_named("agg", (*self._keys, *exprs)).items())
+        columns = list(_named("agg", (*self._keys, *exprs), aliased).items())
         keys = columns[: len(self._keys)]
         aggregates = columns[len(self._keys) :]
         return self._source._then(Aggregate(self._source._plan, dict(keys), dict(aggregates)))
+
+    def len(self, name: str = "len") -> Q:
+        """The keys, and the number of rows in each group."""
+        return self.agg(row_count().alias(name))
 
 
 def expression(expr: object) -> Expr:
     if isinstance(expr, Expr):
         return expr
-    if isinstance(expr, Array):
+    return col(expr) if isinstance(expr, str) else _value(expr)
+
+
+def _value(value: object) -> Expr:
+    if isinstance(value, Array):
         raise InvalidTypeError("a query takes expressions, such as col('x') > 0, not an Array")
-    return col(expr) if isinstance(expr, str) else lit(expr)
+    return lit(value)
 
 
 def expressions(verb: str, given: Iterable[object], most: int) -> tuple[Expr, ...]:
@@ -112,8 +151,21 @@ def expressions(verb: str, given: Iterable[object], most: int) -> tuple[Expr, ..
     return tuple(exprs)
 
 
-def _named(verb: str, given: Iterable[object]) -> dict[str, Expr]:
-    exprs = expressions(verb, given, MAX_EXPRESSIONS)
+def _column_names(verb: str, given: Iterable[object]) -> list[str]:
+    exprs = expressions(verb, given, sys.maxsize)
+    if other := [each for each in exprs if each._op != "column"]:
+        raise InvalidTypeError(f"{verb} takes the names of columns, not {other[0]}")
+    return [each._detail for each in exprs]
+
+
+def _with_aliases(given: tuple[object, ...], aliased: Mapping[str, object]) -> tuple[object, ...]:
+    if not aliased:
+        return given
+    return *given, *(expression(expr).alias(name) for name, expr in aliased.items())
+
+
+def _named(verb: str, given: tuple[object, ...], aliased: Mapping[str, object]) -> dict[str, Expr]:
+    exprs = expressions(verb, _with_aliases(given, aliased), MAX_EXPRESSIONS)
     names = list(map(output_name, exprs))
     named = dict(zip(names, exprs, strict=True))
     if len(named) < len(names):
