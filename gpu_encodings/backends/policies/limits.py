@@ -20,7 +20,7 @@ _LARGEST = Limits(2048, 32)
 _SMALLER = {
     **dict.fromkeys([(8, 6), (8, 7), (8, 8)], Limits(1536, 16)),
     **dict.fromkeys([(8, 9), (11, 0), (12, 0), (12, 1)], Limits(1536, 24)),
-    (10, 7): Limits(1024, 16),
+    **dict.fromkeys([(7, 5), (10, 7)], Limits(1024, 16)),
 }
 
 

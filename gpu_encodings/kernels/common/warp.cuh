@@ -27,6 +27,25 @@ template <class T> GE_INLINE T shuffle(T value, u32 source) {
   return value;
 }
 
+// Compute capability 7.5 lacks these two instructions, so shuffles stand in for them, for whole
+// warps only. Kernels on the host take this way too, which tests it.
+#if !defined(__CUDA_ARCH__) || __CUDA_ARCH__ < 800
+GE_INLINE u32 __reduce_add_sync(u32, u32 value) {
+#pragma unroll
+  for (u32 step = 16; step > 0; step /= 2) value += __shfl_xor_sync(all_lanes, value, step);
+  return value;
+}
+
+GE_INLINE u32 __reduce_max_sync(u32, u32 value) {
+#pragma unroll
+  for (u32 step = 16; step > 0; step /= 2) {
+    const u32 other = __shfl_xor_sync(all_lanes, value, step);
+    if (other > value) value = other;
+  }
+  return value;
+}
+#endif
+
 template <class T> GE_INLINE T inclusive_sum(T value, u32 lane) {
 #pragma unroll
   for (u32 step = 1; step < 32; step *= 2) {

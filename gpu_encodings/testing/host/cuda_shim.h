@@ -38,10 +38,8 @@ void __threadfence();
 void __syncwarp();
 unsigned __shfl_sync(unsigned, unsigned word, unsigned lane);
 unsigned __shfl_xor_sync(unsigned, unsigned word, unsigned step);
-unsigned __reduce_add_sync(unsigned, unsigned word);
 unsigned __ballot_sync(unsigned, bool predicate);
 bool __any_sync(unsigned, bool predicate);
-unsigned __reduce_max_sync(unsigned, unsigned word);
 unsigned __match_any_sync(unsigned, unsigned word);
 
 unsigned __umulhi(unsigned a, unsigned b);

@@ -10,24 +10,16 @@ unsigned __shfl_sync(unsigned, unsigned word, unsigned lane) {
 unsigned __shfl_xor_sync(unsigned, unsigned word, unsigned step) {
   return warp_exchange(word, 2)[threadIdx.x % 32 ^ step];
 }
-unsigned __reduce_add_sync(unsigned, unsigned word) {
-  const unsigned* words = warp_exchange(word, 3);
-  unsigned sum = 0;
-  for (int lane = 0; lane < 32; ++lane) sum += words[lane];
-  return sum;
-}
 unsigned __ballot_sync(unsigned, bool predicate) {
-  return __reduce_add_sync(0, unsigned(predicate) << threadIdx.x % 32);
+  const unsigned* words = warp_exchange(predicate, 3);
+  unsigned lanes = 0;
+  for (int lane = 0; lane < 32; ++lane) lanes |= words[lane] << lane;
+  return lanes;
 }
 bool __any_sync(unsigned, bool predicate) { return __ballot_sync(0, predicate); }
 
-unsigned __reduce_max_sync(unsigned, unsigned word) {
-  const unsigned* words = warp_exchange(word, 4);
-  for (int lane = 0; lane < 32; ++lane) word = words[lane] > word ? words[lane] : word;
-  return word;
-}
 unsigned __match_any_sync(unsigned, unsigned word) {
-  const unsigned* words = warp_exchange(word, 5);
+  const unsigned* words = warp_exchange(word, 4);
   unsigned peers = 0;
   for (int lane = 0; lane < 32; ++lane) peers |= unsigned(words[lane] == word) << lane;
   return peers;

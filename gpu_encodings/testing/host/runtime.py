@@ -96,6 +96,7 @@ class HostRuntime(Runtime):
     def launch(self, kernel: Kernel, blocks: int, threads: int, words: Sequence[int]) -> None:
         arguments = np.frombuffer(struct.pack(f"{len(words)}Q", *words), np.uint64)
         assert arguments.nbytes == kernel.argument_bytes, kernel.name
+        assert kernel.shared_bytes <= self.shared_limit, kernel.name
         address = ctypes.c_void_p(arguments.ctypes.data)
         with _one_launch:
             status = _fibers().launch(

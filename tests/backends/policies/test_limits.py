@@ -13,7 +13,7 @@ from gpu_encodings.backends.policies.tables import KINDS, Row, Table, shipped_ta
 from tests.backends.policies.runtimes import DEVICE, IdleRuntime, install
 from tests.errors import refused
 
-CAPABILITIES = [(8, 0), (8, 6), (8, 7), (8, 9), (9, 0), (10, 0), (10, 7), (11, 0), (12, 0)]
+CAPABILITIES = [(7, 5), (8, 0), (8, 6), (8, 7), (8, 9), (9, 0), (10, 0), (10, 7), (11, 0), (12, 0)]
 ROWS = np.arange(3000)
 COLUMNS = {"few": ROWS % 16, "many": ROWS % 1000, "sparse": ROWS % 999 * 10**12, "x": ROWS * 7919}
 

@@ -101,8 +101,8 @@ class CupyRuntime(Runtime):
         # A `Device` would give its capability by making itself current, and then GPU 0.
         properties = runtime.getDeviceProperties(index)
         self.capability = properties["major"], properties["minor"]
-        if self.capability < (8, 0):
-            raise DeviceError(f"cuda:{index} is too old: compute capability 8.0 or later is needed")
+        if self.capability < (7, 5):
+            raise DeviceError(f"cuda:{index} is too old: compute capability 7.5 or later is needed")
         self.multiprocessors = attributes["MultiProcessorCount"]
         self.l2_bytes = attributes["L2CacheSize"]
         self.shared_limit = attributes["MaxSharedMemoryPerBlockOptin"]
