@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -32,7 +32,8 @@ class HostFunction:
         return self.type or self.compute([pa.array([], each) for each in arguments]).type
 
 
-class _ArrowKernel(NamedTuple):
+@dataclass(frozen=True)
+class _ArrowKernel:
     function: str
     options: tuple[tuple[str, Hashable], ...]
 
