@@ -10,11 +10,12 @@ from typing import Self, TypeVar, cast
 
 from gpu_encodings.backends.devices import CPU, Backend
 from gpu_encodings.core.errors import OutOfMemoryError
-from gpu_encodings.execution import copying, joining, ordering, reloading, streaming
+from gpu_encodings.execution import copying, host_calls, joining, ordering, reloading, streaming
 from gpu_encodings.execution.batches import Batch, Joined, Relation, row_numbers
 from gpu_encodings.execution.partitioning import PARTITION_ROWS
 from gpu_encodings.execution.work import Work
 from gpu_encodings.plan.expressions import uses
+from gpu_encodings.plan.host_functions import HostFunction
 from gpu_encodings.plan.logical.nodes import Aggregate, Limit, Node, Scan, Shared, Sort, TopK
 from gpu_encodings.plan.logical.pipelines import (
     Build,
@@ -25,6 +26,7 @@ from gpu_encodings.plan.logical.pipelines import (
     schedule,
 )
 from gpu_encodings.plan.logical.rewrites import has_rewrites, optimize
+from gpu_encodings.plan.logical.rewrites.host_calls import HostCall
 from gpu_encodings.plan.logical.rewrites.variance import made_precise
 from gpu_encodings.plan.lowering.variances import ImpreciseError
 from gpu_encodings.plan.physical.operators import Collect, Group, Operator, Order, Probe
@@ -139,16 +141,18 @@ class Run:
             batch = batch_of(source).select(source.columns)
         else:
             batch = cast(Batch, self._take(source))
-        if not pipeline.builds:
+        if not (pipeline.builds or (pipeline.steps and HostFunction in pipeline.steps[-1].kinds)):
             return Work(batch, pipeline.operators)
         return self._probing(batch, pipeline, map(self._take, pipeline.builds))
 
     def _probing(self, batch: Batch, pipeline: Pipeline, builds: Iterator[Batch | Joined]) -> Work:
-        work = self._on_device(Work(batch))
+        work = self._on_device(Work(batch)) if pipeline.builds else Work(batch)
         for step, operator in zip(pipeline.steps, pipeline.operators, strict=True):
             if isinstance(operator, Probe):
                 built = cast(Joined, next(builds))
                 work = joining.probe(work, operator, built, step.inputs[0].names)
+            elif isinstance(step, HostCall):
+                work = host_calls.called(work, step)
             else:
                 work = work.then(operator)
         return work

@@ -92,6 +92,7 @@ class Expr(Operators, ScalarFunctions):
         "_depth",
         "_detail",
         "_literals",
+        "_on_host",
         "_op",
         "_per_row",
         "_shape",
@@ -106,10 +107,12 @@ class Expr(Operators, ScalarFunctions):
     _columns: frozenset[str]  # The names of those that it reads.
     _aggregated: bool
     _per_row: bool  # Whether a column is used outside any aggregate.
+    _on_host: bool  # Whether it calls a `HostFunction`.
 
     def __init__(self, op: str, args: tuple[Expr, ...] = (), detail: Any = None) -> None:
         """Written for speed, since a warm query spends a good part of its time here."""
         self._op, self._args, self._detail = op, args, detail
+        self._on_host = op == "host_call"
         if not args:
             is_literal = op == "literal"
             self._depth = self._size = 1
@@ -122,12 +125,16 @@ class Expr(Operators, ScalarFunctions):
         depth, size, shape = first._depth, first._size + 1, (op, len(args), detail, *first._shape)
         literals, columns = first._literals, first._columns
         aggregated, per_row = first._aggregated, first._per_row
+        if first._on_host:
+            self._on_host = True
         for arg in args[1:]:
             shape += arg._shape
             literals += arg._literals
             size += arg._size
             if arg._depth > depth:
                 depth = arg._depth
+            if arg._on_host:
+                self._on_host = True
             if arg._columns:
                 columns |= arg._columns
             aggregated, per_row = aggregated or arg._aggregated, per_row or arg._per_row
@@ -338,7 +345,7 @@ def describe(expr: Expr, show: Callable[[Literal], str] = str) -> str:
             text = node._detail if op == "column" else show(node._detail)
         elif op == "finished":
             text = node._detail.text
-        elif op == "call":
+        elif op in ("call", "host_call"):
             text = f"{node._detail.name}({', '.join(alone for alone, _ in args)})"
         else:
             details = [] if node._detail is None else [str(node._detail)]

@@ -14,6 +14,7 @@ from typing import Any, Literal, Protocol, Self, TypeAlias
 import pyarrow as pa
 
 from gpu_encodings.plan.expressions import Expr, col, column_name
+from gpu_encodings.plan.host_functions import HostFunction
 from gpu_encodings.plan.inputs import Inputs, refuse_column
 
 JoinKind: TypeAlias = Literal["inner", "left", "full", "semi", "anti", "mark", "single"]
@@ -41,21 +42,31 @@ class Node:
     names: tuple[str, ...] = field(init=False)
     _name_set: set[str] = field(init=False)
     # The classes of this node and of all below it, which lets a rewrite see that it has no work.
+    # `HostFunction` is among them if an expression calls one.
     kinds: frozenset[type] = field(init=False)
     depth: int = field(init=False)  # Nodes on the longest way down, the scan not counted.
     # What other modules have worked out about the node. It goes when the node does.
     memo: dict[str, Any] = field(init=False)
 
     def __post_init__(self) -> None:
-        kinds, depth = frozenset((type(self),)), 0
+        kinds: frozenset[type] = frozenset((type(self),))
+        depth = 0
         for each in self.inputs:
             kinds, depth = kinds | each.kinds, max(depth, each.depth + 1)
+        for expr in self.expressions:
+            if expr._on_host:
+                kinds |= {HostFunction}
         names = self._checked_names()
         self.__dict__.update(names=names, _name_set={*names}, kinds=kinds, depth=depth, memo={})
 
     @property
     def inputs(self) -> tuple[Node, ...]:
         raise NotImplementedError
+
+    @property
+    def expressions(self) -> Iterable[Expr]:
+        """Those that it computes of its one input."""
+        return ()
 
     def over(self, inputs: Sequence[Node]) -> Self:
         """The same node over other inputs, or itself if they are the same."""
@@ -125,6 +136,10 @@ class Filter(Unary):
 
     predicate: Expr
 
+    @property
+    def expressions(self) -> Iterable[Expr]:
+        return (self.predicate,)
+
     def _checked_names(self) -> tuple[str, ...]:
         self.input.require(self.predicate._columns)
         return self.input.names
@@ -136,6 +151,10 @@ class Filter(Unary):
 @dataclass(frozen=True, eq=False, repr=False)
 class Project(Unary):
     columns: Mapping[str, Expr]
+
+    @property
+    def expressions(self) -> Iterable[Expr]:
+        return self.columns.values()
 
     def _checked_names(self) -> tuple[str, ...]:
         self.input.require_columns_of(self.columns.values())
@@ -158,6 +177,10 @@ class Aggregate(Unary):
     keys: Mapping[str, Expr]
     aggregates: Mapping[str, Expr]
 
+    @property
+    def expressions(self) -> Iterable[Expr]:
+        return *self.keys.values(), *self.aggregates.values()
+
     def _checked_names(self) -> tuple[str, ...]:
         self.input.require_columns_of((*self.keys.values(), *self.aggregates.values()))
         return *self.keys, *self.aggregates
@@ -179,6 +202,10 @@ class Sort(Unary):
 
     by: tuple[Expr, ...]
     descending: tuple[bool, ...]  # For each of `by`.
+
+    @property
+    def expressions(self) -> Iterable[Expr]:
+        return self.by
 
     def _checked_names(self) -> tuple[str, ...]:
         self.input.require_columns_of(self.by)

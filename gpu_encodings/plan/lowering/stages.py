@@ -75,7 +75,8 @@ def _lower(operators: Sequence[Operator], scope: Scope) -> Body:
                 return probes.index(scope, filtering, operator)
             case Collect():
                 return project(scope, filtering, in_any_order=True)
-    return project(scope, filtering, in_any_order=bool(scope.sides))
+    is_joined = any(isinstance(each, Probe) and not each.keeps_order for each in operators)
+    return project(scope, filtering, in_any_order=is_joined)
 
 
 def _ordering(scope: Scope, order: Order) -> Ordering:

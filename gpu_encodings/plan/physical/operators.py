@@ -41,6 +41,7 @@ class Probe(NamedTuple):
     keys: tuple[str, ...]
     payload: tuple[str, ...] = ()  # The table's columns that come into scope.
     result: str = ""  # The column that a mark or a count goes to.
+    keeps_order: bool = False  # A join's rows have no order to keep, but a look-up's do.
 
 
 class Repeat(NamedTuple):

@@ -5,11 +5,13 @@
 
 from __future__ import annotations
 
+from gpu_encodings.plan.host_functions import HostFunction
 from gpu_encodings.plan.logical.nodes import Aggregate, Filter, Join, Limit, Node, Sort, Union
 from gpu_encodings.plan.logical.rewrites.columns import prune_columns
 from gpu_encodings.plan.logical.rewrites.conditions import remove_conditions
 from gpu_encodings.plan.logical.rewrites.early_counts import count_before_joins
 from gpu_encodings.plan.logical.rewrites.filters import push_filters
+from gpu_encodings.plan.logical.rewrites.host_calls import lift_host_calls
 from gpu_encodings.plan.logical.rewrites.join_order import order_joins
 from gpu_encodings.plan.logical.rewrites.key_filters import push_semi_joins
 from gpu_encodings.plan.logical.rewrites.sharing import is_one_pass, mark_shared
@@ -21,6 +23,8 @@ def has_rewrites(plan: Node) -> bool:
 
     That is the commonest query, and so quick that rewriting it would be a good part of its time.
     """
+    if HostFunction in plan.kinds:
+        return True
     while type(plan) is Sort:
         plan = plan.input
     return not is_one_pass(plan.input if isinstance(plan, Aggregate) else plan)
@@ -36,4 +40,5 @@ def optimize(plan: Node) -> Node:
         plan = order_joins(count_before_joins(push_semi_joins(remove_conditions(plan))))
     if {Sort, Limit} <= plan.kinds:
         plan = fuse_sorts_and_limits(plan)
-    return prune_columns(plan)
+    plan = prune_columns(plan)
+    return lift_host_calls(plan) if HostFunction in plan.kinds else plan
