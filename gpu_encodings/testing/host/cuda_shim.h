@@ -11,12 +11,21 @@
 #define __launch_bounds__(...)
 #define __shared__
 #define memcpy __builtin_memcpy
+#define acos __builtin_acos
+#define asin __builtin_asin
+#define atan __builtin_atan
+#define ceil __builtin_ceil
+#define cos __builtin_cos
 #define fabs __builtin_fabs
+#define floor __builtin_floor
 #define fma __builtin_fma
 #define fmod __builtin_fmod
 #define rint __builtin_rint
 #define round __builtin_round
+#define sin __builtin_sin
 #define sqrt __builtin_sqrt
+#define tan __builtin_tan
+#define trunc __builtin_trunc
 
 struct alignas(16) ulonglong2 {
   unsigned long long x, y;
