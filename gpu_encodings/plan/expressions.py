@@ -18,7 +18,9 @@ AGGREGATES = frozenset(
     | {"placed_std"}  # See `rewrites/variance.py`.
     | {"state"}  # A shard's part of one of those.
 )
-_INFIX = frozenset({"+", "-", "*", "/", "//", "%", "==", "!=", "<", "<=", ">", ">=", "&", "|"})
+_INFIX = frozenset(
+    {"+", "-", "*", "/", "//", "%", "**", "==", "!=", "<", "<=", ">", ">=", "&", "|"}
+)
 _PREFIX = {"negate": "-", "~": "~"}
 
 _NO_COLUMNS: frozenset[str] = frozenset()

@@ -15,6 +15,9 @@ from gpu_encodings.plan.physical.ops import Op
 from gpu_encodings.plan.physical.programs import Accumulator, Output, Program, Reduction
 
 
+_CUTS = ("slice", "strip")
+
+
 class Word(NamedTuple):
     op: Op  # From 0, if an integer.
     descending: bool = False  # For strings; integers have it built in.
@@ -233,6 +236,6 @@ class Plan:
     def sliced(self) -> tuple[int, ...]:
         """The columns whose strings are cut. A view cannot start or end within an FSST code."""
         programs = self.body.programs
-        cut = (op.args[0] for program in programs for op in program.ops if op.kind == "slice")
+        cut = (op.args[0] for program in programs for op in program.ops if op.kind in _CUTS)
         texts = (op for op in ops.ordered(cut) if op.dtype is TEXT)
         return tuple({op.detail.column: None for op in texts if op.kind in ("read", "gather")})
