@@ -207,6 +207,7 @@ _FUNCTIONS: dict[str, Any] = {
     "and": lambda *args: reduce(np.logical_and, args),
     "or": lambda *args: reduce(np.logical_or, args),
     "choose": np.where,
+    "float_bits": lambda floats: np.asarray(floats, np.float64).view(np.int64),
     "to_ordered": vectors.to_ordered,
     "from_ordered": vectors.from_ordered,
 }

@@ -22,6 +22,7 @@ from gpu_encodings.plan.lowering import (
     dates,
     finishing,
     functions,
+    host_calls,
     join_keys,
     variances,
 )
@@ -117,6 +118,7 @@ _FUNCTIONS: dict[str, Callable[..., Value]] = {
     **_symbolic(dates.part, _DATE_PARTS),
     "abs": functions.absolute,
     "call": calls.call,
+    **host_calls.FUNCTIONS,
     "cast": casts.cast,
     "fill_null": functions.fill_null,
     "when": functions.when,

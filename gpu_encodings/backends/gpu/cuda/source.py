@@ -437,6 +437,8 @@ class _Writer:
                 return f"!{args[0]}"
             case "choose":
                 return "{} ? {} : {}".format(*args)
+            case "float_bits":
+                return f"bit_cast<i64>({args[0]})"
             case "shift_right":
                 return f"{args[0]} >> {op.detail}"
             case "low_bits":
