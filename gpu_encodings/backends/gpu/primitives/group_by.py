@@ -111,7 +111,7 @@ def choose(runtime: Runtime, plan: Aggregation, reduction: Reduction) -> tuple[S
     groups = plan.words[0].radix if plan.grouping == "dense" else None
     if groups:
         thread_bytes = (groups + 1) * _private_layout(reduction).nbytes
-        if private := _private(_choice(runtime, "private"), thread_bytes):
+        if private := _private(runtime, thread_bytes):
             return Strategy.PRIVATE, private
         ranges = groups * _shared_layout(reduction).nbytes / runtime.shared_limit
         if ranges <= (1 if reduction.program.has_probes else _MOST_RANGES) and not ops.remembers(
@@ -128,12 +128,18 @@ def _choice(runtime: Runtime, workload: str) -> Choice:
     return environment.choose(GroupByPolicy, runtime.capability, workload, runtime.model)
 
 
-def _private(choice: Choice, thread_bytes: int) -> Choice | None:
+def _private_bytes(runtime: Runtime) -> int:
+    """A GPU with 64 kB in all must keep some for its readers."""
+    return min(_PRIVATE_BYTES, runtime.shared_limit * 3 // 4)
+
+
+def _private(runtime: Runtime, thread_bytes: int) -> Choice | None:
     """A table never moves a query to another strategy: its policy gives up threads instead."""
+    choice, room = _choice(runtime, "private"), _private_bytes(runtime)
     policy = choice.policy
-    if thread_bytes * (policy.threads if choice.is_given else _PRIVATE_THREADS) > _PRIVATE_BYTES:
+    if thread_bytes * (policy.threads if choice.is_given else _PRIVATE_THREADS) > room:
         return None
-    while thread_bytes * policy.threads > _PRIVATE_BYTES:
+    while thread_bytes * policy.threads > room:
         policy = halved(policy)
     if policy.tiles_per_warp > PRIVATE_TILES:
         policy = replace(policy, tiles_per_warp=PRIVATE_TILES)
@@ -245,7 +251,7 @@ def _fill_identities(
 def _launch_private(current: Pass, reduction: Reduction, words: Sequence[int], groups: int) -> None:
     types, nbytes = _private_layout(reduction)
     primitive = Primitive("group_private", "primitives/group_private.cuh", "GroupPrivate", types)
-    current.fit(primitive, _PRIVATE_BYTES)
+    current.fit(primitive, _private_bytes(current.runtime))
     more = (groups + 1) * nbytes * current.policy.threads
     current.launch(primitive, *words, groups, more_shared=more)
 
@@ -276,7 +282,8 @@ def _launch_cached(
     current: Pass, reduction: Reduction, words: Sequence[int], groups: int, table: HashTable | None
 ) -> None:
     nbytes = _shared_layout(reduction).nbytes + 4
-    entries = max(_CACHE_BYTES // nbytes, 512) // 4 * 4
+    entries = min(max(_CACHE_BYTES // nbytes, 512), current.runtime.shared_limit // 2 // nbytes)
+    entries -= entries % 4
     key = reduction.program.values[len(reduction.accumulators) :]
     primitive = _shared_primitive(reduction, table_type(key) if table else "DenseKeys", True)
     current.fit(primitive, entries * nbytes)
