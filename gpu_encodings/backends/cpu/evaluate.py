@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache, reduce
 from typing import Any
@@ -11,17 +10,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gpu_encodings.backends.cpu import groups, pairs, quotients
+from gpu_encodings.backends.cpu import groups, pairs, quotients, strings
 from gpu_encodings.core import vectors
 from gpu_encodings.core.dtypes import I128, TEXT, NDArray, Vector
 from gpu_encodings.plan.literals import Literal
-from gpu_encodings.plan.lowering.functions import Pattern
 from gpu_encodings.plan.physical import ops
 from gpu_encodings.plan.physical.ops import Op
 from gpu_encodings.plan.physical.programs import PROBES, REPEATS, Fault, Program
 from gpu_encodings.plan.udfs import builds
-
-_LONGEST = 1 << 40  # No string has so many bytes.
 
 
 class Rows:
@@ -142,30 +138,22 @@ def _overflows(function: Any) -> Any:
 
 def _round_half_away(values: NDArray) -> NDArray:
     whole = np.trunc(values)
-    return whole + np.where(np.fabs(values - whole) >= 0.5, np.sign(values), 0.0)
+    return np.where(np.fabs(values - whole) >= 0.5, whole + np.sign(values), whole)
 
 
-def _match(texts: Vector, pattern: Pattern) -> NDArray:
-    if pattern.kind != "like":
-        function = pc.ends_with if pattern.kind == "ends_with" else pc.match_substring
-        return vectors.to_mask(function(texts, pattern.text))
-    texts = texts.view(pa.large_string()) if pattern.by_character else texts
-    if b"\\" not in pattern.text:
-        return vectors.to_mask(pc.match_like(texts, pattern.text))
-    # To pyarrow's LIKE a backslash is an escape, except in its shortcuts. Here it is itself.
-    regex = re.sub(rb"[\\.^$*+?()\[\]{}|]", rb"\\\g<0>", pattern.text)
-    regex = regex.replace(b"%", b".*").replace(b"_", b".")
-    return vectors.to_mask(pc.match_substring_regex(texts, b"(?s)^" + regex + b"$"))
+def _by_libm(function: Any) -> Any:
+    """pyarrow calls the C library, as DuckDB and Polars do. NumPy's last digits are its own."""
+
+    def compute(*args: NDArray) -> NDArray:
+        return vectors.as_numpy(function(*map(vectors.as_arrow, np.broadcast_arrays(*args))))
+
+    return compute
 
 
-def _slice(texts: Vector, offset: int, length: int, by_character: bool) -> Vector:
-    # pyarrow counts a negative end from the string's end, as it does a negative start.
-    stop = offset + length if offset >= 0 or offset + length < 0 else None
-    start, stop = max(offset, -_LONGEST), _LONGEST if stop is None else stop
-    start, stop = min(start, _LONGEST), min(max(stop, -_LONGEST), _LONGEST)
-    if not by_character:
-        return pc.binary_slice(texts, start, stop)
-    return pc.utf8_slice_codeunits(texts.view(pa.large_string()), start, stop).view(texts.type)
+def _alike(args: Sequence[Vector]) -> list[Vector]:
+    """With constants stretched to the others' length."""
+    length = max(map(len, args)) if all(map(len, args)) else 0
+    return [stretch(arg, length) for arg in args]
 
 
 def _call(op: Op, args: Sequence[NDArray]) -> NDArray:
@@ -198,6 +186,22 @@ _FUNCTIONS: dict[str, Any] = {
     "sqrt": np.sqrt,
     "rint": np.rint,
     "round": _round_half_away,
+    "floor": np.floor,
+    "ceil": np.ceil,
+    "trunc": np.trunc,
+    "exponential": _by_libm(pc.exp),
+    "logarithm": _by_libm(pc.ln),
+    "logarithm2": _by_libm(pc.log2),
+    "logarithm10": _by_libm(pc.log10),
+    "power": _by_libm(pc.power),
+    "sine": _by_libm(pc.sin),
+    "cosine": _by_libm(pc.cos),
+    "tangent": _by_libm(pc.tan),
+    "arc_sine": _by_libm(pc.asin),
+    "arc_cosine": _by_libm(pc.acos),
+    "arc_tangent": _by_libm(pc.atan),
+    "byte_count": vectors.text_sizes,
+    "character_count": strings.character_count,
     "leading": np.real,
     "trailing": np.imag,
     "join_pair": pairs.joined,
@@ -251,9 +255,14 @@ def apply(op: Op, argument: Any, args: Sequence[Vector]) -> Vector:
         case "lookup":
             return vectors.take(argument, np.minimum(args[0].astype(np.uint32), len(argument) - 1))
         case "match":
-            return _match(args[0], argument)
+            return strings.match(args[0], argument)
+        case "slice" if len(args[1]) == len(args[2]) == 1:
+            return strings.constant_slice(args[0], int(args[1][0]), int(args[2][0]), op.detail)
         case "slice":
-            return _slice(args[0], int(args[1][0]), int(args[2][0]), op.detail)
+            texts, offsets, lengths = _alike(args)
+            return strings.varying_slice(texts, offsets, lengths, op.detail)
+        case "strip":
+            return strings.strip(*args, *op.detail)
         case "shift_right":
             return args[0] >> op.detail
         case "low_bits":
@@ -261,6 +270,5 @@ def apply(op: Op, argument: Any, args: Sequence[Vector]) -> Vector:
         case "less" | "equal" if on_text:
             return _compare_text(getattr(pc, op.kind), *args)
         case "choose" if on_text:
-            length = max(map(len, args)) if all(map(len, args)) else 0
-            return pc.if_else(*(stretch(arg, length) for arg in args))
+            return pc.if_else(*_alike(args))
     return _FUNCTIONS[op.kind](*args)

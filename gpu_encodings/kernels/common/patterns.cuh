@@ -55,13 +55,28 @@ struct Automaton {
   }
 };
 
-// Tokens are bytes, and the three wildcards below.
+// Tokens are bytes, and the three wildcards below. A character in any case is `any_text` plus the
+// number of its spellings, and then the bytes of each in two tokens, the last byte lowest.
 struct Pattern {
   static constexpr u16 any_byte = 256, any_character = 257, any_text = 258;
   static constexpr u32 no_automaton = 256;
   const void* data;  // An automaton's, or if that would have too many states, the tokens.
   u64 count;         // Of the automaton's tables, or of the tokens.
   u64 start;         // The automaton's first state.
+
+  // Takes the next character if it is among the spellings that follow the token.
+  template <class Cursor> static GE_INLINE bool take_spelling(const u16* token, Cursor& cursor) {
+    Cursor after = cursor;
+    u32 bytes = 0;
+    do {
+      bytes = bytes << 8 | after.byte(), after.advance();
+    } while (!after.done() && after.byte() >> 6 == 2);
+    bool is_found = false;
+    for (u32 i = 2 * (load(token) - any_text); i > 0; i -= 2)
+      is_found |= bytes == (u32(load(token + i - 1)) << 16 | load(token + i));
+    if (is_found) cursor = after;
+    return is_found;
+  }
 
   // On a mismatch, only the latest `any_text` needs to take one more byte.
   template <class Cursor> static GE_INLINE bool backtrack(const u16* tokens, u32 count, Text text) {
@@ -77,6 +92,8 @@ struct Pattern {
       } else if (wanted == any_character && found >> 6 != 2) {
         ++token, cursor.advance();
         while (!cursor.done() && cursor.byte() >> 6 == 2) cursor.advance();  // UTF-8 tail bytes.
+      } else if (token < count && wanted > any_text && take_spelling(tokens + token, cursor)) {
+        token += 1 + 2 * (wanted - any_text);
       } else if (retry_token > 0) {
         retry.advance();
         token = retry_token, cursor = retry;

@@ -176,29 +176,6 @@ GE_INLINE bool equal(Text a, Text b) {
   return true;
 }
 
-// Where character `index` of plain UTF-8 starts, or the string's end if it has too few. A negative
-// index counts from the end, and stops at the start.
-GE_INLINE u64 character_start(Text text, i64 index) {
-  const auto continues = [&](u64 byte) { return (load(text.data + byte) & 0xc0) == 0x80; };
-  u64 byte = index < 0 ? text.extent : 0;
-  for (; index < 0 && byte > 0; index += !continues(--byte)) {
-  }
-  for (; index > 0 && byte < text.extent; index -= byte == text.extent || !continues(byte)) ++byte;
-  return byte;
-}
-
-// Part of a plain string. Positions before its start or past its end are left out.
-template <bool ByCharacter> GE_INLINE Text slice(Text text, i64 offset, i64 length) {
-  const auto start_of = [&](i64 index) {
-    if (ByCharacter) return character_start(text, index);
-    const i64 size = text.extent;
-    return u64(index < 0 ? larger(size + index, i64(0)) : smaller(index, size));
-  };
-  const bool reaches_end = offset < 0 ? offset + length >= 0 : u64(length) >= text.extent;
-  const u64 start = start_of(offset), end = reaches_end ? text.extent : start_of(offset + length);
-  return plain_text(text.data + start, end - start);
-}
-
 template <class Cursor> GE_INLINE u64 fold_bytes(u64 seed, Cursor cursor) {
 #pragma unroll 1
   for (; !cursor.done(); cursor.advance()) seed = (seed ^ cursor.byte()) * 0x100000001b3 + 1;

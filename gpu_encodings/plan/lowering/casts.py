@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from fractions import Fraction
 
 import pyarrow as pa
 
@@ -25,7 +24,7 @@ from gpu_encodings.core.logical_types import (
     logical,
     wide_decimal,
 )
-from gpu_encodings.plan.lowering import categories, dates
+from gpu_encodings.plan.lowering import categories, dates, rounding
 from gpu_encodings.plan.lowering.values import (
     NUMBERS,
     Constant,
@@ -39,7 +38,6 @@ from gpu_encodings.plan.lowering.values import (
     to_float,
 )
 from gpu_encodings.plan.physical import ops
-from gpu_encodings.plan.physical.ops import Op
 
 _COUNTABLE = (*NUMBERS, Kind.BOOLEAN)
 
@@ -110,17 +108,8 @@ def _rescaled(site: Site, value: Value, target: Logical, floor: bool = False) ->
     ratio = target.unit / value.logical.unit
     if ratio > 10**MAX_PRECISION:
         site.refuse("the scales are more than 38 digits apart")
-    op = ops.floor_divide(value.op, int(ratio)) if floor else _rounded(value.op, ratio)
+    op = (ops.floor_divide if floor else rounding.quotient)(value.op, int(ratio))
     return site.fit(derived(target, op, value))
-
-
-def _rounded(op: Op, ratio: Fraction) -> Op:
-    """Divides, rounding half away from zero. Adding half first could overflow."""
-    divisor, half = ops.constant(int(ratio)), int(ratio) // 2
-    rest = ops.divide("modulo", op, divisor)
-    up, down = ops.less(ops.constant(half - 1), rest), ops.less(rest, ops.constant(1 - half))
-    step = ops.choose(up, ops.constant(1), ops.choose(down, ops.constant(-1), ops.constant(0)))
-    return ops.arithmetic("add", ops.divide("quotient", op, divisor), step)
 
 
 def unify(site: Site, operands: Sequence[Operand]) -> list[Value]:

@@ -24,6 +24,10 @@ from gpu_encodings.plan.lowering import (
     functions,
     host_calls,
     join_keys,
+    mathematics,
+    rounding,
+    strings,
+    time_shifts,
     variances,
 )
 from gpu_encodings.plan.lowering.aggregates import Aggregates
@@ -99,11 +103,14 @@ def _symbolic(function: Callable[..., Value], symbols: Any) -> dict[str, Callabl
 
 _DATE_PARTS = (*dates.CALENDAR_PARTS, *dates.CLOCK_PARTS)
 # These cost more than a lookup.
-_COSTLY = frozenset({"is_in", "ends_with", "contains", "like", *_DATE_PARTS})
+_COSTLY = frozenset(
+    {"is_in", "ends_with", "contains", "like", "ilike", *strings.LENGTHS, *_DATE_PARTS}
+)
+_EXTREMES = ("min_horizontal", "max_horizontal")
 # These take ordered categories as they are stored. Any other is given their values.
 _ON_RANKS = frozenset(
     {*comparisons.MIRRORED, "between", "is_in", "is_null", "cast", "fill_null", "when", "take"}
-    | {"min", "max", "count", "n_unique", "finished"}
+    | {"min", "max", "count", "n_unique", "finished", *_EXTREMES}
 )
 _FUNCTIONS: dict[str, Callable[..., Value]] = {
     **_symbolic(arithmetic.binary, arithmetic.OPERATORS),
@@ -114,8 +121,27 @@ _FUNCTIONS: dict[str, Callable[..., Value]] = {
     "between": comparisons.between,
     "is_in": comparisons.is_in,
     "is_null": comparisons.is_null,
-    **_symbolic(functions.match, functions.MATCHES),
+    **_symbolic(strings.match, strings.MATCHES),
+    **_symbolic(strings.length, strings.LENGTHS),
+    **_symbolic(strings.strip, strings.STRIPS),
+    "slice": strings.text_slice,
+    **_symbolic(rounding.rounded, ("round", "floor", "ceil")),
+    **_symbolic(mathematics.elementary, mathematics.ELEMENTARY),
+    **_symbolic(mathematics.extreme, _EXTREMES),
+    "pow": mathematics.whole_power,
+    "sign": mathematics.sign,
     **_symbolic(dates.part, _DATE_PARTS),
+    "epoch": dates.epoch,
+    "total": dates.total,
+    "date": dates.date,
+    "datetime": dates.datetime,
+    "truncate": time_shifts.truncate,
+    "offset_by": time_shifts.offset_by,
+    "add_months": time_shifts.add_months,
+    **_symbolic(time_shifts.month_edge, ("month_start", "month_end")),
+    "local_time": time_shifts.local_time,
+    "replace_time_zone": time_shifts.replace_time_zone,
+    "convert_time_zone": time_shifts.convert_time_zone,
     "abs": functions.absolute,
     "call": calls.call,
     **host_calls.FUNCTIONS,
@@ -124,7 +150,6 @@ _FUNCTIONS: dict[str, Callable[..., Value]] = {
     "when": functions.when,
     "row_number": _row_number,
     "take": lambda _, column, rows: _gathered(column, rows),
-    "slice": functions.text_slice,
     "comparable": join_keys.comparable,
     "values": resolve,  # Like any function that is not on ranks, it is given categories' values.
     "half_difference": variances.half_difference,
@@ -221,7 +246,7 @@ class Scope:
             operands = [categories.values(o) if isinstance(o, Value) else o for o in operands]
         if op not in AGGREGATES:
             value = _FUNCTIONS[op](site, *operands)
-            is_match = needs_values and op in functions.MATCHES
+            is_match = needs_values and op in strings.MATCHES
             is_costly = (op in _COSTLY or is_match) and not node._aggregated
             return self.dictionaries.per_value(value) if is_costly else value
         if aggregates is None:

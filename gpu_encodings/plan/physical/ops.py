@@ -39,6 +39,11 @@ class Op:
 
 # Each divides two integers into a double, and rounds as `kernels/common/quotients.cuh` says.
 EXACT_QUOTIENTS = ("nearest_quotient", "odd_quotient", "extended_quotient")
+# Functions of doubles, whose last digits are as `kernels/common/elementary.cuh` says.
+ELEMENTARY = (
+    *("exponential", "logarithm", "logarithm2", "logarithm10", "power"),
+    *("sine", "cosine", "tangent", "arc_sine", "arc_cosine", "arc_tangent"),
+)
 _ORDERED_FLOATS = (-0x7FF0000000000001, 0x7FF8000000000000)  # From -inf to NaN.
 _interned: WeakValueDictionary[Hashable, Op] = WeakValueDictionary()
 
@@ -156,6 +161,18 @@ def arithmetic(kind: str, a: Op, b: Op) -> Op:
     return make(kind, dtype, cast(a, dtype), cast(b, dtype), bounds=bounds)
 
 
+def plus(a: Op, b: Op | int) -> Op:
+    return arithmetic("add", a, b if isinstance(b, Op) else constant(b))
+
+
+def minus(a: Op, b: Op) -> Op:
+    return arithmetic("subtract", a, b)
+
+
+def times(a: Op, b: Op | int) -> Op:
+    return arithmetic("multiply", a, b if isinstance(b, Op) else constant(b))
+
+
 def overflows(kind: str, a: Op, b: Op) -> Op:
     if I128.holds(exact_bounds(kind, a, b)):
         return FALSE
@@ -240,6 +257,17 @@ def choose(condition: Op, a: Op, b: Op) -> Op:
     bounds = hull(a, b)
     a, b = _common(a, b)
     return make("choose", a.dtype, condition, a, b, bounds=bounds)
+
+
+def least(a: Op, b: Op) -> Op:
+    """Of two integers."""
+    low, high = map(min, a.bounds, b.bounds)
+    return narrow(choose(less(b, a), b, a), (low, high))
+
+
+def greatest(a: Op, b: Op) -> Op:
+    low, high = map(max, a.bounds, b.bounds)
+    return narrow(choose(less(a, b), b, a), (low, high))
 
 
 def to_ordered(op: Op) -> Op:

@@ -24,6 +24,8 @@ _LOOKUPS = ("gather", *PROBES, *REPEATS)
 # Few kernels have these operations, so the others are spared reading their headers.
 _RARE_HEADERS = {
     **dict.fromkeys(ops.EXACT_QUOTIENTS, "common/quotients.cuh"),
+    **dict.fromkeys(ops.ELEMENTARY, "common/elementary.cuh"),
+    **dict.fromkeys(("byte_count", "character_count", "slice", "strip"), "common/strings.cuh"),
     "scaled_remainder": "common/remainders.cuh",
 }
 _PHASE_REGISTERS = 80
@@ -422,6 +424,8 @@ class _Writer:
                 return f"{argument}.{kind}({', '.join(args)})"
             case "slice":
                 return f"slice<{int(op.detail)}>({', '.join(args)})"
+            case "strip":
+                return "strip<{:d}, {:d}>({}, {})".format(*op.detail, *args)
             case "call":
                 functions = self.program.functions
                 first = sum(each.statuses for each in functions[: functions.index(op.detail)])

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from itertools import islice, pairwise
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from gpu_encodings.core.dtypes import NDArray
 
-# Tokens are bytes, and these wildcards.
+# A token is a byte, one of the wildcards below, or the spellings of a character in any case.
+Token: TypeAlias = int | tuple[bytes, ...]
 ANY_BYTE, ANY_CHARACTER, ANY_TEXT = 256, 257, 258
 # Over codes each state has a twin, and a state's number must fit a byte.
 MAX_STATES = 128
@@ -24,11 +26,11 @@ class Automaton(NamedTuple):
     start: int
 
 
-def automaton(tokens: Sequence[int]) -> Automaton | None:
+def automaton(tokens: Sequence[Token]) -> Automaton | None:
     """Nothing if it would have too many states, as `%a________b%` would.
 
-    A state is a set of places in the pattern, with a bit for each. At place i, the first i tokens
-    other than `ANY_TEXT` have matched.
+    A state is a set of places in the pattern, with a bit for each. Places lie between the tokens
+    other than `ANY_TEXT`, in order.
     """
     if sum(token != ANY_TEXT for token in tokens) >= MAX_STATES:
         return None
@@ -47,36 +49,40 @@ def automaton(tokens: Sequence[int]) -> Automaton | None:
     start = number(1)
     while len(rows) < len(states) <= MAX_STATES:
         places = states[len(rows)]
-        rows.append([number(places << 1 & enters | places & stays) for enters, stays in kinds])
+        reached = (sum({to for origin, to in kind if places & origin}) for kind in kinds)
+        rows.append([number(each | places & loops) for each in reached])
     if len(states) > MAX_STATES:
         return None
     steps = np.array(rows, np.uint8)[:, list(map(kinds.index, moves))]
     return Automaton(steps, np.array([places & end != 0 for places in states], np.uint8), start)
 
 
-def _moves(tokens: Sequence[int]) -> tuple[list[tuple[int, int]], int, int]:
-    """For each byte, the places that it enters from the one before and those that it stays in.
+def _moves(tokens: Sequence[Token]) -> tuple[list[tuple[tuple[int, int], ...]], int, int]:
+    """For each byte, the pairs of places that it leads from and to.
 
     Then the places that every byte stays in, and the last place.
     """
-    by_byte, by_head, by_any, loops, place = [0] * 256, 0, 0, 0, 1
+    moves: list[list[tuple[int, int]]] = [[] for _ in range(256)]
+    loops, place = 0, 1
     for token in tokens:
         if token == ANY_TEXT:
             loops |= place
-            continue
-        place *= 2
-        if token == ANY_CHARACTER:
-            by_head |= place
-        elif token == ANY_BYTE:
-            by_any |= place
+        elif isinstance(token, int):
+            for byte in range(256) if token in (ANY_BYTE, ANY_CHARACTER) else [token]:
+                # A character takes its tail bytes. What follows in the pattern cannot, being UTF-8.
+                stays = token == ANY_CHARACTER and byte in _UTF8_TAILS
+                moves[byte].append((2 * place if stays else place, 2 * place))
+            place *= 2
         else:
-            by_byte[token] |= place
-    # A character takes its tail bytes. What follows in the pattern is UTF-8 too, so it cannot.
-    moves = [
-        (own | by_any, loops | by_head) if byte in _UTF8_TAILS else (own | by_any | by_head, loops)
-        for byte, own in enumerate(by_byte)
-    ]
-    return moves, loops, place
+            # Each spelling has places of its own between its bytes.
+            count = sum(len(spelling) - 1 for spelling in token)
+            inner, after = iter([2 * place << n for n in range(count)]), 2 * place << count
+            for spelling in token:
+                path = [place, *islice(inner, len(spelling) - 1), after]
+                for byte, move in zip(spelling, pairwise(path), strict=True):
+                    moves[byte].append(move)
+            place = after
+    return list(map(tuple, moves)), loops, place
 
 
 def over_codes(steps: NDArray, symbols: NDArray, sizes: NDArray, escape: int) -> NDArray:
