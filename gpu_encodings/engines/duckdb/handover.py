@@ -96,7 +96,7 @@ def _referred(reader: Tree, given: Sequence[int]) -> list[int]:
 
 def _tests(scan: TableScan, use: Use) -> list[Expr]:
     """Those of its conditions that kernels can test."""
-    translator, tests = Translator(scan.terms(use.get)), []
+    translator, tests = Translator(scan.terms(use.get), kernels_only=True), []
     for bound in use.filter["expressions"] if use.filter else ():
         try:
             tests.append(translator.value(bound))

@@ -10,7 +10,7 @@ import re
 from collections.abc import Callable, Sequence
 
 from gpu_encodings.engines.duckdb import trees
-from gpu_encodings.engines.duckdb.translate import constant, type_of
+from gpu_encodings.engines.duckdb.constants import constant, type_of
 from gpu_encodings.engines.duckdb.trees import Declined, Tree, quoted
 from gpu_encodings.engines.duckdb.types import FLOATS, sql_type
 
@@ -85,10 +85,10 @@ class Renderer:
                 return f"CASE {' '.join(checks)} ELSE {self.sql(bound['else_expr'])} END"
             case "OPERATOR_CAST":
                 call = "TRY_CAST" if bound["function_data"]["try_cast"] else "CAST"
-                return f"{call}({args[0]} AS {_type(bound['return_type'])})"
+                return f"{call}({args[0]} AS {type_name(bound['return_type'])})"
             case "BOUND_FUNCTION" if type_of(bound).name == "DECIMAL":
                 # Its arguments have been widened, so its result would be widened again.
-                return f"{self._call(bound, args)}::{_type(bound['return_type'])}"
+                return f"{self._call(bound, args)}::{type_name(bound['return_type'])}"
             case "BOUND_FUNCTION":
                 return self._call(bound, args)
             case "BOUND_AGGREGATE" if bound.get("state_export", "NONE") == "NONE":
@@ -137,7 +137,7 @@ class Renderer:
         if not (is_plain and set(ends) <= _FRAME_ENDS.keys()) or bound.get("arg_orders"):
             raise Declined("WINDOW has no kernel")
         args = list(map(self.sql, bound["children"]))
-        call = self._call(bound, args, bound["distinct"]) + self._filter(bound.get("filter_expr"))
+        call = self._call(bound, args, bound["distinct"]) + self._filter(bound.get("filters"))
         keys = ", ".join(map(self.key, bound["partitions"]))
         start, end = (
             _FRAME_ENDS[bound[side]].format(self.sql(offset) if offset else "")
@@ -148,12 +148,12 @@ class Renderer:
         return f"{call} OVER ({window} {unit} BETWEEN {start} AND {end})"
 
 
-def _type(tree: Tree) -> str:
+def type_name(tree: Tree) -> str:
     kind, info = sql_type(tree), tree.get("type_info", {})
     if kind.name == "DECIMAL":
         return f"DECIMAL({info['width']}, {info.get('scale', 0)})"
     if kind.name == "LIST":
-        return f"{_type(info['child_type'])}[]"
+        return f"{type_name(info['child_type'])}[]"
     if kind.arrow is None and kind.name not in _OTHER_TYPES:
         raise Declined(f"kernels do not compute on {kind.name} as DuckDB does")
     return kind.name
@@ -161,12 +161,12 @@ def _type(tree: Tree) -> str:
 
 def _constant(tree: Tree, given: Tree) -> str:
     if given["is_null"]:
-        return "NULL" if tree["id"] == "NULL" else f"NULL::{_type(tree)}"
+        return "NULL" if tree["id"] == "NULL" else f"NULL::{type_name(tree)}"
     bound = {"expression_class": "BOUND_CONSTANT", "value": {**given, "type": tree}}
     kind, value = type_of(bound), given["value"]
     if kind.name == "LIST":
         members = (_constant(tree["type_info"]["child_type"], each) for each in value["children"])
-        return f"[{', '.join(members)}]::{_type(tree)}"
+        return f"[{', '.join(members)}]::{type_name(tree)}"
     if kind.name == "INTERVAL":
         months, days, micros = (int(value.get(part, 0)) for part in ("months", "days", "micros"))
         return f"(to_months({months}) + to_days({days}) + to_microseconds({micros}))"
@@ -178,4 +178,4 @@ def _constant(tree: Tree, given: Tree) -> str:
         value = format(number, "f") if kind.name in ("DECIMAL", "HUGEINT") else str(number)
     elif kind.name not in ("VARCHAR", "BLOB") or re.search("\0", value):
         raise Declined(f"kernels have no such {kind.name} constant")
-    return "'" + value.replace("'", "''") + f"'::{_type(tree)}"
+    return "'" + value.replace("'", "''") + f"'::{type_name(tree)}"

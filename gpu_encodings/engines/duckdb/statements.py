@@ -15,6 +15,8 @@ from gpu_encodings.engines.duckdb.results import Result, Stream
 from gpu_encodings.engines.duckdb.session import Heading
 from gpu_encodings.engines.duckdb.stand_ins import StandIn
 from gpu_encodings.engines.duckdb.trees import Declined, quoted
+from gpu_encodings.plan.host_functions import HostFunction
+from gpu_encodings.plan.logical.rewrites import optimize
 
 
 @dataclass(frozen=True)
@@ -29,7 +31,8 @@ class Whole:
 
     def lines(self) -> Iterator[str]:
         yield self.result.query.explain()
-        yield "DuckDB runs nothing"
+        is_asked = HostFunction in optimize(self.result.query._plan).kinds
+        yield f"DuckDB runs {'only functions of distinct values' if is_asked else 'nothing'}"
 
 
 @dataclass(frozen=True)

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import operator
-import re
 from collections.abc import Sequence
-from decimal import Decimal
 from functools import reduce
 from typing import cast
 
-import numpy as np
 import pyarrow as pa
 
 from gpu_encodings.core.errors import Error
 from gpu_encodings.core.logical_types import logical
+from gpu_encodings.engines.duckdb import host_calls
+from gpu_encodings.engines.duckdb.constants import constant as constant
+from gpu_encodings.engines.duckdb.constants import type_of as type_of
 from gpu_encodings.engines.duckdb.terms import Column, Late, Term
 from gpu_encodings.engines.duckdb.trees import (
     Declined,
@@ -30,8 +30,6 @@ from gpu_encodings.engines.duckdb.types import (
     INTEGERS,
     TIMESTAMPS,
     SqlType,
-    is_ordinary,
-    sql_type,
 )
 from gpu_encodings.plan.expressions import Expr, lit, when
 
@@ -73,17 +71,20 @@ _MOST_CHARACTERS = 1 << 31
 
 
 class Translator:
-    """Translates expressions whose references are to `inputs`."""
+    """Translates expressions whose references are to `inputs`.
 
-    def __init__(self, inputs: Sequence[Column]) -> None:
-        self._inputs = inputs
+    Unless `kernels_only`, DuckDB computes what kernels cannot, once for each distinct value.
+    """
+
+    def __init__(self, inputs: Sequence[Column], kernels_only: bool = False) -> None:
+        self._inputs, self._kernels_only = inputs, kernels_only
 
     def column(self, bound: Tree) -> Column:
         """Whatever kernels cannot compute is put off, in the hope that no operator needs it."""
         if is_reference(bound):
             return self._input(bound)
         try:
-            return self.term(bound)
+            return _by_kernels(self._inputs, bound)
         except (Declined, Error) as reason:
             if bound["expression_class"] != "BOUND_FUNCTION" or _has_lambda(bound):
                 read = references(bound)
@@ -106,7 +107,8 @@ class Translator:
     def computed(self, column: Column) -> Term:
         if isinstance(column, Term):
             return column
-        return Translator(cast("Sequence[Column]", column.inputs)).term(column.bound)
+        inputs = cast("Sequence[Column]", column.inputs)
+        return Translator(inputs, self._kernels_only).term(column.bound)
 
     def term(self, bound: Tree) -> Term:
         if is_reference(bound):
@@ -119,7 +121,12 @@ class Translator:
             raise Declined(f"kernels do not compute on {result.name} as DuckDB does")
         if is_constant(bound):
             return Term(lit(constant(bound)).cast(result.arrow), result)
-        return Term(self._compute(bound, result), result)
+        try:
+            return Term(self._compute(bound, result), result)
+        except Declined:
+            if self._kernels_only:
+                raise
+        return host_calls.called(bound, self._inputs, _by_kernels)
 
     def operand(self, column: Column) -> Expr:
         term = self.computed(column)
@@ -250,6 +257,10 @@ class Translator:
         return _finite(value, 2) if result.name == "DATE" else value
 
 
+def _by_kernels(inputs: Sequence[Column], bound: Tree) -> Term:
+    return Translator(inputs, kernels_only=True).term(bound)
+
+
 def _finite(instant: Expr, margin: object) -> Expr:
     """The same instant, but an overflow near its type's ends, where DuckDB keeps its infinities."""
     return instant + margin - margin - margin + margin
@@ -283,31 +294,6 @@ def _reference(index: int, bound: Tree) -> Tree:
         "index": index,
         "return_type": kind,
     }
-
-
-def type_of(bound: Tree) -> SqlType:
-    if is_constant(bound):
-        return sql_type(bound["value"]["type"])
-    return sql_type(bound["return_type"]) if "return_type" in bound else BOOLEAN
-
-
-def constant(bound: Tree) -> object:
-    kind, value = type_of(bound), bound["value"].get("value")
-    if bound["value"]["is_null"]:
-        return None
-    if kind.is_exact:
-        whole = (value["upper"] << 64) + value["lower"] if isinstance(value, dict) else value
-        scale = logical(kind.arrow).scale
-        return Decimal(f"{whole}e-{scale}") if kind.name in ("DECIMAL", "HUGEINT") else whole
-    if kind.name in FLOATS:
-        return float(np.float32(value) if kind.name == "FLOAT" else value)
-    if kind.name == "BLOB":
-        return re.sub(rb"\\x(..)", lambda byte: bytes([int(byte[1], 16)]), value.encode())
-    if kind.name in ("VARCHAR", "BOOLEAN"):
-        return value
-    if kind.arrow is None or not is_ordinary(logical(kind.arrow), (value, value)):
-        raise Declined(f"kernels have no such {kind.name} constant")
-    return pa.scalar(value, kind.arrow)
 
 
 def _duration(bound: Tree) -> pa.Scalar:

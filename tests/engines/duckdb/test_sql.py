@@ -127,26 +127,15 @@ FINISHED = [
     "select median(i), string_agg(v, '''' order by id, n) filter (n > 10) from t join o using (k)",
     "select upper(s), quantile_disc(d, 0.3), sum(distinct n) from t join o using (k) group by 1",
     "select k, b, sum(n) from t join o using (k) group by rollup (k, b)",
-    "select s, count(*) from t group by s having max(v) ilike '日%' and count(*) > 20",
-    "select id from t join o using (k) order by md5(v) desc nulls first, id, n limit 5 offset 2",
-    "select distinct upper(s), n from t join o using (k)",
-    "select k from t group by k having max(dt) + interval 1 month > date '1971-12-10'",
-    "select k from t group by k having round(avg(d), 1) between -1.5 and 2e0",
 ]
 DECLINED = [
-    ("select count(*) from t where s ilike 'A%' and i > 0", "~~* of VARCHAR has no kernel"),
-    ("select id from t where s like 'a!%b' escape '!'", "like_escape"),
     ("select id from t where s collate nocase = 'a'", "collation"),
     ("select id from t order by s collate nocase, id limit 50", "collation"),
     ("select id from t order by id limit 10 percent", "LIMIT"),
     ("select id, sum(i) over (order by id desc) from t order by id limit 3", "WINDOW"),
-    ("select id from t where try_cast(i as tinyint) is null", "TRY_CAST"),
     ("select id from t where i + random() > 5000", "random"),
-    ("select id from t where dt + interval 1 month > '1970-03-01'", "interval"),
-    ("select id from t where y % 0 is null", "DOUBLE % DOUBLE"),
     ("select median(i) from t", "has no kernel"),
     ("select sum(distinct k) from t", "DISTINCT"),
-    ("select geomean(id + 1) > 0 from t", "ln"),
     ("select k, b, sum(i), grouping(k) from t group by rollup (k, b)", "grouping sets"),
     ("select k, grouping(k) from t join o using (k) group by rollup (k)", "grouping sets"),
     ("select distinct on (k) k from t", "DISTINCT ON"),
@@ -155,9 +144,6 @@ DECLINED = [
     ("select id, n from t positional join o where i > 0", "POSITIONAL JOIN"),
     ("select id, n from t asof join o on t.id >= o.n where o.k = 1", "ASOF JOIN"),
     ("select id, n from t asof join o on t.id >= o.n where i > 0", "ASOF JOIN"),
-    ("select count(*) from (select upper(s) p from t) where p = 'A'", "upper"),
-    ("select a.id, b.id from t a join t b on upper(a.s) = b.v and a.i > 950 and b.h < 0", "upper"),
-    ("select id, p from o left join (select k, id, upper(s) p from t) using (k)", "upper"),
     ("select k, (select max(n) from o, range(1) where o.k = t.k) from t group by k", "range"),
     ("select k from t intersect all select k from o", "INTERSECT ALL"),
     (
@@ -165,7 +151,6 @@ DECLINED = [
         "where j < 303) from t",
         "RECURSIVE",
     ),
-    ("pivot o on k in (0, 1) using sum(n)", "casts TINYINT to VARCHAR"),
 ]
 
 
