@@ -12,7 +12,7 @@ from typing import Any
 import polars as pl
 
 from gpu_encodings.core.logical_types import DAY, logical
-from gpu_encodings.engines.polars import aggregates, arithmetic, strings
+from gpu_encodings.engines.polars import aggregates, arithmetic, host_calls, strings
 from gpu_encodings.engines.polars.terms import Term
 from gpu_encodings.engines.polars.values import (
     Declined,
@@ -82,7 +82,7 @@ def translate(term: Term, columns: Mapping[str, Value], rows: int) -> Value:
             raise Declined("an aggregate of a literal or of an aggregate is not supported")
         return value
 
-    def visit(term: Term) -> Value:
+    def by_kernels(term: Term) -> Value:
         if term.name == "Column":
             return columns[term.options[0]]
         if _is_held_as_text(term):
@@ -108,6 +108,7 @@ def translate(term: Term, columns: Mapping[str, Value], rows: int) -> Value:
             source, mask = source.args[0], per_row(source.args[1]).expr
         return aggregates.aggregate(term, per_row(source), mask, rows)
 
+    visit = host_calls.Visitor(by_kernels)
     with declining():
         return visit(term)
 

@@ -100,6 +100,16 @@ class Rows:
         name = unused_name("row", node.names)
         return replace(self, node=nodes.with_columns(node, {name: position()}), order=(name,))
 
+    def with_calls_stored(self) -> Rows:
+        """With each value that needs the host as a column, so that its readers share one call."""
+        node, columns = self.node, dict(self.columns)
+        for name, value in self.columns.items():
+            if value.expr._on_host and value.level is Level.ROW:
+                stored = unused_name(name, node.names)
+                node = nodes.with_columns(node, {stored: value.expr})
+                columns[name] = value.stored_as(stored)
+        return self if node is self.node else replace(self, node=node, columns=columns)
+
     def apart_from(self, taken: Sequence[str] = ()) -> Rows:
         """With every value a column of the node, and no column of the node named as in `taken`."""
         are_columns = all(value.expr._op == "column" for value in self.columns.values())

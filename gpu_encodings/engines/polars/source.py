@@ -122,6 +122,9 @@ def _push(rows: Rows, predicate: pl.Expr) -> tuple[list[Expr], pl.Expr | None]:
     reader = terms.Reader(traverser, lambda: frame.explain(optimizations=flags))
     try:
         pushed, reasons = rows.conditions(reader.read(expression.node, source))
+        # Polars is about to see the rows anyway, and computes what has no kernel as it does.
+        reasons += ["it has no kernel" for each in pushed if each._on_host]
+        pushed = [each for each in pushed if not each._on_host]
         with declining():
             rows.where(pushed).project(list(rows.columns)[:1]).query().explain()
     except (Declined, terms.Panic):

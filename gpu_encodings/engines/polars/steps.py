@@ -77,8 +77,13 @@ class Step:
                 return "an aggregate or a window" if is_work else None
         return _WORK.get(self.kind)
 
+    @property
+    def only_computes(self) -> bool:
+        """Whether it gives expressions of each row, and nothing else."""
+        return self.kind in _PROJECTIONS and not self.work
+
     def __str__(self) -> str:
-        if self.kind in _PROJECTIONS and not self.work:
+        if self.only_computes:
             return f"expressions for {', '.join(map(repr, self.terms))}"
         return self.work or _OTHERS.get(self.kind, self.kind)
 

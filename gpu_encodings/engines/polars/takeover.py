@@ -87,9 +87,21 @@ class Takeover:
                 elif step.kind == "Cache":
                     self._rows[step] = self._share(step.inputs[0])
                 else:
-                    self._rows[step] = steps.translate(step, [self._rows[s] for s in step.inputs])
+                    rows = steps.translate(step, [self._rows[s] for s in step.inputs])
+                    self._check_worth_taking(step, rows)
+                    self._rows[step] = rows.with_calls_stored()
         except Declined as declined:
             self._leave(step, str(declined))
+
+    def _check_worth_taking(self, step: Step, rows: Rows) -> None:
+        """Polars has the final rows anyway, so their distinct values need not go there and back."""
+        above = self._root
+        while above is not step and (above.kind in _PASSIVE or above.only_computes):
+            (above,) = above.inputs
+        if above is step and step.only_computes:
+            for name, value in rows.columns.items():
+                if value.expr._on_host:
+                    raise Declined(f"{name!r} needs a function that has no kernel")
 
     def _share(self, step: Step) -> Rows:
         """The same node for every reader. A pass over a table is cheaper to repeat than keep."""

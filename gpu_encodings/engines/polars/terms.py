@@ -140,6 +140,8 @@ class Reader:
                 operands = [node.function, *node.partition_by]
                 options = (node.options.kind, node.order_by is not None)
             case "Function":
+                if not isinstance(node.function_data, tuple):
+                    return Term(last_word(node.function_data), dtype)
                 function, *options = node.function_data
                 name, operands = last_word(function), node.input
                 # Lists, arrays and structs have functions named as those of plain values are.

@@ -96,7 +96,6 @@ def test_groups_of_a_slice_keep_their_order(device):
 
 
 DECLINED = {
-    "regular expression": lambda x: x.filter(k.str.contains("^a") & (n > 0)).select(n.sum()),
     "median of Int32": lambda x: x.select(n.median()),
     "product of Int32": lambda x: x.select(n.product()),
     "sum of Float32": lambda x: x.select(f.cast(pl.Float32).sum()),
@@ -107,9 +106,8 @@ DECLINED = {
     "has validate": lambda x: x.join(x, on=t, validate="1:1", maintain_order="left"),
     "AsOf joins": lambda x: x.head(5).join_asof(x.head(5), on=t),
     "on List": lambda x: x.group_by(k, maintain_order=True).agg(n),
-    "follows expressions for 'f'": lambda x: x.with_columns(f.sin()).sort(f, n),
+    "follows expressions for 'f'": lambda x: x.with_columns(f.reverse()).sort(f, n),
     "follows MapFunction": lambda x: x.with_row_index().select(pl.max("index")),
-    "does not fit Int8": lambda x: x.filter(n < 9).select(n.cast(pl.Int8).max()),
 }
 
 

@@ -83,6 +83,5 @@ def test_words_with_anything_between_them_match_up_to_a_newline():
     own = pl.concat([lines, pl.DataFrame({"x": ["a\nb"]})])
     assert_taken_over(own, lambda f: f.filter(x.str.contains("(?s)a.*b")))
     query = scan(ge.table(own, device="cpu")).filter(x.str.contains("a.*b"))
-    assert query.collect(engine=Engine())["x"].to_list() == ["ab", "xa-é-by", "a%b"]
-    with refused(NotImplementedError, "stops at newlines"):
-        query.collect(engine=STRICT)
+    assert query.collect(engine=STRICT)["x"].to_list() == ["ab", "xa-é-by", "a%b"]
+    assert "Polars computes Contains" in STRICT.explain(query)
