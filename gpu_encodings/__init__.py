@@ -4,6 +4,15 @@ The names in `__all__` are the public interface. docs/reference.md lists the pub
 """
 
 from gpu_encodings.api.arrays import Array, array, reduce_by_key
+from gpu_encodings.api.combining import (
+    coalesce,
+    concat_str,
+    date,
+    datetime,
+    max_horizontal,
+    min_horizontal,
+)
+from gpu_encodings.api.concat import concat
 from gpu_encodings.api.read import read
 from gpu_encodings.api.scan import scan
 from gpu_encodings.api.tables import Query, Table, table
@@ -37,6 +46,7 @@ from gpu_encodings.encodings import (
 )
 from gpu_encodings.encodings.plugins import register
 from gpu_encodings.engines.duckdb import explain, sql
+from gpu_encodings.io.exchange.matrices import Tensor
 from gpu_encodings.plan.expressions import Expr, col, lit, when
 from gpu_encodings.plan.expressions import row_count as len
 
@@ -65,14 +75,22 @@ __all__ = [
     "Sequence",
     "Sparse",
     "Table",
+    "Tensor",
     "TileFrame",
     "ZigZag",
     "Zstd",
     "array",
+    "coalesce",
     "col",
+    "concat",
+    "concat_str",
+    "date",
+    "datetime",
     "explain",
     "len",
     "lit",
+    "max_horizontal",
+    "min_horizontal",
     "read",
     "reduce_by_key",
     "register",

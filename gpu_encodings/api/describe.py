@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import json
+import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -12,15 +13,22 @@ from gpu_encodings.backends.devices import CPU, Backend
 from gpu_encodings.core.columns import AnyColumn, CarriedColumn, Column, Partition
 from gpu_encodings.core.dtypes import BOOL, TEXT
 from gpu_encodings.core.nodes import Node, total_bytes
+from gpu_encodings.encodings.prefix import uncut
 from gpu_encodings.execution import canonical
 from gpu_encodings.execution.batches import Batch
 from gpu_encodings.io.exchange import requested
 
 _SHOWN_ROWS = 5
-_SHOWN_COLUMNS = 20
 _SHOWN_CHARACTERS = 80
 _CARRIED = "Plain (carried in host memory)"
 _LARGE_TEXT = pa.large_string(), pa.large_binary()
+# Controls, line separators, marks that reorder text, and the stray bytes of a file's name.
+_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """Spells out what a terminal would act on. The escapes are JSON's, so JSON stays valid."""
+    return _UNPRINTABLE.sub(lambda match: json.dumps(match[0])[1:-1], text)
 
 
 def size(nbytes: float) -> str:
@@ -41,21 +49,14 @@ def first_rows(column: AnyColumn, backend: Backend) -> str:
         rows = requested.without_codes(rows)
     # Arrow's own printer takes every type, and dates past Python's.
     joined = pa.table([rows], [""]).combine_chunks()[0]
-    text = joined.to_string(skip_new_lines=True)[1:-1].replace("\n", "\\n") if len(rows) else "[]"
+    text = printable(joined.to_string(skip_new_lines=True)[1:-1]) if len(rows) else "[]"
     is_cut = column.length > _SHOWN_ROWS or len(text) > _SHOWN_CHARACTERS
     return f"{text[:_SHOWN_CHARACTERS]} ..." if is_cut else text
 
 
-def first_columns(batch: Batch) -> Iterator[str]:
-    for name, column in zip(batch.names[:_SHOWN_COLUMNS], batch.columns, strict=False):
-        yield f"  {name}: {column.type} {first_rows(column, batch.backend)}"
-    if len(batch.names) > _SHOWN_COLUMNS:
-        yield f"  and {len(batch.names) - _SHOWN_COLUMNS:,} more columns"
-
-
 def _nodes(partition: Partition) -> list[tuple[int, str, Node]]:
-    validity = partition.validity.walk("validity", 1) if partition.validity else ()
-    return [*partition.values.walk(""), *validity]
+    validity = uncut(partition.validity).walk("validity", 1) if partition.validity else ()
+    return [*uncut(partition.values).walk(""), *validity]
 
 
 def tree(column: AnyColumn) -> str:
@@ -112,7 +113,7 @@ def _brief(node: Node) -> str:
 def _brief_trees(column: AnyColumn) -> str:
     if isinstance(column, CarriedColumn):
         return _CARRIED
-    trees = Counter(_brief(partition.values) for partition in column.partitions)
+    trees = Counter(_brief(uncut(partition.values)) for partition in column.partitions)
     return " | ".join(text for text, _ in trees.most_common())
 
 

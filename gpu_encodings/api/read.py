@@ -15,6 +15,7 @@ from gpu_encodings.api.table_inputs import load_onto
 from gpu_encodings.api.tables import Table
 from gpu_encodings.backends import devices
 from gpu_encodings.backends.devices import Backend
+from gpu_encodings.core.columns import AnyColumn, CarriedColumn
 from gpu_encodings.core.errors import InvalidTypeError, InvalidValueError
 from gpu_encodings.core.logical_types import value_type
 from gpu_encodings.encodings.arrow.stretches import Stretch
@@ -22,10 +23,11 @@ from gpu_encodings.execution.batches import Batch
 from gpu_encodings.execution.column_loader import AS_GIVEN, ColumnLoader
 from gpu_encodings.execution.loading import load
 from gpu_encodings.io.files import hive, parquet_batches
-from gpu_encodings.io.files.datasets import Dataset
+from gpu_encodings.io.files.datasets import Dataset, Label
 from gpu_encodings.io.files.encoded import EncodedFile
 from gpu_encodings.io.files.paths import Path, locate
 from gpu_encodings.io.files.pieces import Piece, unchanged
+from gpu_encodings.io.unlike_columns import concatenated
 
 
 def read(
@@ -78,8 +80,10 @@ def load_pieces(
 ) -> Table:
     """Rows that are temporary serve one query, so they are loaded quickly and not small."""
     backend = devices.for_loading(devices.resolve(device), limit, is_temporary)
-    if file := dataset.lone_encoded_file():
-        return _as_encoded(dataset, file, backend)
+    if dataset.is_one_encoded_file:
+        return _as_encoded(dataset, [0], backend, limit)
+    if pieces and dataset.is_encoded and not is_temporary:
+        return _as_encoded(dataset, [piece.file for piece in pieces], backend, limit)
     counts = [piece.rows for piece in pieces if piece.rows is not None]
     rows = sum(counts) if len(counts) == len(pieces) else None
     names = Counter(dataset.schema.names)
@@ -89,17 +93,37 @@ def load_pieces(
         return Table(*load_onto(backend, dataset.schema, stretches, rows, encodings, True))
 
 
-def _as_encoded(dataset: Dataset, file: EncodedFile, backend: Backend) -> Table:
-    """Keeps the file's own encodings."""
-    stored = dataset.stored(0)
+def _as_encoded(
+    dataset: Dataset, files: Sequence[int], backend: Backend, limit: int | None
+) -> Table:
+    """Keeps the own encodings of the files at these places."""
+    # A limit is charged for all that is loaded, so rows that may be encoded again wait on the host.
+    worker = devices.CPU if len(files) > 1 and limit is not None else backend
+    held, counts = zip(*(_file_columns(dataset, index, worker) for index in files), strict=True)
+    fields = [field.with_type(value_type(field.type)) for field in dataset.schema]
+    found: dict[Label, AnyColumn] = {}
+    for label, field in dict(zip(dataset.labels, fields, strict=True)).items():
+        # What is not shared is freed a column at a time.
+        parts = (columns.pop(label) for columns in held)
+        column = concatenated(list(parts), field.type, worker, f"column {field.name!r}")
+        found[label] = devices.move(column, devices.whole(worker), backend)
+    schema = pa.schema(fields, dataset.schema.metadata)
+    backend, columns = devices.loaded(backend, [found[label] for label in dataset.labels])
+    return Table(Batch(backend, tuple(schema.names), columns, sum(counts)), schema)
+
+
+def _file_columns(
+    dataset: Dataset, index: int, backend: Backend
+) -> tuple[dict[Label, AnyColumn], int]:
+    """Every column of the dataset in one file's rows, and their number."""
+    file, stored = dataset.files[index], dataset.stored(index)
+    assert isinstance(file, EncodedFile)
     columns, rows = file.columns(list(stored.values()), backend)
     found = dict(zip(stored, columns, strict=True))
     for label in dataset.keys.keys() & dataset.labels:
-        value = dataset.keys[label]
+        value = dataset.keys[label].slice(index, 1)
         loader = ColumnLoader(f"column {label[0]!r}", hive.run_type(value), None, backend)
         stretches = [Stretch([hive.run(value, rows)], rows)] if rows else []
         (found[label],), _ = load([loader], stretches, rows)
-    fields = [field.with_type(value_type(field.type)) for field in dataset.schema]
-    schema = pa.schema(fields, dataset.schema.metadata)
-    backend, columns = devices.loaded(backend, [found[label] for label in dataset.labels])
-    return Table(Batch(backend, tuple(schema.names), columns, rows), schema)
+    missing = CarriedColumn(pa.chunked_array([pa.nulls(rows)]))
+    return {label: found.get(label, missing) for label in dataset.labels}, rows

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import lru_cache
 
 import pyarrow as pa
@@ -11,7 +12,7 @@ from gpu_encodings.core.logical_types import Logical
 from gpu_encodings.execution.batches import Batch
 from gpu_encodings.io import pandas_metadata
 from gpu_encodings.plan.logical.nodes import Aggregate, Join, Node, Union
-from gpu_encodings.plan.logical.schemas import lineage
+from gpu_encodings.plan.logical.schemas import lineage, types
 
 
 def result_schema(plan: Node, batch: Batch) -> pa.Schema:
@@ -19,11 +20,23 @@ def result_schema(plan: Node, batch: Batch) -> pa.Schema:
         kinds = tuple([column.logical for column in batch.columns if isinstance(column, Column)])
         if schema := _plain_schema(plan.names, kinds):
             return schema
+    return _with_lineage(plan, [column.type for column in batch.columns])
+
+
+def planned_schema(plan: Node) -> pa.Schema:
+    """The same without running the plan."""
+    fields = lineage(plan).fields
+    # Types are worked out only if need be, since those of a file's categories take a read.
+    computed = {} if fields.keys() >= set(plan.names) else types(plan)
+    return _with_lineage(plan, [computed.get(name) for name in plan.names])
+
+
+def _with_lineage(plan: Node, kinds: Sequence[pa.DataType]) -> pa.Schema:
     fields, metadata, is_in_place = lineage(plan)
     schema = pa.schema(
         [
-            fields[name].with_name(name) if name in fields else (name, column.type)
-            for name, column in zip(plan.names, batch.columns, strict=True)
+            fields[name].with_name(name) if name in fields else (name, kind)
+            for name, kind in zip(plan.names, kinds, strict=True)
         ],
         metadata,
     )

@@ -146,7 +146,7 @@ class Files:
     def is_divisible(self, columns: Sequence[str]) -> bool:
         """Categories come from all parts together, and a saved table is loaded as it is stored."""
         lists_categories = any(has_categories(self.fields[name].type) for name in columns)
-        return not (lists_categories or self._dataset.lone_encoded_file())
+        return not (lists_categories or self._dataset.is_one_encoded_file)
 
     def part_bytes(self, columns: Sequence[str]) -> NDArray:
         return self._parts.nbytes([self._labels[name] for name in columns])

@@ -4,19 +4,23 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from functools import cached_property, partial
 from itertools import chain
-from typing import TYPE_CHECKING, Any, NoReturn
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-from gpu_encodings.api import describe, join_verb, table_inputs
+from gpu_encodings.api import describe, display, join_verb, table_inputs
 from gpu_encodings.api.arrays import Array, index_column, slice_range
+from gpu_encodings.api.display import Shown
 from gpu_encodings.api.explain import explain
-from gpu_encodings.api.result_schemas import result_schema
+from gpu_encodings.api.exports import Exports
+from gpu_encodings.api.result_schemas import planned_schema, result_schema
 from gpu_encodings.api.verbs import Verbs
 from gpu_encodings.backends import devices
-from gpu_encodings.core.errors import InvalidTypeError, InvalidValueError
+from gpu_encodings.core.errors import Error, InvalidTypeError, InvalidValueError
 from gpu_encodings.core.process.threads import map_in_turn
 from gpu_encodings.encodings import Encoding
 from gpu_encodings.encodings.arrow.decoded import DecodedColumn
@@ -25,7 +29,15 @@ from gpu_encodings.execution import canonical, plan_runner, stage_runner
 from gpu_encodings.execution.batches import Batch, Relation
 from gpu_encodings.execution.scans import file_runner
 from gpu_encodings.io import pandas_metadata
-from gpu_encodings.io.exchange import device_export, encoded_arrow, host
+from gpu_encodings.io.exchange import (
+    device_export,
+    device_stream,
+    encoded_arrow,
+    host,
+    matrices,
+    structs,
+)
+from gpu_encodings.io.exchange.matrices import Tensor
 from gpu_encodings.io.saved import writer
 from gpu_encodings.io.vortex import arrays as vortex
 from gpu_encodings.plan.inputs import find_column
@@ -41,8 +53,8 @@ if TYPE_CHECKING:
 _FEW_ROWS = 1 << 12
 
 
-class _OnOneDevice(Verbs["Query"]):
-    """What `Table` and `Query` share: the verbs, and `join`, which a sharded table lacks."""
+class _OnOneDevice(Verbs["Query"], Exports):
+    """What `Table` and `Query` share, and a sharded table lacks."""
 
     def join(
         self,
@@ -73,6 +85,34 @@ class _OnOneDevice(Verbs["Query"]):
         return self._then(join_verb.join(self._plan, other._plan, how, keys, suffix))
 
     @property
+    def schema(self) -> pa.Schema:
+        raise NotImplementedError
+
+    def to_tensor(self, dtype: Any = None) -> Tensor:
+        """Numbers without nulls as one rows-by-columns DLPack tensor, on their device."""
+        return matrices.tensor(self._computed()._batch, dtype)
+
+    def __arrow_c_device_stream__(
+        self, requested_schema: object = None, **kwargs: object
+    ) -> object:
+        """Struct arrays of a few million rows each, decoded on the device as they are asked for."""
+        device_export.check_options(kwargs)
+        schema = host.requested_schema(requested_schema, self.schema)
+        backend, pieces = devices.resolve(self._device), self._pieces()
+        if backend is devices.CPU:
+            rows = host.reader(map(Table.to_arrow, pieces), schema)
+            return device_stream.of_host(rows)
+        arrays = device_export.tables(map(attrgetter("_batch"), pieces), schema)
+        return device_stream.export(structs.ON_CUDA, arrays)
+
+    def _computed(self) -> Table:
+        raise NotImplementedError
+
+    def _pieces(self) -> Iterator[Table]:
+        """The rows on their device, a few million at a time. There is at least one piece."""
+        raise NotImplementedError
+
+    @property
     def _device(self) -> str:
         scan = spine(self._plan)[0]
         assert isinstance(scan, nodes.Scan)
@@ -92,6 +132,11 @@ class Table(_OnOneDevice):
         return self._batch.length
 
     @property
+    def shape(self) -> tuple[int, int]:
+        """Rows and columns."""
+        return self._batch.length, len(self._batch.columns)
+
+    @property
     def schema(self) -> pa.Schema:
         """Logical types, with the source's metadata."""
         return self._schema
@@ -105,14 +150,13 @@ class Table(_OnOneDevice):
         return self._batch.backend.name
 
     def __getitem__(self, name: str) -> Array:
+        if not isinstance(name, str):
+            raise InvalidTypeError(f"t[...] takes one column's name: {_instead_of_index(name)}")
         return Array(self._batch.columns[find_column(self._batch.names, name)], self._batch.backend)
 
     def __iter__(self) -> Iterator[str]:
         """Iterates over the columns' names."""
         return iter(self._batch.names)
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NoReturn:
-        host.refuse_numpy("a table")
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _restored, (self.to_arrow(), len(self), self.device)
@@ -128,6 +172,11 @@ class Table(_OnOneDevice):
         columns = [canonical.sliced(column, offset, length) for column in batch.columns]
         schema = pandas_metadata.sliced(self._schema, len(self), offset, length)
         return Table(Batch(batch.backend, batch.names, columns, length), schema)
+
+    def tail(self, n: int = 5) -> Table:
+        """The last `n` rows. It copies nothing."""
+        _, count = slice_range(len(self), 0, n)
+        return self.slice(len(self) - count)
 
     def take(self, indices: Any) -> Table:
         """A null index gives a row of nulls. A negative one is an error."""
@@ -169,6 +218,10 @@ class Table(_OnOneDevice):
             schema = pandas_metadata.without_dtypes(host.retyped(schema, columns), changed)
         return pa.Table.from_arrays(columns, schema=schema)
 
+    def to_reader(self) -> pa.RecordBatchReader:
+        """Decodes a few million rows at a time, as they are asked for."""
+        return host.reader(map(Table.to_arrow, self._pieces()), self._schema)
+
     def to_dataset(self, strict: bool = False) -> Dataset:
         """A `pyarrow.dataset.Dataset`, which applies filters and projections on the device.
 
@@ -185,7 +238,6 @@ class Table(_OnOneDevice):
         return self._schema.__arrow_c_schema__()
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
-        """Decodes a few million rows at a time, as they are asked for."""
         schema = host.requested_schema(requested_schema, self._schema)
         return host.stream(lambda *rows: self.slice(*rows).to_arrow(), len(self), schema)
 
@@ -200,10 +252,31 @@ class Table(_OnOneDevice):
         return device_export.table(self._batch, schema)
 
     def __repr__(self) -> str:
+        return self._shown().text()
+
+    def _repr_html_(self) -> str:
+        return self._shown().html()
+
+    def _shown(self) -> Shown:
         facts = f"{len(self):,} rows, {describe.size(self.nbytes)} on {self.device}"
         if spilled := sum(column.spilled_bytes for column in self._batch.columns):
             facts += f", {describe.size(spilled)} of it in host memory"
-        return "\n".join([f"<gpu_encodings.Table: {facts}>", *describe.first_columns(self._batch)])
+        return self._first_cells(f"gpu_encodings.Table: {facts}", display.TABLE_ROWS)
+
+    def _first_cells(self, heading: str, most_rows: int) -> Shown:
+        """Decodes only what is shown."""
+        batch = self._batch
+        rows, columns = min(batch.length, most_rows), min(len(batch.columns), display.COLUMNS)
+        some = Batch(batch.backend, batch.names[:columns], batch.columns[:columns], batch.length)
+        cells = Table(some.slice(0, rows), pa.schema(list(self._schema)[:columns])).to_arrow()
+        return Shown(heading, cells, batch.length - rows, len(batch.columns) - columns)
+
+    def _computed(self) -> Table:
+        return self
+
+    def _pieces(self) -> Iterator[Table]:
+        starts = range(0, max(len(self), 1), host.STREAM_ROWS)
+        return map(partial(self.slice, length=host.STREAM_ROWS), starts)
 
     @cached_property
     def _plan(self) -> Node:  # type: ignore[override]
@@ -216,6 +289,11 @@ class Query(_OnOneDevice):
     def __init__(self, plan: Node) -> None:
         self._plan = plan
         self._schedule: Schedule | None = None
+
+    @cached_property
+    def schema(self) -> pa.Schema:
+        """That of the result. Nothing runs."""
+        return planned_schema(self._plan)
 
     def collect(self) -> Table:
         """The result, on its tables' device. One that does not fit there is compressed."""
@@ -237,9 +315,6 @@ class Query(_OnOneDevice):
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         return host.cast_stream(self.to_reader(), requested_schema)
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NoReturn:
-        host.refuse_numpy("a query")
-
     def __reduce__(self) -> tuple[Any, ...]:
         """Runs the query, since its tables hold the rows and columns that it leaves out."""
         return _query_of, (self.to_arrow(), self._device)
@@ -255,9 +330,39 @@ class Query(_OnOneDevice):
         return "\n".join(explain(self._plan))
 
     def __repr__(self) -> str:
+        """A query that ends in `head` runs, and shows its rows."""
+        try:
+            return self._shown.text() if self._shown else f"<{describe.printable(self._title)}>"
+        except Error as error:
+            # A debugger or a log must be able to print any query.
+            return "\n".join(map(describe.printable, [f"<{self._title}>", f"It fails: {error}"]))
+
+    def _repr_html_(self) -> str | None:
+        with suppress(Error):  # Without HTML a notebook shows the text, which has the error.
+            return self._shown.html() if self._shown else None
+        return None
+
+    @property
+    def _title(self) -> str:
         steps = spine(self._plan)
         shown = steps if isinstance(steps[0], FileScan) else steps[1:]
-        return f"<gpu_encodings.Query: {', then '.join(map(str, shown))}>"
+        return f"gpu_encodings.Query: {', then '.join(map(str, shown))}"
+
+    @cached_property
+    def _shown(self) -> Shown | None:
+        """It is kept, since a notebook asks for both text and HTML."""
+        if not isinstance(self._plan, nodes.Limit):
+            return None
+        rows = self._run()
+        heading = f"gpu_encodings.Query: {len(rows):,} rows on {self._device}"
+        return rows._first_cells(heading, display.HEAD_ROWS)
+
+    def _computed(self) -> Table:
+        return self.collect()
+
+    def _pieces(self) -> Iterator[Table]:
+        run = self._started()
+        return run.pieces(lambda batch: self._result(batch.to(run.device)), host.STREAM_ROWS)
 
     def _started(self) -> plan_runner.Run:
         """All that comes before the last pipeline is done."""
@@ -274,6 +379,14 @@ class Query(_OnOneDevice):
         schema = result_schema(self._plan, batch)
         names = tuple(map(str, self._plan.names))
         return Table(Batch(batch.backend, names, batch.columns, batch.length), schema)
+
+
+def _instead_of_index(key: object) -> str:
+    if isinstance(key, int | slice):
+        return "for rows, use t.slice(offset, length), t.head(n) or t.take(rows)"
+    if isinstance(key, list | tuple) and all(isinstance(each, str) for each in key):
+        return "for several columns, use t.select(names)"
+    return "to choose rows, write t.filter(ge.col('v') > 1), or t.take(rows) for their numbers"
 
 
 def _restored(data: pa.Table, rows: int, device: str) -> Table:

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import io
-import json
 import os
-import re
 import signal
 import sys
 import warnings
@@ -13,19 +11,13 @@ from collections.abc import Iterator
 
 import pyarrow as pa
 
+from gpu_encodings.api.describe import printable
 from gpu_encodings.core.errors import Error
 from gpu_encodings.core.process.contexts import contextmanager
 from gpu_encodings.io.storage.credentials import redacted
 
 # What a shell reports for SIGINT and SIGPIPE.
 INTERRUPTED, PIPE_CLOSED = 130, 141
-# Controls, line separators, marks that reorder text, and the stray bytes of a file's name.
-_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
-
-
-def printable(text: str) -> str:
-    """Spells out what a terminal would act on. The escapes are JSON's, so JSON stays valid."""
-    return _UNPRINTABLE.sub(lambda match: json.dumps(match[0])[1:-1], text)
 
 
 def one_line(message: object) -> str:

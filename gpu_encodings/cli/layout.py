@@ -14,8 +14,7 @@ from rich.table import Table
 from rich.text import Text
 
 import gpu_encodings as ge
-from gpu_encodings.api.describe import size
-from gpu_encodings.cli.failures import printable
+from gpu_encodings.api.describe import printable, size
 
 GAP = 2
 _LEAST_WRAPPED = 24

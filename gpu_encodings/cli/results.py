@@ -17,7 +17,7 @@ import pyarrow.csv
 import pyarrow.parquet
 from rich.cells import cell_len, set_cell_size
 
-from gpu_encodings.cli.failures import printable
+from gpu_encodings.api.describe import printable
 from gpu_encodings.cli.layout import GAP, count, grid
 from gpu_encodings.cli.options import Format
 from gpu_encodings.core.errors import InvalidValueError

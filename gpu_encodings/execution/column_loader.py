@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 
 import pyarrow as pa
@@ -29,6 +30,7 @@ from gpu_encodings.encodings.arrow.ingest import Ingested, from_chunks, ingest
 from gpu_encodings.encodings.arrow.validate import validate
 from gpu_encodings.encodings.compress.cascade import Recipe, compress, recipe_for
 from gpu_encodings.encodings.given import CodedValues, RunValues
+from gpu_encodings.encodings.prefix import uncut
 from gpu_encodings.encodings.values import Values, once
 from gpu_encodings.execution import canonical
 
@@ -64,6 +66,7 @@ class ColumnLoader:
         self._move = mover(backend, backend)
         self._first: Partition | None = None  # With what was encoded on the host still there.
         self._first_outline: Vector = None
+        self._is_following = False  # Whether the first is another load's.
         # For ordered categories: the type with all that have been seen, and the type that each
         # partition's ranks were taken from.
         self._ordered = logical(self.type) if is_ordered(self.type) else None
@@ -87,6 +90,13 @@ class ColumnLoader:
                 "choose another encoding, or None"
             )
         return recipe
+
+    def follow(self, earlier: Partition) -> None:
+        """Tries the trees of another load's partition first, so that both share kernels."""
+        # An encoder knows its own nodes by identity, and would lend a symbol table of other rows.
+        values = replace(uncut(earlier.values))
+        validity = earlier.validity and uncut(earlier.validity)
+        self._first, self._is_following = replace(earlier, values=values, validity=validity), True
 
     def note_categories(self, data: pa.ChunkedArray) -> None:
         """Must be shown every chunk before it is encoded, and by one thread."""
@@ -171,9 +181,13 @@ class ColumnLoader:
 
     def _scale(self, rows: int) -> float:
         """A short last partition is encoded where the first was, whose kernels are ready."""
-        return max(self._first.values.length / rows, 1) if self._first else 1
+        if self._first is None or self._is_following:
+            return 1
+        return max(self._first.values.length / rows, 1)
 
     def _resembles(self, values: Values) -> bool:
+        if self._is_following:
+            return True
         return math.isclose(sampling.disorder(values.outline), self._disorder, rel_tol=0.1)
 
     def _encode(self, rows: Ingested, worker: Backend) -> Partition:
@@ -207,6 +221,14 @@ class ColumnLoader:
             loaded=True,
             forced=self.is_forced,
         )
+
+
+def loader_like(earlier: Partition, kind: Logical, backend: Backend, label: str) -> ColumnLoader:
+    """For rows that have been decoded. An encoding that was forced on `earlier` stays forced."""
+    forced = uncut(earlier.values).encoding if earlier.forced else None
+    loader = ColumnLoader(label, kind.arrow, forced, backend, trusts=True)
+    loader.note_type(kind)
+    return loader
 
 
 def _width(bounds: Bounds) -> int:

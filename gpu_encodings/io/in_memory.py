@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import sys
 from collections.abc import Iterable, Iterator, Mapping, Set
 from typing import Any
 
@@ -30,8 +32,24 @@ def column(values: Any, label: str) -> Resident | pa.ChunkedArray:
 
 
 def table(data: Any) -> ResidentTable | pa.RecordBatchReader | pa.Table:
+    data = _started(data)
     data = device_import.table(data) if device_import.is_offered(data) else data
     return data if isinstance(data, ResidentTable) else arrow_stream(data)
+
+
+def _started(data: Any) -> Any:
+    """A stream of the rows of a pyarrow dataset or scanner, or of a Polars `LazyFrame`."""
+    # Nothing can be an instance from a library that has not been imported.
+    datasets, polars = sys.modules.get("pyarrow.dataset"), sys.modules.get("polars")
+    with foreign("the table cannot be read"):
+        if datasets and isinstance(data, datasets.Dataset):
+            return data.scanner().to_reader()
+        if datasets and isinstance(data, datasets.Scanner):
+            return data.to_reader()
+        if polars and isinstance(data, polars.LazyFrame):
+            data.collect_schema()  # A mistake in the plan is reported in Polars' own words.
+            return data.collect_batches(lazy=True)
+    return data
 
 
 def arrow_column(values: Any, label: str) -> pa.ChunkedArray:
@@ -74,9 +92,10 @@ def arrow_stream(data: Any) -> pa.RecordBatchReader | pa.Table:
     if isinstance(data, pa.Table | pa.RecordBatchReader):
         return data
     if not any(hasattr(data, name) for name in _ARROW):
+        advice = ": use ge.read for files" if isinstance(data, str | os.PathLike) else ""
         raise InvalidTypeError(
-            "a table is made from an Arrow table or stream, a pandas or Polars frame, or a dict of "
-            f"columns, not a {type(data).__name__}"
+            "a table is made from an Arrow table, stream or dataset, a pandas or Polars frame, a "
+            f"DuckDB relation or a dict of columns, not a {type(data).__name__}{advice}"
         )
     with _converting("the table"):
         if hasattr(data, "__arrow_c_stream__"):

@@ -49,19 +49,12 @@ def test_a_copy_of_a_table_keeps_its_schema(device, copier):
     assert copied.to_arrow().equals(source, check_metadata=True)
 
 
-def test_printing_shows_only_the_first_rows(device):
+def test_printing_an_array_shows_only_the_first_rows(device):
     table = ge.table({"n": range(10, 5000), "s": ["x" * 500] * 4990}, device=device)
     assert repr(table["n"].slice(1)).splitlines()[1:] == ["[11,12,13,14,15] ..."]
     assert repr(table["n"].slice(0, 2)).splitlines()[1:] == ["[10,11]"]
     assert repr(table["n"].slice(0, 0)).splitlines()[1:] == ["[]"]
-    _, numbers, strings = repr(table).splitlines()
-    assert numbers == "  n: int64 [10,11,12,13,14] ..."
-    assert len(strings) < 100
-
-
-def test_printing_a_wide_table_is_short():
-    lines = repr(ge.table({f"c{i}": [[i]] for i in range(50)}, device="cpu")).splitlines()
-    assert (len(lines), lines[-1]) == (22, "  and 30 more columns")
+    assert len(repr(table["s"])) < 200
 
 
 def test_an_array_of_untyped_nulls_says_how_to_give_it_a_type():

@@ -10,7 +10,7 @@ from typing import TypeAlias
 
 from gpu_encodings.core import vectors
 from gpu_encodings.core.dtypes import TEXT, DType, register_type
-from gpu_encodings.core.nodes import Node
+from gpu_encodings.core.nodes import DeviceBuffer, Node
 from gpu_encodings.core.process.threads import check_not_stopped
 from gpu_encodings.encodings import (
     ALP,
@@ -236,8 +236,9 @@ class _Cascade:
 
 
 def _holds(node: Node, values: Values) -> bool:
-    """Whether a node decodes to exactly these values."""
-    if node.length != values.length:
+    """Whether a node on the host decodes to exactly these values."""
+    buffers = (buffer for _, _, each in node.walk("") for buffer in each.buffers.values())
+    if node.length != values.length or any(isinstance(each, DeviceBuffer) for each in buffers):
         return False
     # The earlier values may be of a wider type, and must not wrap into equal ones.
     dtype = values.dtype

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
 from itertools import accumulate
-from typing import Any, NoReturn
+from typing import Any
 
 import pyarrow as pa
 
 from gpu_encodings.api import describe
+from gpu_encodings.api.exports import Exports
 from gpu_encodings.api.read import checked_columns, checked_limit
 from gpu_encodings.api.tables import as_reader, table
 from gpu_encodings.api.verbs import Verbs
@@ -49,7 +50,7 @@ def read(
     return ShardedTable(client, [placement.place(client, *each) for each in placed])
 
 
-class ShardedTable(Verbs["ShardedQuery"]):
+class ShardedTable(Verbs["ShardedQuery"], Exports):
     """Compressed rows that stay on a cluster's workers for as long as this is kept."""
 
     def __init__(self, client: Client, futures: Sequence[Future]) -> None:
@@ -85,11 +86,11 @@ class ShardedTable(Verbs["ShardedQuery"]):
     def to_arrow(self) -> pa.Table:
         return ShardedQuery(self, self._plan).to_arrow()
 
+    def to_reader(self) -> pa.RecordBatchReader:
+        return ShardedQuery(self, self._plan).to_reader()
+
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         return ShardedQuery(self, self._plan).__arrow_c_stream__(requested_schema)
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NoReturn:
-        host.refuse_numpy("a sharded table")
 
     def __reduce__(self) -> tuple[Any, ...]:
         raise InvalidTypeError("a sharded table belongs to its client, and cannot be pickled")
@@ -110,7 +111,7 @@ class ShardedTable(Verbs["ShardedQuery"]):
         return self._placement.gather(lambda on: [on(function, index)])[0]
 
 
-class ShardedQuery(Verbs["ShardedQuery"]):
+class ShardedQuery(Verbs["ShardedQuery"], Exports):
     """Steps that run on the workers when their result is asked for."""
 
     def __init__(self, table: ShardedTable, plan: Node) -> None:
@@ -135,9 +136,6 @@ class ShardedQuery(Verbs["ShardedQuery"]):
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         return host.cast_stream(self.to_reader(), requested_schema)
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NoReturn:
-        host.refuse_numpy("a sharded query")
 
     def collect(self) -> ShardedTable:
         """Filters and projections leave their rows where they are. Other results are one shard."""

@@ -5,8 +5,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import repeat
 
 import numpy as np
 import pyarrow as pa
@@ -64,7 +65,7 @@ class _Layout:
 def check_options(options: Mapping[str, object]) -> None:
     """The protocol keeps keywords for later use, and lets only those that are None be ignored."""
     if given := [name for name, value in options.items() if value is not None]:
-        raise UnsupportedError(f"__arrow_c_device_array__ does not take {', '.join(given)}")
+        raise UnsupportedError(f"Arrow's device interface here does not take {', '.join(given)}")
 
 
 def from_host(data: pa.Array | pa.RecordBatch) -> tuple[object, object]:
@@ -83,10 +84,54 @@ def array(column: AnyColumn, backend: Backend, wanted: pa.DataType | None) -> tu
 
 def table(batch: Batch, wanted: pa.Schema) -> tuple[object, object]:
     """A struct array. Each child owns its memory, so a consumer may move it out."""
-    layouts = [
+    return _struct(batch, wanted, _layouts(batch, wanted))
+
+
+def tables(batches: Iterable[Batch], wanted: pa.Schema) -> Iterator[tuple[object, object]]:
+    """Struct arrays that all have one schema, which is nearly `wanted`."""
+
+    def exported(batch: Batch, schema: pa.Schema) -> Iterator[tuple[object, object]]:
+        layouts = _layouts(batch, schema)
+        if [layout.type for layout in layouts] == schema.types:
+            yield _struct(batch, schema, layouts)
+            return
+        # Its text has outgrown 32-bit offsets.
+        del layouts
+        half = batch.length // 2
+        if half == 0:
+            raise InvalidValueError("a row has over 2 GiB of text: request a large type")
+        yield from exported(batch.slice(0, half), schema)
+        yield from exported(batch.slice(half, batch.length - half), schema)
+
+    schema = None
+    for batch in batches:
+        if schema is None:
+            fields = map(_stream_field, wanted, batch.columns, repeat(batch.backend))
+            schema = pa.schema(fields, wanted.metadata)
+        yield from exported(batch, schema)
+        del batch  # Or it would be held while the next is computed.
+
+
+def _stream_field(field: pa.Field, column: AnyColumn, backend: Backend) -> pa.Field:
+    """Of what may be requested, only the width of offsets can be promised for every batch."""
+    kind = field.type if field.type in (*host.LARGE, *host.LARGE.values()) else column.type
+    if isinstance(column, Column) and column.logical.categories:
+        return field.with_type(_ranks(column.slice(0, 0), backend, field.name).type)
+    if isinstance(column, Column) and column.logical.dtype is TEXT:
+        small = pa.string() if is_string(column.type) else pa.binary()
+        own = host.LARGE[small] if kind in host.LARGE.values() else small
+        return field.with_type(column.type if pa.types.is_fixed_size_binary(column.type) else own)
+    return field.with_type(column.type)
+
+
+def _layouts(batch: Batch, wanted: pa.Schema) -> list[_Layout]:
+    return [
         _layout(column, batch.backend, field.type, f"column {field.name!r}")
         for column, field in zip(batch.columns, wanted, strict=True)
     ]
+
+
+def _struct(batch: Batch, wanted: pa.Schema, layouts: Sequence[_Layout]) -> tuple[object, object]:
     children = [layout.stand_in() for layout in layouts]
     stand_in = pa.RecordBatch.from_arrays(children, schema=host.retyped(wanted, layouts))
     schema, capsule = from_host(stand_in)

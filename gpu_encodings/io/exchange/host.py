@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
@@ -11,7 +11,7 @@ import pyarrow as pa
 from gpu_encodings.backends.devices import CPU, Backend
 from gpu_encodings.core.columns import AnyColumn, Column
 from gpu_encodings.core.dtypes import NDArray
-from gpu_encodings.core.errors import Error, InvalidTypeError, InvalidValueError
+from gpu_encodings.core.errors import Error, InvalidTypeError, InvalidValueError, foreign
 from gpu_encodings.core.extension_categories import CategoriesType
 from gpu_encodings.core.process.contexts import contextmanager
 from gpu_encodings.encodings.arrow import carried
@@ -84,31 +84,41 @@ def _cast_table(table: pa.Table, schema: pa.Schema) -> pa.Table:
     return pa.Table.from_arrays(list(map(cast, table.columns, schema.types)), schema=schema)
 
 
+def reader(pieces: Iterable[pa.Table], schema: pa.Schema) -> pa.RecordBatchReader:
+    """Takes a piece only as the consumer asks for more."""
+    batches = (batch for piece in pieces for batch in to_batches(_cast_table(piece, schema)))
+    return pa.RecordBatchReader.from_batches(schema, batches)
+
+
 def stream(decode: Callable[[int, int], pa.Table], length: int, schema: pa.Schema) -> object:
     """`decode(offset, rows)` is called only as the consumer asks for more."""
-    batches = (
-        batch
-        for offset in range(0, max(length, 1), STREAM_ROWS)
-        for batch in to_batches(_cast_table(decode(offset, STREAM_ROWS), schema))
-    )
-    return pa.RecordBatchReader.from_batches(schema, batches).__arrow_c_stream__()
+    pieces = (decode(offset, STREAM_ROWS) for offset in range(0, max(length, 1), STREAM_ROWS))
+    return reader(pieces, schema).__arrow_c_stream__()
 
 
-def cast_stream(reader: pa.RecordBatchReader, capsule: object) -> object:
+def cast_stream(rows: pa.RecordBatchReader, capsule: object) -> object:
     """The reader's stream, in the schema that the capsule requests, if any."""
-    if capsule is None:
-        return reader.__arrow_c_stream__()
-    schema = requested_schema(capsule, reader.schema)
-    tables = (_cast_table(pa.table(batch), schema) for batch in reader)
-    batches = (batch for table in tables for batch in to_batches(table))
-    return pa.RecordBatchReader.from_batches(schema, batches).__arrow_c_stream__()
+    if capsule is not None:
+        rows = reader(map(pa.table, rows), requested_schema(capsule, rows.schema))
+    return rows.__arrow_c_stream__()
 
 
-def refuse_numpy(what: str) -> NoReturn:
+def to_pandas(table: pa.Table, options: Mapping[str, Any]) -> Any:
+    """pandas holds integers with nulls as floats, unless here that would round one."""
+    with foreign("the rows cannot be converted to pandas"):
+        import pandas as pd
+
+        exact = {pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype()}
+        if any(data.type in exact and not _has_exact_floats(data) for data in table.columns):
+            options = {"types_mapper": exact.get, **options}
+        return table.to_pandas(**options)
+
+
+def refuse_numpy() -> NoReturn:
     """Without `__array__`, NumPy and pandas would iterate a table, and take its names for rows."""
     raise InvalidTypeError(
-        f"{what} has named columns of their own types, so it is not one array: call "
-        "to_arrow().to_pandas() for a frame, or give NumPy one column of a table"
+        "a table or query has named columns of their own types, so it is not one array: call "
+        "to_pandas() for a frame or to_tensor() for a matrix, or give NumPy one column of a table"
     )
 
 
@@ -121,7 +131,11 @@ def to_numpy(column: AnyColumn, backend: Backend, dtype: Any, copy: bool | None)
         # pyarrow would give NumPy one of the categories in the place of each null.
         data = requested.without_codes(data)
     if pa.types.is_integer(data.type) and data.null_count:
-        _require_exact_floats(data)
+        if not _has_exact_floats(data):
+            raise InvalidValueError(
+                "NumPy holds integers with nulls as floats, which would round those past 2^53: "
+                "filter out the nulls, or call to_arrow()"
+            )
         if dtype is not None and np.dtype(dtype).kind in "biu":
             raise InvalidValueError(f"NumPy's {np.dtype(dtype)} has no null: filter out the nulls")
     values = np.asarray(data, dtype)
@@ -140,12 +154,11 @@ def to_numpy(column: AnyColumn, backend: Backend, dtype: Any, copy: bool | None)
     return values if values.flags.writeable or (is_view and not copy) else values.copy()
 
 
-def _require_exact_floats(integers: pa.ChunkedArray) -> None:
+def _has_exact_floats(integers: pa.ChunkedArray) -> bool:
     """NumPy has no null, so pyarrow gives it floats with NaN, and would round them unasked."""
     try:
-        integers.cast(pa.float64())
-    except pa.ArrowInvalid as error:
-        raise InvalidValueError(
-            "NumPy holds integers with nulls as floats, which would round those past 2^53: filter "
-            "out the nulls, or call to_arrow()"
-        ) from error
+        if integers.null_count:
+            integers.cast(pa.float64())
+    except pa.ArrowInvalid:
+        return False
+    return True

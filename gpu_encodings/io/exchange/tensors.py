@@ -6,7 +6,8 @@ on the host for the producer's stream, for the same reason.
 
 from __future__ import annotations
 
-from typing import Any
+import math
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -33,7 +34,8 @@ from gpu_encodings.io.exchange import queries, structs
 from gpu_encodings.io.exchange.device_import import Resident, viewed
 from gpu_encodings.io.exchange.structs import DLManagedTensorVersioned, DLTensor
 
-_READ_ONLY, _IS_COPIED = 1, 2  # DLPack's flags.
+Device: TypeAlias = tuple[int, int]  # Its type and its number.
+_READ_ONLY, IS_COPIED = 1, 2  # DLPack's flags.
 _LEGACY_STREAM, _PER_THREAD_STREAM = 1, 2  # CUDA's two default streams.
 _UNDECODED = "call canonicalize() first, and share its result"
 
@@ -64,10 +66,31 @@ def _checked(column: AnyColumn, backend: Backend, error: type[SharingError]) -> 
     return column
 
 
-def _address(column: Column) -> int:
+def values_of(column: Column) -> Any:
+    """The part of a canonical column's buffer that holds its rows."""
     values = column.partitions[0].values.buffers["values"]
-    start = values.address if isinstance(values, DeviceBuffer) else values.ctypes.data
-    return start + column.offset * values.dtype.itemsize if column.length else 0
+    if isinstance(values, DeviceBuffer):
+        return values.part(column.offset, column.length)
+    return values[column.offset : column.offset + column.length]
+
+
+def _address(values: Any) -> int:
+    if not values.size:
+        return 0
+    return values.address if isinstance(values, DeviceBuffer) else values.ctypes.data
+
+
+def target_of(backend: Backend, stream: object, device: Device | None) -> Device:
+    """Checks what a consumer of DLPack asks for, and gives the device."""
+    if stream is not None and not (isinstance(stream, int) and stream >= -1):
+        raise InvalidValueError(
+            f"stream must be None, -1 or a CUDA stream's number, not {stream!r}"
+        )
+    own = structs.device_of(backend)
+    target = own if device is None else tuple(device)
+    if target not in (own, structs.device_of(CPU)):
+        raise SharingError(f"the data is on {backend.name}: move it there before it is shared")
+    return own if target == own else structs.device_of(CPU)
 
 
 def dlpack(
@@ -75,36 +98,44 @@ def dlpack(
     backend: Backend,
     stream: int | None,
     max_version: tuple[int, int] | None,
-    device: tuple[int, int] | None,
+    device: Device | None,
     copy: bool | None,
 ) -> object:
-    if stream is not None and not (isinstance(stream, int) and stream >= -1):
-        raise InvalidValueError(
-            f"stream must be None, -1 or a CUDA stream's number, not {stream!r}"
-        )
+    own, target = structs.device_of(backend), target_of(backend, stream, device)
     column = source = _checked(given, backend, SharingError)
-    own = structs.device_of(backend)
-    target = own if device is None else tuple(device)
-    if target not in (own, structs.device_of(CPU)):
-        raise SharingError(f"the array is on {backend.name}: move it with canonicalize(device)")
     if copy is False and (target != own or not canonical.is_shareable(column)):
         raise SharingError("this export needs a copy: share the result of canonicalize(device)")
     if copy or target != own or not canonical.is_shareable(column):
         column = canonical.copied(column, backend)
         column = column if target == own else devices.move(column, backend, CPU)
+    flags = _READ_ONLY if column is source else IS_COPIED
+    return capsule(values_of(column), (column.length,), target, max_version, flags)
 
-    stand_in = np.empty(1, column.logical.dtype.storage).view(_StandIn)
-    stand_in.kept = column.partitions
-    capsule = stand_in.__dlpack__(max_version=max_version)
+
+def capsule(
+    values: Any,
+    shape: tuple[int, ...],
+    device: Device,
+    max_version: tuple[int, int] | None,
+    flags: int,
+) -> object:
+    """Shares a buffer as a tensor in C order."""
+    stand_in = np.empty([1] * len(shape), values.dtype).view(_StandIn)
+    stand_in.kept = values
+    made = stand_in.__dlpack__(max_version=max_version)
     if max_version and max_version[0] >= 1:
-        managed = structs.inside(capsule, "dltensor_versioned", DLManagedTensorVersioned)
-        managed.flags = _READ_ONLY if column is source else _IS_COPIED
+        managed = structs.inside(made, "dltensor_versioned", DLManagedTensorVersioned)
+        managed.flags = flags
         tensor = managed.dl_tensor
     else:
-        tensor = structs.inside(capsule, "dltensor", DLTensor)
-    tensor.data, tensor.shape[0] = _address(column), column.length
-    tensor.device_type, tensor.device_id = target
-    return capsule
+        tensor = structs.inside(made, "dltensor", DLTensor)
+    tensor.data = _address(values)
+    tensor.device_type, tensor.device_id = device
+    for axis, size in enumerate(shape):
+        tensor.shape[axis] = size
+        if tensor.strides:
+            tensor.strides[axis] = math.prod(shape[axis + 1 :])
+    return made
 
 
 def cuda_array_interface(given: AnyColumn, backend: Backend) -> dict[str, Any]:
@@ -113,12 +144,16 @@ def cuda_array_interface(given: AnyColumn, backend: Backend) -> dict[str, Any]:
     column = _checked(given, backend, MissingInterfaceError)
     if not canonical.is_shareable(column):
         raise MissingInterfaceError(f"queries rely on this array never changing: {_UNDECODED}")
+    return interface(values_of(column), (column.length,))
+
+
+def interface(values: DeviceBuffer, shape: tuple[int, ...]) -> dict[str, Any]:
     return {
         "version": 3,
-        "shape": (column.length,),
-        "typestr": column.logical.dtype.storage.str,
+        "shape": shape,
+        "typestr": values.dtype.str,
         # PyTorch refuses memory that is marked read-only here.
-        "data": (_address(column), False),
+        "data": (_address(values), False),
         "strides": None,
         "stream": None,
     }

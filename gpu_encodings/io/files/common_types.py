@@ -29,6 +29,18 @@ def common_type(one: pa.DataType, other: pa.DataType) -> pa.DataType | None:
         return None
 
 
+def common_field(one: pa.Field, other: pa.Field) -> pa.Field | None:
+    """It has the first one's name, and those of its metadata that the other does not contradict."""
+    if (kind := common_type(one.type, other.type)) is None:
+        return None
+    field = one.with_type(kind).with_nullable(one.nullable or other.nullable)
+    if not field.metadata:
+        return field
+    # Metadata may describe one file's values, as Polars' list of an Enum's categories does.
+    theirs = other.metadata or {}
+    return field.with_metadata({k: v for k, v in field.metadata.items() if theirs.get(k, v) == v})
+
+
 def with_large_offsets(kind: pa.DataType) -> pa.DataType:
     """The layout that can hold the strings or bytes of every other."""
     if is_string(kind):

@@ -24,7 +24,7 @@ from gpu_encodings.execution.column_loader import ColumnLoader
 from gpu_encodings.execution.loading import load
 from gpu_encodings.io import pandas_metadata
 from gpu_encodings.io.files import hive
-from gpu_encodings.io.files.common_types import common_type, with_large_offsets
+from gpu_encodings.io.files.common_types import common_field, with_large_offsets
 from gpu_encodings.io.files.delta import Snapshot
 from gpu_encodings.io.files.encoded import EncodedFile
 from gpu_encodings.io.files.formats import open_file
@@ -132,11 +132,14 @@ class Dataset:
         file, position = self.files[index], self._positions[index].get(label)
         return file, None if position is None else file.schema.field(position)
 
-    def lone_encoded_file(self) -> EncodedFile | None:
-        """The file, if there is only one and the table can keep its encodings."""
-        if len(self.files) == 1 and not self.is_declared and isinstance(self.files[0], EncodedFile):
-            return self.files[0]
-        return None
+    @property
+    def is_encoded(self) -> bool:
+        """Whether a table of these files can keep their encodings."""
+        return not self.is_declared and all(isinstance(each, EncodedFile) for each in self.files)
+
+    @property
+    def is_one_encoded_file(self) -> bool:
+        return len(self.files) == 1 and self.is_encoded
 
     def stored(self, index: int) -> dict[Label, int]:
         """The columns to read from a file, with their rising positions in it."""
@@ -239,10 +242,9 @@ class Dataset:
         lead = next((side for side in held if side[1].type != pa.null()), held[0])
         field = lead[1]
         for file, other in held:
-            if (kind := common_type(field.type, other.type)) is None:
+            if (both := common_field(field, other)) is None:
                 raise _disagreement(label[0], lead, (file, other))
-            field = field.with_type(kind).with_nullable(field.nullable or other.nullable)
-            field = _without_contradictions(field, other)
+            field = both
         return field.with_nullable(field.nullable or len(held) < len(self.files))
 
     def _correct_pandas_metadata(self) -> None:
@@ -281,14 +283,6 @@ def _positions(names: Sequence[str]) -> dict[Label, int]:
         positions[name, seen[name]] = position
         seen[name] += 1
     return positions
-
-
-def _without_contradictions(field: pa.Field, other: pa.Field) -> pa.Field:
-    """Metadata may describe one file's values, as Polars' list of an Enum's categories does."""
-    if not field.metadata:
-        return field
-    theirs = other.metadata or {}
-    return field.with_metadata({k: v for k, v in field.metadata.items() if theirs.get(k, v) == v})
 
 
 def _disagreement(name: str, *sides: tuple[File, pa.Field | None]) -> InvalidValueError:

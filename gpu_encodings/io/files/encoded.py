@@ -36,7 +36,7 @@ class EncodedFile:
         return self._module.read(self.path, wanted, backend)
 
     def pieces(self, wanted: Sequence[int], types: Sequence[pa.DataType]) -> Iterator[Piece]:
-        """For one file among several, whose partitions could not simply be put end to end."""
+        """For a file among those of other formats, or among several that one query scans."""
         yield Piece(partial(self._decode, wanted), None, 0)
 
     def _decode(self, wanted: Sequence[int], at_once: bool) -> Iterator[Stretch]:

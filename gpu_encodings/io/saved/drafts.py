@@ -15,10 +15,41 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import BinaryIO
 
+import pyarrow as pa
+
+from gpu_encodings.core.errors import Error, FileError, InvalidTypeError
 from gpu_encodings.core.process.contexts import contextmanager
+from gpu_encodings.io.storage.credentials import parse, redacted
 
 _NAME = ".gpu-encodings-{}.draft"
 _TOKEN_BYTES = 8
+
+
+def check_local(path: object, verb: str) -> None:
+    if not isinstance(path, str | os.PathLike):
+        raise InvalidTypeError(f"{verb} takes a path, not {path!r}")
+    if parse(os.fsdecode(path)):
+        raise FileError(
+            redacted(f"cannot {verb} to the URL {os.fsdecode(path)}") + ": name a local file"
+        )
+
+
+@contextmanager
+def writing(path: str | os.PathLike[str], verb: str) -> Iterator[BinaryIO]:
+    """`replacing`, for a path that a user gave, with errors that name it."""
+    try:
+        with replacing(os.path.realpath(os.path.expanduser(path))) as file:
+            yield file
+    except Error:
+        raise
+    except OSError as error:
+        raise FileError(
+            f"cannot {verb} to {path}: {error.strerror or error}. What was there is unchanged"
+        ) from error
+    except pa.ArrowException as error:
+        raise InvalidTypeError(
+            f"cannot {verb} to {path}: Arrow cannot write a column: {error}"
+        ) from error
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from gpu_encodings.core.errors import InvalidValueError
 # Each format's suffixes, and a call that writes it. A saved table is an Arrow IPC file, so it may
 # be named `.arrow`.
 _FORMATS = {
-    "parquet": (".parquet .parq .pq .pqt", "pyarrow.parquet.write_table(table.to_arrow(), {})"),
+    "parquet": (".parquet .parq .pq .pqt", "table.write_parquet({})"),
     "csv": (".csv", "pyarrow.csv.write_csv(table.to_arrow(), {})"),
     "tsv": (".tsv", "polars.DataFrame(table).write_csv({}, separator='\\t')"),
     "json": (".json", "polars.DataFrame(table).write_json({})"),

@@ -11,19 +11,16 @@ import numpy as np
 import pyarrow as pa
 
 from gpu_encodings.backends.devices import Backend
-from gpu_encodings.core.columns import AnyColumn, CarriedColumn, Column
+from gpu_encodings.core.columns import AnyColumn, CarriedColumn, Column, Partition
 from gpu_encodings.core.dtypes import NDArray, stored_as
-from gpu_encodings.core.errors import FileError, InvalidTypeError
 from gpu_encodings.core.nodes import Node
 from gpu_encodings.encodings.arrow import compact, stretches
-from gpu_encodings.execution import canonical
-from gpu_encodings.execution.column_loader import ColumnLoader
+from gpu_encodings.execution.column_loader import loader_like
 from gpu_encodings.execution.loading import encode_again
 from gpu_encodings.io.saved import container
 from gpu_encodings.io.saved.container import ALIGNMENT
-from gpu_encodings.io.saved.drafts import replacing
+from gpu_encodings.io.saved.drafts import check_local, writing
 from gpu_encodings.io.saved.suffixes import check_saved_name
-from gpu_encodings.io.storage.credentials import parse, redacted
 
 # A segment ends with the partition that takes it past this. It is one allocation when read.
 SEGMENT_BYTES = 1 << 28
@@ -32,26 +29,16 @@ _LINE = 128
 
 
 def save(
-    path: object, schema: pa.Schema, columns: Sequence[AnyColumn], rows: int, backend: Backend
+    path: str | os.PathLike[str],
+    schema: pa.Schema,
+    columns: Sequence[AnyColumn],
+    rows: int,
+    backend: Backend,
 ) -> None:
-    if not isinstance(path, str | os.PathLike):
-        raise InvalidTypeError(f"save takes a path, not {path!r}")
-    if parse(os.fsdecode(path)):
-        raise FileError(
-            redacted(f"cannot save to the URL {os.fsdecode(path)}") + ": name a local file"
-        )
+    check_local(path, "save")
     check_saved_name(path)
-    try:
-        with replacing(os.path.realpath(os.path.expanduser(path))) as file:
-            _write(file, schema, columns, rows, backend)
-    except OSError as error:
-        raise FileError(
-            f"cannot save to {path}: {error.strerror or error}. What was there is unchanged"
-        ) from error
-    except pa.ArrowException as error:
-        raise InvalidTypeError(
-            f"cannot save to {path}: Arrow cannot write a column: {error}"
-        ) from error
+    with writing(path, "save") as file:
+        _write(file, schema, columns, rows, backend)
 
 
 def _write(
@@ -74,13 +61,23 @@ def _write(
 
 
 def _compact(column: Column, backend: Backend) -> Column:
-    """Encodes a column again if its buffers hold more than its own rows, as a slice's do.
+    """Encodes again the partitions whose buffers hold more than their own rows, as a slice's do.
 
     A query's result may also hold anything under its nulls.
     """
-    if canonical.holds_only_its_rows(column):
-        return column
-    return encode_again(ColumnLoader("a column", column.type, None, backend), column, backend)
+    kind = column.logical
+    if column.length < column.starts[-1] or not any(part.loaded for part in column.partitions):
+        return _encoded_again(column, backend)
+    partitions: list[Partition] = []
+    for part in column.partitions:
+        rows = Column(kind, [part], 0, part.values.length)
+        partitions += [part] if part.loaded else _encoded_again(rows, backend).partitions
+    return Column(kind, partitions, 0, column.length)
+
+
+def _encoded_again(column: Column, backend: Backend) -> Column:
+    loader = loader_like(column.partitions[0], column.logical, backend, "a column")
+    return encode_again(loader, column, backend)
 
 
 def _as_stream(data: pa.ChunkedArray) -> pa.Buffer:

@@ -4,6 +4,8 @@ import pyarrow as pa
 import pytest
 
 import gpu_encodings as ge
+from gpu_encodings.encodings.prefix import uncut
+from gpu_encodings.execution import appending
 from gpu_encodings.io.files import pieces
 from gpu_encodings.io.saved import reader as saved
 from gpu_encodings.io.vortex import files as vortex
@@ -84,3 +86,26 @@ def test_schemas_are_checked(save, tmp_path):
     write("parquet", tmp_path / "b", {"id": ["1"]})
     with refused(ValueError, "'id' is int64 in .*/a but string in .*/b"):
         read(tmp_path)
+
+
+@pytest.mark.host_subset("limit", one_in=2)
+@pytest.mark.parametrize("limit", [None, 1 << 20])
+def test_several_saved_tables_keep_their_encodings(device, limit, tmp_path, monkeypatch):
+    monkeypatch.setattr(appending, "SETTLED_ROWS", 1024)
+    forced = {"id": ge.BitPacked, "mode": ge.RunEnd}
+    for key, rows in enumerate([SOURCE[:1500], SOURCE[1500:1500], SOURCE[1500:]]):
+        (tmp_path / f"k={key}").mkdir()
+        ge.table(rows, forced, "cpu").save(tmp_path / f"k={key}" / "a")
+    table = ge.read(tmp_path, device=device, memory_limit=limit)
+    keys = pa.array([0] * 1500 + [2] * 1500, pa.int32())
+    assert table.to_arrow().equals(SOURCE.append_column("k", keys), check_metadata=True)
+    for name, encoding in forced.items():
+        assert {uncut(p.values).encoding for p in table[name]._column.partitions} == {encoding}
+    assert (table["id"]._column.room is None) == (limit is None or device == "cpu")
+
+
+def test_several_encoded_files_may_differ_as_others_may(save, tmp_path):
+    save(ge.table({"id": pa.array([1], pa.int8())}, device="cpu"), tmp_path / "a")
+    save(ge.table({"new": [0.5], "id": [1000]}, device="cpu"), tmp_path / "b")
+    assert read(tmp_path) == pa.table({"id": [1, 1000], "new": [None, 0.5]})
+    assert len(read(tmp_path, [])) == 2
