@@ -7,11 +7,10 @@ from collections.abc import Sequence
 from functools import reduce
 from typing import cast
 
-import pyarrow as pa
-
 from gpu_encodings.core.errors import Error
 from gpu_encodings.core.logical_types import logical
-from gpu_encodings.engines.duckdb import host_calls
+from gpu_encodings.engines.duckdb import host_calls, numbers, strings, times
+from gpu_encodings.engines.duckdb.calls import Call
 from gpu_encodings.engines.duckdb.constants import constant as constant
 from gpu_encodings.engines.duckdb.constants import type_of as type_of
 from gpu_encodings.engines.duckdb.terms import Column, Late, Term
@@ -31,7 +30,7 @@ from gpu_encodings.engines.duckdb.types import (
     TIMESTAMPS,
     SqlType,
 )
-from gpu_encodings.plan.expressions import Expr, lit, when
+from gpu_encodings.plan.expressions import Expr, can_fail, lit, when
 
 COMPARISONS = {
     "COMPARE_EQUAL": operator.eq,
@@ -41,33 +40,9 @@ COMPARISONS = {
     "COMPARE_GREATERTHAN": operator.gt,
     "COMPARE_GREATERTHANOREQUALTO": operator.ge,
 }
-_ARITHMETIC = {
-    "+": operator.add,
-    "-": operator.sub,
-    "*": operator.mul,
-    "/": operator.truediv,
-    "//": operator.floordiv,
-    "%": operator.mod,
-}
-_MATCHES = {
-    "~~": "like",
-    "!~~": "like",
-    "prefix": "starts_with",
-    "starts_with": "starts_with",
-    "^@": "starts_with",
-    "suffix": "ends_with",
-    "ends_with": "ends_with",
-    "contains": "contains",
-}
-_DATE_PARTS = {
-    **{part: part for part in ("year", "quarter", "month", "week", "day")},
-    "dayofmonth": "day",
-    "weekofyear": "week",
-    "dayofyear": "ordinal_day",
-    "isodow": "weekday",
-}
-_DAY_MICROS = 86_400_000_000
-_MOST_CHARACTERS = 1 << 31
+_EXTREMES = {"least": "min_horizontal", "greatest": "max_horizontal"}
+# Our functions that cannot raise give these types where DuckDB's do.
+_AS_WE_GIVE = ("BIGINT", "BOOLEAN", "DOUBLE")
 
 
 class Translator:
@@ -183,7 +158,7 @@ class Translator:
             case "OPERATOR_CAST":
                 return self._cast(args[0], result, bound["function_data"]["try_cast"])
             case "BOUND_FUNCTION":
-                return self._function(function_name(bound), args, result)
+                return self._function(Call(bound, self.value))
         raise Declined(f"{kind.removeprefix('OPERATOR_')} has no kernel")
 
     def _is_in(self, operand: Tree, members: Sequence[Tree]) -> Expr:
@@ -196,8 +171,12 @@ class Translator:
         value, source = self.value(operand), type_of(operand)
         if _widens(source, target):
             return value.cast(target.arrow)
+        if is_try and source.name in INTEGERS and target.name in INTEGERS:
+            return when(value.between(*logical(target.arrow).bounds)).then(value).cast(target.arrow)
         if is_try:
             raise Declined("TRY_CAST has no kernel")
+        if (moment := times.cast(value, source, target)) is not None:
+            return moment
         is_countable = source.is_exact or source == BOOLEAN
         is_machine = source.name in FLOATS or (source.name in INTEGERS and source.name != "HUGEINT")
         # A 64-bit integer would be rounded twice on its way to a FLOAT.
@@ -207,79 +186,36 @@ class Translator:
             or ((is_machine or source.is_exact) and target.name == "DOUBLE")
             or (is_machine and target.name == "FLOAT" and not is_long)
             or (source.name in FLOATS and target.name in INTEGERS and target.name != "HUGEINT")
-            or (source.name == "TIMESTAMP" and target.name in ("DATE", "TIME"))
+            or (source.name in FLOATS and target.name == "DECIMAL")
         ):
             return value.cast(target.arrow)
         raise Declined(f"no kernel casts {source.name} to {target.name} as DuckDB does")
 
-    def _function(self, name: str, args: Sequence[Tree], result: SqlType) -> Expr:
-        if name in _ARITHMETIC:
-            return self._arithmetic(name, args, result).cast(result.arrow)
+    def _function(self, call: Call) -> Expr:
+        name, args = call.name, call.args
         if name == "constant_or_null":
-            nulls = reduce(operator.or_, (self.value(each).is_null() for each in args[1:]))
-            return when(~nulls).then(self.value(args[0])).otherwise(None)
-        first = type_of(args[0]).name if args else None
-        if name in ("abs", "@"):
-            return self.value(args[0]).abs()
-        if name in _MATCHES and first == "VARCHAR":
-            if not is_constant(args[1]):
-                raise Declined("a pattern must be a constant")
-            found = Expr(_MATCHES[name], (self.value(args[0]), self.loose(args[1])))
-            return ~found if name == "!~~" else found
-        if name in ("substring", "substr") and first == "VARCHAR":
-            return _substring(self.value(args[0]), args[1:])
-        if first in ("DATE", "TIMESTAMP"):
-            if name in _DATE_PARTS:
-                return Expr(_DATE_PARTS[name], (self.value(args[0]),))
-            if name in ("dayofweek", "weekday"):
-                return self.value(args[0]).dt.weekday() % 7
-        if first in ("TIME", "TIMESTAMP") and name in ("hour", "minute", "second"):
-            return Expr(name, (self.value(args[0]),))
-        raise Declined(f"the function {name}{f' of {first}' if first else ''} has no kernel")
-
-    def _arithmetic(self, name: str, args: Sequence[Tree], result: SqlType) -> Expr:
-        kinds = [type_of(each).name for each in args]
-        if len(args) == 1 and (result.is_exact or result.name in FLOATS):
-            if name == "-" and result.name.startswith("U"):
-                raise Declined("DuckDB's negative of an unsigned integer has no kernel")
-            return -self.value(args[0]) if name == "-" else self.value(args[0])
-        if name in ("+", "-") and kinds in (["DATE", "INTERVAL"], ["TIMESTAMP", "INTERVAL"]):
-            moved = _ARITHMETIC[name](self.value(args[0]), _duration(args[1]))
-            return _finite(moved, pa.scalar(_DAY_MICROS, pa.duration("us")))
-        is_dates = name in ("+", "-") and set(kinds) <= {"DATE", "INTEGER"}
-        is_float = set(kinds) <= FLOATS.keys() and name not in ("//", "%")
-        is_exact = all(type_of(each).is_exact for each in args) and result.is_exact
-        if is_exact and name in ("/", "//"):
-            is_exact = name == "//" and result.name not in ("DECIMAL", "HUGEINT")
-        if not (is_dates or is_float or is_exact):
-            raise Declined(f"no kernel computes {f' {name} '.join(kinds)} as DuckDB does")
-        value = _ARITHMETIC[name](*map(self.value, args))
-        return _finite(value, 2) if result.name == "DATE" else value
+            nulls = reduce(operator.or_, (each.value.is_null() for each in args[1:]))
+            return when(~nulls).then(args[0].value).otherwise(None)
+        if name in _EXTREMES:
+            value = Expr(_EXTREMES[name], tuple([each.value for each in args]))
+        elif times.has_times(call):
+            value = times.function(call)
+        elif args and args[0].type.name == "VARCHAR":
+            return strings.function(call)
+        elif args and (args[0].type.is_exact or args[0].type.name in FLOATS):
+            value = numbers.function(call)
+        else:
+            call.decline()
+        # A cast may raise, so a filter that has one cannot be moved.
+        return (
+            value
+            if call.type.name in _AS_WE_GIVE and not can_fail(value)
+            else value.cast(call.type.arrow)
+        )
 
 
 def _by_kernels(inputs: Sequence[Column], bound: Tree) -> Term:
     return Translator(inputs, kernels_only=True).term(bound)
-
-
-def _finite(instant: Expr, margin: object) -> Expr:
-    """The same instant, but an overflow near its type's ends, where DuckDB keeps its infinities."""
-    return instant + margin - margin - margin + margin
-
-
-def _substring(text: Expr, args: Sequence[Tree]) -> Expr:
-    """Positions count from 1, or back from the end. A negative length reaches backwards."""
-    given = [arg["value"].get("value") for arg in args if is_constant(arg)]
-    numbers = [n for n in given if isinstance(n, int) and abs(n) < _MOST_CHARACTERS]
-    if len(numbers) < len(args):
-        raise Declined("substring has a kernel only for constant positions")
-    start = numbers[0]
-    first = start - 1 if start >= 0 else start
-    if len(numbers) == 1:
-        return text.str.slice(max(first, 0) if start >= 0 else first)
-    first, stop = sorted((first, first + numbers[1]))
-    if start >= 0:
-        first, stop = max(first, 0), max(stop, 0)
-    return text.str.slice(first, stop - first)
 
 
 def _has_lambda(bound: Tree) -> bool:
@@ -294,16 +230,6 @@ def _reference(index: int, bound: Tree) -> Tree:
         "index": index,
         "return_type": kind,
     }
-
-
-def _duration(bound: Tree) -> pa.Scalar:
-    interval = bound["value"].get("value") if is_constant(bound) else None
-    if not interval or interval["months"]:
-        raise Declined("only a constant interval of days or less is added to a column")
-    micros = interval["days"] * _DAY_MICROS + interval["micros"]
-    if micros.bit_length() > 63:
-        raise Declined("the interval is too long")
-    return pa.scalar(micros, pa.duration("us"))
 
 
 def _widens(source: SqlType, target: SqlType) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from gpu_encodings.core.dtypes import F64
+from gpu_encodings.core.dtypes import F64, PAIR
 from gpu_encodings.core.logical_types import INT64, MAX_PRECISION, UINT64, Kind, wide_decimal
 from gpu_encodings.plan.lowering.values import NUMBERS, Operand, Site, Value, derived, resolve
 from gpu_encodings.plan.physical import ops
@@ -19,6 +19,7 @@ _WHOLE = {
     "floor": "floor",
     "ceil": "ceil",
 }
+_EXACT_POWERS = 22  # A double holds ten to the power of up to this.
 
 
 def rounded(site: Site, name: str, operand: Operand) -> Value:
@@ -60,12 +61,20 @@ def quotient(op: Op, divisor: int, mode: str = "half_away_from_zero") -> Op:
 
 
 def _float(op: Op, places: int, to_whole: str) -> Op:
-    """As in DuckDB and Polars, the point is moved in floating point, and then moved back."""
+    """As in DuckDB, the point is moved in floating point, and then moved back."""
     wide = ops.cast(op, F64)
     if not places:
         return ops.cast(ops.make(to_whole, F64, wide), op.dtype)
     there, back = ("multiply", "quotient") if places > 0 else ("quotient", "multiply")
     power = ops.constant(float(10 ** abs(places)))
-    whole = ops.make(to_whole, F64, ops.make(there, F64, wide, power))
+    moved = ops.make(there, F64, wide, power)
+    whole = ops.make(to_whole, F64, moved)
+    if 0 < places <= _EXACT_POWERS and to_whole != "trunc":
+        # The double 2.675 is a little less than that, although 100 times it rounds to 267.5.
+        lost = ops.make("trailing", F64, ops.make("exact_product", PAIR, wide, power))
+        below, zero = ops.make("floor", F64, moved), ops.constant(0.0)
+        is_tie = ops.equal(ops.make("fabs", F64, ops.minus(moved, whole)), ops.constant(0.5))
+        nearer = ops.choose(ops.less(lost, zero), below, ops.make("ceil", F64, moved))
+        whole = ops.choose(ops.both(is_tie, ops.negate(ops.equal(lost, zero))), nearer, whole)
     result = ops.cast(ops.make(back, F64, whole, power), op.dtype)
     return ops.choose(ops.is_finite(result), result, op)
