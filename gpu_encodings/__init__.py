@@ -47,7 +47,7 @@ from gpu_encodings.encodings import (
 from gpu_encodings.encodings.plugins import register
 from gpu_encodings.engines.duckdb import explain, sql
 from gpu_encodings.io.exchange.matrices import Tensor
-from gpu_encodings.plan.expressions import Expr, col, lit, when
+from gpu_encodings.plan.expressions import Expr, col, corr, cov, lit, when
 from gpu_encodings.plan.expressions import row_count as len
 
 __version__ = "0.1.0"
@@ -84,6 +84,8 @@ __all__ = [
     "col",
     "concat",
     "concat_str",
+    "corr",
+    "cov",
     "date",
     "datetime",
     "explain",

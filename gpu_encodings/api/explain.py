@@ -18,13 +18,22 @@ from gpu_encodings.core.columns import Column
 from gpu_encodings.core.dtypes import BOOL, U32
 from gpu_encodings.core.nodes import DeviceBuffer, Node, spilled_bytes, total_bytes
 from gpu_encodings.encodings import plain
-from gpu_encodings.execution import frames
+from gpu_encodings.execution import frames, windows
 from gpu_encodings.execution.batches import Joined
 from gpu_encodings.execution.factoring import factored
 from gpu_encodings.execution.plan_runner import batch_of, group_of
 from gpu_encodings.execution.scans import file_runner
 from gpu_encodings.execution.work import Work
-from gpu_encodings.plan.logical.nodes import Aggregate, FileScan, Join, Limit, Scan, Sort, TopK
+from gpu_encodings.plan.logical.nodes import (
+    Aggregate,
+    FileScan,
+    Join,
+    Limit,
+    Scan,
+    Sort,
+    TopK,
+    Window,
+)
 from gpu_encodings.plan.logical.nodes import Node as LogicalNode
 from gpu_encodings.plan.logical.pipelines import (
     Build,
@@ -89,6 +98,8 @@ class _Explainer:
             yield from self._steps(pipeline, task, "then " * bool(index))
             if shows_kernels and type(pipeline.source) is Scan:
                 yield from _indented(self._kernels(pipeline, task))
+            if task and isinstance(task.node, Window | Aggregate):
+                yield from _indented(windows.methods(task.node))
             if task and type(task.node) in _METHODS:
                 yield f"  {_METHODS[type(task.node)]}"
 
@@ -110,7 +121,7 @@ class _Explainer:
                 "a key repeats, so each row's matches are counted, and a later pass reads pairs"
             ]
         work = self._run.work(pipeline)
-        if task and isinstance(task.node, Aggregate):
+        if task and isinstance(task.node, Aggregate) and not task.node.picks:
             work = work.then(group_of(task.node))
         return _explain_work(work) if work.operators else ()
 

@@ -10,9 +10,10 @@ import numpy as np
 
 from gpu_encodings.api.arrays import Array, slice_range
 from gpu_encodings.core.errors import InvalidTypeError, InvalidValueError
-from gpu_encodings.plan.expressions import Expr, col, lit, output_name, row_count
-from gpu_encodings.plan.logical import nodes
+from gpu_encodings.plan.expressions import Expr, all_of, col, lit, output_name, row_count
+from gpu_encodings.plan.logical import nodes, windows
 from gpu_encodings.plan.logical.nodes import Aggregate, Filter, Limit, Node, Project, Sort
+from gpu_encodings.plan.windows import Over
 
 MAX_EXPRESSIONS = 2048
 MAX_KEYS = 64
@@ -35,7 +36,7 @@ class Verbs(Generic[Q]):
             raise InvalidValueError(
                 f"a query may have {MAX_STEPS} steps: collect() part of it first"
             )
-        return self._query(plan)
+        return self._query(windows.lifted(plan) if Over in plan.kinds else plan)
 
     @property
     def columns(self) -> list[str]:
@@ -53,7 +54,10 @@ class Verbs(Generic[Q]):
         listed = (item for each in given if isinstance(each, list | tuple) for item in each)
         if any(isinstance(item, int | np.bool_) for item in listed):
             raise InvalidTypeError("filter takes expressions, such as col('x') > 0, not a mask")
-        return self._then(nodes.filtered(self._plan, expressions("filter", given, MAX_EXPRESSIONS)))
+        terms = expressions("filter", given, MAX_EXPRESSIONS)
+        # A window function sees the rows that the other predicates drop.
+        terms = (all_of(terms),) if any(term._ordered for term in terms) else terms
+        return self._then(nodes.filtered(self._plan, terms))
 
     def select(self, /, *exprs: Expr | str, **aliased: object) -> Q:
         """Here, in `with_columns`, `group_by` and `agg`, a keyword names its result."""

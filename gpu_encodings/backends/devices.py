@@ -61,6 +61,31 @@ class Backend(Protocol):
     @property
     def group_by(self) -> Callable[[Aggregation, Frame], list[Node]]: ...
     @property
+    def number_runs(self) -> Callable[[Any, int], tuple[Node, Node]]:
+        """From the heads of runs among so many rows: each row's run, and where each run starts.
+
+        One more start follows the last, and is the number of rows.
+        """
+
+    @property
+    def invert(self) -> Callable[[Column], Node]:
+        """Where each number is in a plain column that has each of its rows' numbers once."""
+
+    @property
+    def fold(self) -> Callable[[str, Column, Column, Column], Node]:
+        """For each row, the valid values from a start up to an end, combined in this way.
+
+        The way is an accumulator's kind, and the columns are plain. A sum of nothing is zero.
+        """
+
+    @property
+    def search(self) -> Callable[[Column, Column, Column, Column, bool], Node]:
+        """For each limit, the first of the rising keys from a start up to an end that reaches it.
+
+        With the flag, it is the first that passes it. All four columns are plain.
+        """
+
+    @property
     def place(self) -> Callable[..., Values]: ...
     @property
     def verify(self) -> Callable[[Sequence[Claim], Callable[[], object]], None]:

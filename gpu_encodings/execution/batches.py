@@ -111,8 +111,12 @@ class Joined(NamedTuple):
 
 
 def row_numbers(length: int) -> Column:
-    """Bounds are rounded up, so that similar lengths share a lowered plan."""
-    return integers(positions(length), (0, 1 << length.bit_length()))
+    return places(positions(length), length)
+
+
+def places(node: Node, rows: int) -> Column:
+    """Numbers up to `rows`. Bounds are rounded up, so that similar lengths share a lowered plan."""
+    return integers(node, (0, 1 << rows.bit_length()))
 
 
 def integers(node: Node, bounds: Bounds) -> Column:

@@ -10,13 +10,30 @@ from typing import Self, TypeVar, cast
 
 from gpu_encodings.backends.devices import CPU, Backend
 from gpu_encodings.core.errors import OutOfMemoryError
-from gpu_encodings.execution import copying, host_calls, joining, ordering, reloading, streaming
+from gpu_encodings.execution import (
+    copying,
+    host_calls,
+    joining,
+    ordering,
+    reloading,
+    streaming,
+    windows,
+)
 from gpu_encodings.execution.batches import Batch, Joined, Relation, row_numbers
 from gpu_encodings.execution.partitioning import PARTITION_ROWS
 from gpu_encodings.execution.work import Work
 from gpu_encodings.plan.expressions import uses
 from gpu_encodings.plan.host_functions import HostFunction
-from gpu_encodings.plan.logical.nodes import Aggregate, Limit, Node, Scan, Shared, Sort, TopK
+from gpu_encodings.plan.logical.nodes import (
+    Aggregate,
+    Limit,
+    Node,
+    Scan,
+    Shared,
+    Sort,
+    TopK,
+    Window,
+)
 from gpu_encodings.plan.logical.pipelines import (
     Build,
     Materialise,
@@ -169,9 +186,11 @@ class Run:
         node = task.node
         if isinstance(node, Aggregate):
             return _aggregate(node, work)
+        is_intermediate = bool(work.sides) or not isinstance(task.pipelines[0].source, Scan)
+        if isinstance(node, Window):
+            return windows.window(node, work.run(), is_intermediate, result)
         if isinstance(node, Sort):
             order = Order(node.by, node.descending)
-            is_intermediate = bool(work.sides) or not isinstance(task.pipelines[0].source, Scan)
             if isinstance(node, TopK):
                 return ordering.top(work, node.names, order, node.count, is_intermediate)
             return ordering.sort(work.run(), order, is_intermediate)
@@ -184,6 +203,8 @@ class Run:
 
 
 def _aggregate(node: Aggregate, work: Work) -> Batch:
+    if node.picks:
+        return windows.aggregate(node, work, result)
     try:
         return work.then(group_of(node)).run()
     except ImpreciseError:

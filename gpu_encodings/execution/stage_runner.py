@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -23,7 +23,7 @@ from gpu_encodings.encodings.arrow import carried
 from gpu_encodings.encodings.arrow.decoded import DecodedColumn
 from gpu_encodings.encodings.positions import positions
 from gpu_encodings.execution import canonical, factoring
-from gpu_encodings.execution.batches import Batch, Joined, integers
+from gpu_encodings.execution.batches import Batch, Joined, integers, places
 from gpu_encodings.execution.frames import prepare
 from gpu_encodings.plan.expressions import Expr, col, lit
 from gpu_encodings.plan.lowering.identity import identity
@@ -167,9 +167,24 @@ def _aggregate(plan: Aggregation, backend: Backend, frame: Frame) -> Sequence[An
     return _write_rows(plan.collected, backend, groups)[0]
 
 
+def over_extents(stage: Stage, batch: Batch, starts: Column, ends: Column) -> Sequence[AnyColumn]:
+    """The results of a stage that aggregates without keys, for each row over a range of rows."""
+    plan, frame = prepare(stage, batch)
+    body, backend = plan.body, batch.backend
+    assert isinstance(body, Aggregation)
+    totals = []
+    for kind, output, dtype in body.folds:
+        node = backend.fold(kind, backend.decode(output, frame, dtype), starts, ends)
+        totals.append(Column(_UNTYPED, [Partition(node, None, None)], 0, batch.length))
+    return _write_rows(body.finals, backend, Frame(totals, batch.length, frame.literals))[0]
+
+
 def _sorted(plan: Ordering, batch: Batch, frame: Frame) -> Batch:
     if isinstance(batch.backend, CudaBackend):
-        return take(batch, _order_on_gpu(plan, batch.backend, frame))
+        backend = batch.backend
+        require_sortable(backend, frame.length)
+        words = ((backend.decode(o, frame, o.dtype), down) for o, down in reversed(plan.words))
+        return take(batch, order_by(words, backend))
     rows = sort.order(plan, frame)
     decoded = [column for column in batch.columns if isinstance(column, DecodedColumn)]
     if len(decoded) == len(batch.columns):
@@ -177,17 +192,26 @@ def _sorted(plan: Ordering, batch: Batch, frame: Frame) -> Batch:
     return take(batch, integers(plain.from_vector(rows, I64), (0, batch.length - 1)))
 
 
-def _order_on_gpu(plan: Ordering, backend: CudaBackend, frame: Frame) -> Column:
-    """Stable sorts by each word, from the least significant."""
-    if frame.length > MAX_SORT_ROWS:
+def require_sortable(backend: Backend, rows: int) -> None:
+    if backend is not CPU and rows > MAX_SORT_ROWS:
         raise InvalidValueError(
-            f"a GPU sorts at most {MAX_SORT_ROWS:,} rows, not {frame.length:,}: filter them first"
+            f"a GPU sorts at most {MAX_SORT_ROWS:,} rows, not {rows:,}: filter them first"
         )
+
+
+def order_by(words: Iterable[tuple[Column, bool]], backend: Backend) -> Column:
+    """The rows' numbers, stably sorted by plain columns of two rows or more.
+
+    The words come from the least significant, each with whether it is descending.
+    """
+    if not isinstance(backend, CudaBackend):
+        decoded = ((registry.decode(w.partitions[0].values, 0, w.length), d) for w, d in words)
+        rows = sort.order_by(decoded)
+        return places(plain.from_vector(rows, I64), len(rows))
     order: Column | None = None
-    for output, descending in reversed(plan.words):
-        word = backend.decode(output, frame, output.dtype)
+    for word, descending in words:
         word = _gather(word, order, backend) if order else word
-        step = integers(backend.argsort(word, descending), (0, frame.length - 1))
+        step = places(backend.argsort(word, descending), word.length)
         order = _gather(order, step, backend) if order else step
     assert order
     return order

@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache, reduce
-from typing import Any, NoReturn, Self, TypeVar
+from typing import Any, NoReturn, Self, TypeAlias, TypeVar
 
 from gpu_encodings.core.errors import InvalidTypeError, InvalidValueError
+from gpu_encodings.plan import windows
 from gpu_encodings.plan.literals import Literal, literal, literal_set
 from gpu_encodings.plan.scalar_functions import INFALLIBLE, ScalarFunctions
+from gpu_encodings.plan.windows import PICKS, WINDOWED, WindowFunctions
 
 MAX_DEPTH = 512
 MAX_SIZE = 4096
 AGGREGATES = frozenset(
     {"sum", "min", "max", "mean", "count", "len", "n_unique", "std", "var", "any", "all"}
-    | {"placed_std"}  # See `rewrites/variance.py`.
+    | {"cov", "corr", *PICKS}
+    | {"placed_std", "placed_cov", "placed_corr"}  # See `rewrites/variance.py`.
+    | {"framed_var", "framed_std"}  # See `execution/windows/extents.py`.
     | {"state"}  # A shard's part of one of those.
 )
 _INFIX = frozenset(
@@ -23,7 +27,8 @@ _INFIX = frozenset(
 )
 _PREFIX = {"negate": "-", "~": "~"}
 
-_NO_COLUMNS: frozenset[str] = frozenset()
+_ORDERED = PICKS | WINDOWED
+_NO_NAMES: frozenset[str] = frozenset()
 T = TypeVar("T")
 
 
@@ -84,7 +89,7 @@ class Operators:
         return self._apply("between", self, low, high)
 
 
-class Expr(Operators, ScalarFunctions):
+class Expr(Operators, ScalarFunctions, WindowFunctions):
     """A computation over a table's columns. Build one from `col`, `lit` and `len`."""
 
     __slots__ = (
@@ -96,6 +101,7 @@ class Expr(Operators, ScalarFunctions):
         "_literals",
         "_on_host",
         "_op",
+        "_ordered",
         "_per_row",
         "_shape",
         "_size",
@@ -110,6 +116,7 @@ class Expr(Operators, ScalarFunctions):
     _aggregated: bool
     _per_row: bool  # Whether a column is used outside any aggregate.
     _on_host: bool  # Whether it calls a `HostFunction`.
+    _ordered: frozenset[str]  # Its operations that are among `PICKS` or `WINDOWED`.
 
     def __init__(self, op: str, args: tuple[Expr, ...] = (), detail: Any = None) -> None:
         """Written for speed, since a warm query spends a good part of its time here."""
@@ -120,13 +127,14 @@ class Expr(Operators, ScalarFunctions):
             self._depth = self._size = 1
             self._shape = (detail.shape,) if is_literal else (op, 0, detail)
             self._literals = (detail,) if is_literal else ()
-            self._columns = frozenset((detail,)) if op == "column" else _NO_COLUMNS
+            self._columns = frozenset((detail,)) if op == "column" else _NO_NAMES
             self._aggregated, self._per_row = op in AGGREGATES, op in ("column", "position")
+            self._ordered = _NO_NAMES
             return
         first = args[0]
         depth, size, shape = first._depth, first._size + 1, (op, len(args), detail, *first._shape)
         literals, columns = first._literals, first._columns
-        aggregated, per_row = first._aggregated, first._per_row
+        aggregated, per_row, ordered = first._aggregated, first._per_row, first._ordered
         if first._on_host:
             self._on_host = True
         for arg in args[1:]:
@@ -137,6 +145,8 @@ class Expr(Operators, ScalarFunctions):
                 depth = arg._depth
             if arg._on_host:
                 self._on_host = True
+            if arg._ordered:
+                ordered |= arg._ordered
             if arg._columns:
                 columns |= arg._columns
             aggregated, per_row = aggregated or arg._aggregated, per_row or arg._per_row
@@ -149,6 +159,11 @@ class Expr(Operators, ScalarFunctions):
             if aggregated:
                 raise InvalidValueError(f"{op}({first}) has an aggregate inside an aggregate")
             aggregated, per_row = True, False
+        if op in _ORDERED:
+            ordered |= {op}
+            if op == "over":
+                aggregated, per_row = False, True
+        self._ordered = ordered
         self._depth, self._size, self._shape = depth + 1, size, shape
         self._literals, self._columns = literals, columns
         self._aggregated, self._per_row = aggregated, per_row
@@ -200,8 +215,70 @@ class Expr(Operators, ScalarFunctions):
     def all(self) -> Expr:
         return Expr("all", (self,))
 
+    def min_by(self, by: Expr | str) -> Expr:
+        """The value in the first row that has the least `by`, of those where that is not null."""
+        return Expr("min_by", (self, _operand("min_by", by)))
+
+    def max_by(self, by: Expr | str) -> Expr:
+        """The value in the first row that has the greatest `by`, of those where it is not null."""
+        return Expr("max_by", (self, _operand("max_by", by)))
+
+    def diff(self, n: int = 1) -> Expr:
+        """The difference from the value `n` rows earlier."""
+        return Expr("-", (self, self.shift(n)))
+
+    def over(
+        self,
+        *keys: Operands,
+        order_by: Operands | None = None,
+        descending: bool | Sequence[bool] = False,
+    ) -> Expr:
+        """Computes its aggregates and window functions within the rows that share these keys.
+
+        Each row gets its own result. Functions see the rows sorted by `order_by`, with nulls last.
+        """
+        if self._op == "alias":
+            inner = self._args[0].over(*keys, order_by=order_by, descending=descending)
+            return inner.alias(self._detail)
+        if not (self._aggregated or self._ordered):
+            raise InvalidValueError(
+                f"over follows an aggregate or a window function, such as sum or rank, not {self}"
+            )
+        partition = _operands("over", keys)
+        order = _operands("order_by", () if order_by is None else (order_by,))
+        if wrong := [key for key in (*partition, *order) if key._aggregated]:
+            raise InvalidValueError(f"a key of over cannot be an aggregate, as {wrong[0]} is")
+        detail = windows.over(len(partition), len(order), descending)
+        return Expr("over", (self, *partition, *order), detail)
+
     def __repr__(self) -> str:
         return describe(self)
+
+
+Operands: TypeAlias = Expr | str | Sequence[Expr | str]
+
+
+def _operand(name: str, given: object) -> Expr:
+    if not isinstance(given, Expr | str):
+        raise InvalidTypeError(f"{name} takes an expression or a column's name, not {given!r}")
+    return col(given) if isinstance(given, str) else given
+
+
+def _operands(name: str, given: Iterable[object]) -> list[Expr]:
+    lists = (each if isinstance(each, list | tuple) else (each,) for each in given)
+    return [_operand(name, item) for items in lists for item in items]
+
+
+def corr(a: Expr | str, b: Expr | str) -> Expr:
+    """Pearson's correlation, over the rows that have both. It is NaN if either never varies."""
+    return Expr("corr", (_operand("corr", a), _operand("corr", b)))
+
+
+def cov(a: Expr | str, b: Expr | str, *, ddof: int = 1) -> Expr:
+    """The covariance over the rows that have both: of a sample, or with `ddof=0` a population."""
+    if type(ddof) is not int or ddof not in (0, 1):
+        raise InvalidValueError(f"ddof must be 0 or 1, not {ddof!r}")
+    return Expr("cov", (_operand("cov", a), _operand("cov", b)), ddof)
 
 
 class When:
@@ -345,12 +422,17 @@ def describe(expr: Expr, show: Callable[[Literal], str] = str) -> str:
             text = _PREFIX[op] + args[0][1]
         elif op in ("column", "literal"):
             text = node._detail if op == "column" else show(node._detail)
+        elif op == "over":
+            text = f"{args[0][1]} over ({node._detail.describe([alone for alone, _ in args[1:]])})"
+        elif op == "quantile" and node._detail == (0.5, "linear", True):
+            text = f"median({args[0][0]})"
         elif op == "finished":
             text = node._detail.text
         elif op in ("call", "host_call"):
             text = f"{node._detail.name}({', '.join(alone for alone, _ in args)})"
         else:
-            details = [] if node._detail is None else [str(node._detail)]
+            is_usual = node._detail is None or (op == "cov" and node._detail == 1)
+            details = [] if is_usual else [str(node._detail)]
             text = f"{op}({', '.join([alone for alone, _ in args] + details)})"
         return text, text
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpu_encodings.backends.cpu import accumulate, evaluate, group_by, joins, morsels
+from gpu_encodings.backends.cpu import accumulate, evaluate, group_by, joins, morsels, windows
 from gpu_encodings.backends.cpu.evaluate import Rows
 from gpu_encodings.backends.policies.kinds import Policy
 from gpu_encodings.core import vectors
@@ -204,6 +204,13 @@ class CpuBackend:
         if each.kind not in ("min", "max"):
             totals[np.diff(starts, append=len(mask)) == 0] = 0
         return plain.from_vector(totals, each.dtype)
+
+    def number_runs(self, heads: Selection, length: int) -> tuple[Node, Node]:
+        return windows.number_runs(heads.mask)
+
+    invert = staticmethod(windows.invert)
+    fold = staticmethod(windows.fold)
+    search = staticmethod(windows.search)
 
     def group_by(self, plan: Aggregation, frame: Frame) -> list[Node]:
         return [plain.from_vector(*column) for column in group_by.group_by(plan, frame)]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from functools import partial
 
 import numpy as np
@@ -18,11 +19,18 @@ _DIRECTIONS = {False: pc.ArraySortOptions("ascending"), True: pc.ArraySortOption
 
 
 def order(plan: Ordering, frame: Frame) -> NDArray:
-    """Stable sorts by each word, from the least significant."""
+    return order_by((_words(output, frame), down) for output, down in reversed(plan.words))
+
+
+def _words(output: Output, frame: Frame) -> Vector:
+    pieces = morsels.run(output.program, frame, partial(_word, output, frame))
+    return vectors.concatenate(pieces, output.dtype)
+
+
+def order_by(words: Iterable[tuple[Vector, bool]]) -> NDArray:
+    """The words come from the least significant, each with whether it is descending."""
     rows: NDArray | None = None
-    for output, descending in reversed(plan.words):
-        pieces = morsels.run(output.program, frame, partial(_word, output, frame))
-        word = vectors.concatenate(pieces, output.dtype)
+    for word, descending in words:
         step = _argsort(word if rows is None else vectors.take(word, rows), descending)
         rows = step if rows is None else rows.take(step)
     assert rows is not None

@@ -21,6 +21,7 @@ from gpu_encodings.backends.gpu.primitives import (
     select,
     sort,
     spans,
+    windows,
 )
 from gpu_encodings.backends.gpu.primitives.launch import workload
 from gpu_encodings.backends.policies.environment import choose
@@ -49,6 +50,10 @@ class CudaBackend:
         self.fetch_groups = partial(group_by.fetch_groups, runtime)
         self.fetch_text = partial(fetch_text.fetch_text, runtime)
         self.argsort = partial(sort.argsort, runtime)
+        self.number_runs = partial(windows.number_runs, runtime)
+        self.invert = partial(windows.invert, runtime)
+        self.fold = partial(windows.fold, runtime)
+        self.search = partial(windows.search, runtime)
         self.verify = partial(claims.verify, runtime)
         self.place = partial(encode.place, runtime)
         self.expand = partial(expand.expand, runtime)

@@ -16,7 +16,7 @@ from gpu_encodings.engines.dask.shards import Shard
 from gpu_encodings.execution.batches import Batch, Relation
 from gpu_encodings.plan.inputs import Inputs
 from gpu_encodings.plan.logical import nodes, schemas
-from gpu_encodings.plan.logical.nodes import Aggregate, Filter, Limit, Node, Sort, TopK
+from gpu_encodings.plan.logical.nodes import Aggregate, Filter, Limit, Node, Sort, TopK, Window
 from gpu_encodings.plan.logical.pipelines import RowWise
 from gpu_encodings.plan.logical.rewrites.columns import prune_columns
 from gpu_encodings.plan.logical.rewrites.splitting import split
@@ -102,15 +102,15 @@ def plan(query: Node, device: str) -> Work:
     ending, rest = _first_ending(query)
     if ending is None:
         return Work((Share(detached(query), ()),), (), device)
-    if isinstance(ending, Aggregate):
+    if isinstance(ending, Aggregate) and not ending.picks:
         shares, final = split(ending)
         sent = tuple(Share(detached(local), detached(merge)) for local, merge in shares)
         return Work(sent, (*detached(final), *rest), device)
     # Shards are merged in order, and sorts are stable, so ties fall as they would in one table.
     steps = detached(ending)
     last = steps[-1]
-    if type(ending) is Sort:
-        return Work((Share(_whole(ending.input), ()),), (last, *rest), device)
+    if type(ending) in (Sort, Window, Aggregate):  # These need all rows on one worker.
+        return Work((Share(_whole(ending.inputs[0]), ()),), (last, *rest), device)
     assert isinstance(ending, Limit | TopK)
     is_prefix = isinstance(ending, Limit) and Filter not in ending.kinds
     wanted = ending.count if is_prefix else None

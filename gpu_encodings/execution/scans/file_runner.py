@@ -110,7 +110,7 @@ class FileRun(Run):
             for index in self._pruning_keys(task):
                 self._key_bounds[task, index] = work.extremes(task.sink.keys[index])
             self.results[task] = joining.build(work, task.sink)
-        elif isinstance(task.node, Aggregate):
+        elif isinstance(task.node, Aggregate) and not task.node.picks:
             self.results[task] = self._aggregate(task.node, task.pipelines[0])
         elif isinstance(task.node, TopK):
             self.results[task] = self._top(task, task.node)

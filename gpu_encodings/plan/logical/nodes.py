@@ -16,6 +16,7 @@ import pyarrow as pa
 from gpu_encodings.plan.expressions import Expr, col, column_name
 from gpu_encodings.plan.host_functions import HostFunction
 from gpu_encodings.plan.inputs import Inputs, refuse_column
+from gpu_encodings.plan.windows import PICKS, Call, Over, Rewrite, SortKey
 
 JoinKind: TypeAlias = Literal["inner", "left", "full", "semi", "anti", "mark", "single"]
 # These only ask whether a row has a match, and give no column of the right side.
@@ -42,7 +43,8 @@ class Node:
     names: tuple[str, ...] = field(init=False)
     _name_set: set[str] = field(init=False)
     # The classes of this node and of all below it, which lets a rewrite see that it has no work.
-    # `HostFunction` is among them if an expression calls one.
+    # `HostFunction` is among them if an expression calls one, and `Over` if one has a window
+    # function, until `windows.lifted` has given that a node.
     kinds: frozenset[type] = field(init=False)
     depth: int = field(init=False)  # Nodes on the longest way down, the scan not counted.
     # What other modules have worked out about the node. It goes when the node does.
@@ -56,6 +58,8 @@ class Node:
         for expr in self.expressions:
             if expr._on_host:
                 kinds |= {HostFunction}
+            if expr._ordered and not expr._ordered <= PICKS:
+                kinds |= {Over}
         names = self._checked_names()
         self.__dict__.update(names=names, _name_set={*names}, kinds=kinds, depth=depth, memo={})
 
@@ -191,9 +195,55 @@ class Aggregate(Unary):
         sources = ((name, column_name(expr)) for name, expr in self.keys.items())
         return {name: source for name, source in sources if source is not None}
 
+    @property
+    def picks(self) -> bool:
+        """Whether an aggregate gives the values of certain rows, and so needs all rows at once."""
+        return any(expr._ordered for expr in self.aggregates.values())
+
     def __repr__(self) -> str:
         keys = f"group by {_listed(self.keys)} " if self.keys else ""
         return f"{keys}agg {_listed(self.aggregates)}".rstrip()
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Window(Unary):
+    """The input's rows in their order, each with values that depend on others of its partition.
+
+    Rows whose order keys are equal keep their order within a partition too.
+    """
+
+    partition_by: tuple[Expr, ...]
+    order_by: tuple[SortKey, ...]
+    calls: Mapping[str, Call]  # By the names of their columns, which follow the input's.
+    # An integer literal. Rows that rank after so many may be left out. Only a rewrite sets it.
+    top: Expr | None = None
+
+    @property
+    def expressions(self) -> Iterable[Expr]:
+        of_calls = (expr for call in self.calls.values() for expr in call.expressions)
+        return *self.partition_by, *(key.expr for key in self.order_by), *of_calls
+
+    def mapped(self, rewrite: Rewrite, input: Node) -> Window:
+        """Over another input, with each of its `expressions` rewritten."""
+        order = tuple(replace(key, expr=rewrite(key.expr)) for key in self.order_by)
+        calls = {name: call.mapped(rewrite) for name, call in self.calls.items()}
+        return Window(input, tuple(map(rewrite, self.partition_by)), order, calls, self.top)
+
+    def _checked_names(self) -> tuple[str, ...]:
+        self.input.require_columns_of(self.expressions)
+        assert self.input._name_set.isdisjoint(self.calls), "front ends give calls new names"
+        return *self.input.names, *self.calls
+
+    @property
+    def repeated(self) -> dict[str, str]:
+        """The columns that are keys of its partitions, each by its own name."""
+        return {name: name for name in map(column_name, self.partition_by) if name is not None}
+
+    def __repr__(self) -> str:
+        text = "window " + ", ".join(f"{call} as {name}" for name, call in self.calls.items())
+        for title, keys in ("for each", self.partition_by), ("ordered by", self.order_by):
+            text += f", {title} {', '.join(map(str, keys))}" * bool(keys)
+        return text if self.top is None else f"{text}, top {self.top}"
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -13,17 +13,29 @@ import pyarrow as pa
 
 from gpu_encodings.core.columns import Signature
 from gpu_encodings.core.errors import InvalidTypeError
-from gpu_encodings.core.logical_types import BOOLEAN, INT64, Logical
-from gpu_encodings.plan.expressions import Expr, can_fail, column_name, uses
+from gpu_encodings.core.logical_types import BOOLEAN, FLOAT64, INT64, Logical
+from gpu_encodings.plan.expressions import Expr, can_fail, column_name, lit, rewritten, uses, when
 from gpu_encodings.plan.inputs import Inputs
-from gpu_encodings.plan.logical.nodes import Aggregate, Join, Node, Project, Scan, Shared, Union
+from gpu_encodings.plan.logical.nodes import (
+    Aggregate,
+    Join,
+    Node,
+    Project,
+    Scan,
+    Shared,
+    Union,
+    Window,
+)
 from gpu_encodings.plan.logical.traversal import remembered
 from gpu_encodings.plan.lowering import stages
 from gpu_encodings.plan.physical.operators import Compute, Group, stage
 from gpu_encodings.plan.physical.plans import Aggregation, Projection
+from gpu_encodings.plan.windows import PICKS, Call
 
 Signatures: TypeAlias = Mapping[str, Signature | str]
 _MOST_ROWS = 1 << 40
+# These calls and aggregates give one of the values of their first argument.
+_OF_VALUES = frozenset({"shift", "nth", "aggregate", "min", "max", *PICKS})
 
 
 def signatures(node: Node) -> Signatures:
@@ -75,7 +87,12 @@ def _signatures(node: Node) -> Signatures:
             found = repeated | _lowered(Compute(tuple(computed), (*computed.values(),)), below[0])
             return {name: found[name] for name in columns}
         case Aggregate(_, keys, aggregates):
-            return _lowered(Group(node.names, (*keys.values(),), (*aggregates.values(),)), below[0])
+            results = tuple(map(_without_picks, aggregates.values()))
+            return _lowered(Group(node.names, (*keys.values(),), results), below[0])
+        case Window():
+            for key in *node.partition_by, *(key.expr for key in node.order_by):
+                type_of(node.input, key)  # It refuses one that cannot be computed on.
+            return {**below[0], **{n: _of_call(call, below[0]) for n, call in node.calls.items()}}
         case Shared(number=str(number)):
             return {**below[0], number: Signature(INT64, False, (0, _MOST_ROWS), True)}
         case Join(kind="mark"):
@@ -89,6 +106,35 @@ def _signatures(node: Node) -> Signatures:
             return {name: _either(name, below[0][name], below[1][name]) for name in node.names}
     same: Signatures = below[0]
     return same
+
+
+def _without_picks(expr: Expr) -> Expr:
+    """An expression of the same type and bounds that lowering can take."""
+
+    def stand_in(node: Expr) -> Expr:
+        if not node._ordered:
+            return node
+        value, *others = node._args
+        # The least has the bounds of any value. The count makes it nullable, and types the others.
+        least, count = value.min(), (others[0] if others else value).count()
+        if node._op == "quantile" and node._detail.interpolates:
+            least = Expr("values", (value,)).min()
+            least = Expr("interpolated", (least, least, count), (node._detail, str(node)))
+        return when(count > 0).then(least)
+
+    return rewritten(expr, stand_in) if expr._ordered else expr
+
+
+def _of_call(call: Call, given: Signatures) -> Signature | str:
+    if call.name in ("aggregate", "nth"):
+        result = call.args[0] if call.name == "aggregate" else call.args[0].first()
+        return _lowered(Group(("",), (), (_without_picks(result),)), given)[""]
+    if call.name == "shift":
+        value, default = (*call.args, lit(None))[:2]
+        return _lowered(Compute(("",), (when(True).then(value).otherwise(default),)), given)[""]
+    if call.name in ("percent_rank", "cume_dist", "average_rank"):
+        return Signature(FLOAT64, bool(call.args), (0, 0), False)
+    return Signature(INT64, bool(call.args), (0, _MOST_ROWS), False)
 
 
 def _lowered(operator: Compute | Group, given: Signatures) -> dict[str, Signature | str]:
@@ -149,8 +195,12 @@ def _lineage(node: Node) -> Lineage:
         case Project():
             known, repeated = below[0].fields, node.repeated.items()
             return below[0]._replace(fields={n: known[old] for n, old in repeated if old in known})
+        case Window():
+            calls = node.calls.items()
+            picked = {n: _value_source(c.args[0]) for n, c in calls if c.name in _OF_VALUES}
+            return below[0]._replace(fields={**below[0].fields, **_of_categories(picked, below[0])})
         case Aggregate():
-            return Lineage(_category_fields(node, below[0].fields))
+            return Lineage(_of_categories(_sources(node), below[0]))
         case Join():
             left, right = (each.fields for each in below)
             left = _nullable_fields(left) if node.kind == "full" else left
@@ -161,14 +211,21 @@ def _lineage(node: Node) -> Lineage:
     return Lineage(below[0].fields, below[0].metadata)
 
 
-def _category_fields(node: Aggregate, given: Mapping[str, pa.Field]) -> dict[str, pa.Field]:
-    """Polars knows an `Enum` by its field's metadata, so keys and extremes keep that."""
-    sources: dict[str, str | None] = {**node.repeated}
-    for name, expr in node.aggregates.items():
-        while expr._op == "alias":
-            expr = expr._args[0]
-        sources[name] = column_name(expr._args[0]) if expr._op in ("min", "max") else None
-    fields = {name: given[old] for name, old in sources.items() if old and old in given}
+def _sources(node: Aggregate) -> dict[str, str | None]:
+    return {**node.repeated, **{n: _value_source(expr) for n, expr in node.aggregates.items()}}
+
+
+def _value_source(expr: Expr) -> str | None:
+    """The column whose values an expression gives unchanged, if there is one."""
+    while expr._op == "alias":
+        expr = expr._args[0]
+    is_value = expr._op in _OF_VALUES and not (expr._op == "quantile" and expr._detail.interpolates)
+    return column_name(expr._args[0] if is_value else expr)
+
+
+def _of_categories(sources: Mapping[str, str | None], given: Lineage) -> dict[str, pa.Field]:
+    """Polars knows an `Enum` by its field's metadata, so keys and picked values keep that."""
+    fields = {n: given.fields[old] for n, old in sources.items() if old and old in given.fields}
     return _nullable_fields({n: f for n, f in fields.items() if pa.types.is_dictionary(f.type)})
 
 

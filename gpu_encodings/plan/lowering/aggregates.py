@@ -5,16 +5,17 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from gpu_encodings.core.dtypes import BOOL, F64, I128, PAIR
+from gpu_encodings.core.dtypes import BOOL, F64, I128, PAIR, DType
 from gpu_encodings.core.logical_types import BOOLEAN, FLOAT64, INT64, Kind, wide_decimal
-from gpu_encodings.plan.lowering import keys
+from gpu_encodings.plan.lowering import keys, variances
 from gpu_encodings.plan.lowering.dictionaries import Dictionaries
 from gpu_encodings.plan.lowering.finishing import combined, mean, summed
 from gpu_encodings.plan.lowering.values import NUMBERS, Site, Value, to_float
-from gpu_encodings.plan.lowering.variances import SPREADS, spread
+from gpu_encodings.plan.lowering.variances import COVARIANCES, SPREADS
 from gpu_encodings.plan.physical import ops
 from gpu_encodings.plan.physical.ops import FALSE, TRUE, Op, Source
 from gpu_encodings.plan.physical.programs import Accumulator, Fault, merged
+from gpu_encodings.plan.windows import PICKS
 
 _ZERO, _ONE = ops.constant(0), ops.constant(1)
 # Each half of a sum is within 2^64 times the rows, so any number of shards' can be added.
@@ -30,23 +31,37 @@ class Aggregates:
         self._rows, self._key, self._dictionaries = rows, key, dictionaries
         self._operand_faults: tuple[Fault, ...] = ()
 
-    def lower(self, site: Site, name: str, value: Value | None) -> Value:
-        self._operand_faults = value.faults if value else ()
+    def lower(
+        self, site: Site, name: str, value: Value | None = None, other: Value | None = None
+    ) -> Value:
+        self._operand_faults = merged(*(each.faults for each in (value, other) if each))
+        if name in PICKS:
+            site.refuse(f"{name} needs a table's query")
         if value is None or name == "count":
             return Value(INT64, self._count(value.valid if value else TRUE))
         if name == "state":
-            return self._state(value, site.detail)
+            return self._state(value, other, site.detail)
         if name == "n_unique":
             return self._count_distinct(value)
         if name in ("any", "all") and value.logical is not BOOLEAN:
             site.refuse(f"{name} needs booleans, not {value.logical}")
         if name in ("min", "max", "any", "all"):
             return self._extreme("min" if name in ("min", "all") else "max", value)
-        is_number = value.kind in (*NUMBERS, Kind.BOOLEAN)
-        if not is_number and (name, value.kind) != ("sum", Kind.DURATION):
-            site.refuse(f"{value.logical} has no {name}")
+        for each in filter(None, (value, other)):
+            is_number = each.kind in (*NUMBERS, Kind.BOOLEAN)
+            if not is_number and (name, each.kind) != ("sum", Kind.DURATION):
+                site.refuse(f"{each.logical} has no {name.removeprefix('framed_')}")
         if name in SPREADS:
-            return spread(name, value.logical, self._count(value.valid), *self._moments(value))
+            return variances.spread(name, self._moments(value), self._count(value.valid))
+        if name in COVARIANCES:
+            assert other is not None
+            both = ops.both(value.valid, other.valid)
+            x, y = replace(value, valid=both), replace(other, valid=both)
+            moments = self._moments(x), self._moments(y), self._products(x, y)
+            return variances.covariance(name, site.detail, *moments, self._count(both))
+        if name in ("framed_var", "framed_std"):
+            deviations = self._total("deviations", variances.as_pair(value), value.valid, F64)
+            return variances.framed(site, name, value.logical, deviations, self._count(value.valid))
         total = combined(*self._add_up(value))
         if name == "sum":
             return summed(site, value.logical, total, self._any_rows(value))
@@ -70,10 +85,10 @@ class Aggregates:
         noted = _ZERO if unseen is FALSE else self._total("any", _ONE, unseen)
         return ops.either(ops.less(_ZERO, self.totals[witness]), ops.less(_ZERO, noted))
 
-    def _total(self, kind: str, value: Op, mask: Op) -> Op:
+    def _total(self, kind: str, value: Op, mask: Op, dtype: DType | None = None) -> Op:
         accumulator = Accumulator(kind, value, mask, self._rows)
         self.faults[accumulator] = merged(self.faults.get(accumulator, ()), self._operand_faults)
-        source = Source(len(self.totals), accumulator.dtype)
+        source = Source(len(self.totals), dtype or accumulator.dtype)
         bounds = accumulator.bounds(self._rows) if accumulator.dtype.kind == "int" else None
         return self.totals.setdefault(accumulator, ops.read(source, bounds))
 
@@ -113,13 +128,27 @@ class Aggregates:
         low = self._total("sum", ops.low_bits(op, 64), value.valid)
         return low, self._total("sum", ops.shift_right(op, 64), value.valid)
 
-    def _moments(self, value: Value) -> tuple[Op, Op]:
-        """The sums of the values and of their squares, as pairs."""
-        x = ops.cast(value.op, F64)
-        total = self._total("sum", ops.cast(x, PAIR), value.valid)
-        return total, self._total("sum", ops.make("exact_product", PAIR, x, x), value.valid)
+    def _moments(self, value: Value) -> variances.Moments:
+        x = ops.cast(ops.cast(value.op, F64), PAIR)
+        total = self._small_sum(value.op, value.valid) or self._total("sum", x, value.valid)
+        return variances.Moments(value.logical, total, self._products(value, value))
 
-    def _state(self, value: Value, part: str) -> Value:
+    def _products(self, x: Value, y: Value) -> Op:
+        """Their sum as a pair, over the rows in which `x` is valid."""
+        if x.op.dtype.kind == y.op.dtype.kind == "int":
+            small = self._small_sum(ops.arithmetic("multiply", x.op, y.op), x.valid)
+            if small:
+                return small
+        product = ops.make("exact_product", PAIR, ops.cast(x.op, F64), ops.cast(y.op, F64))
+        return self._total("sum", product, x.valid)
+
+    def _small_sum(self, op: Op, mask: Op) -> Op | None:
+        """Integers are far quicker to add than pairs, and a double holds a small sum exactly."""
+        if op.dtype.kind != "int" or max(map(abs, op.bounds)) * self._rows > 2**53:
+            return None
+        return ops.cast(ops.cast(self._total("sum", op, mask), F64), PAIR)
+
+    def _state(self, value: Value, other: Value | None, part: str) -> Value:
         """A total as a column, which `splitting.py` adds to those of other shards."""
         if part in ("low", "high"):
             low, high = self._add_up(value)
@@ -129,6 +158,8 @@ class Aggregates:
         moment, half = part.split()
         if value.op.dtype is PAIR:
             pair = self._total("sum", value.op, value.valid)
+        elif moment == "total":
+            pair = self._moments(value).total
         else:
-            pair = self._moments(value)[moment == "squares"]
+            pair = self._products(value, other or value)
         return Value(FLOAT64, ops.make(half, F64, pair))

@@ -20,7 +20,14 @@ from gpu_encodings.core.logical_types import (
 from gpu_encodings.plan.expressions import col
 from gpu_encodings.plan.lowering.casts import convert
 from gpu_encodings.plan.lowering.values import Site, Value, derived, to_float
-from gpu_encodings.plan.lowering.variances import SPREADS, imprecise, spread
+from gpu_encodings.plan.lowering.variances import (
+    COVARIANCES,
+    SPREADS,
+    Moments,
+    covariance,
+    imprecise,
+    spread,
+)
 from gpu_encodings.plan.physical import ops
 from gpu_encodings.plan.physical.ops import FALSE, TRUE, Op
 from gpu_encodings.plan.physical.programs import Fault
@@ -91,8 +98,9 @@ class Original(NamedTuple):
     """The aggregate that some shards' states were computed for."""
 
     name: str
-    operand: pa.DataType | None
+    operands: tuple[pa.DataType, ...]
     text: str
+    ddof: int = 1
 
 
 def pair(_: Site, leading: Value, trailing: Value) -> Value:
@@ -101,13 +109,19 @@ def pair(_: Site, leading: Value, trailing: Value) -> Value:
 
 def finished(site: Site, first: Value, *others: Value) -> Value:
     """An aggregate from its merged states, as `splitting.py` lists them."""
-    name, operand, text = site.detail
+    name, operands, text, ddof = site.detail
     if not others:
         return replace(first, valid=TRUE) if name in ("count", "len") else first
-    site, kind, count = Site(col(text), site.slots), logical(operand), first.op
+    site, kind, count = Site(col(text), site.slots), logical(operands[0]), first.op
     parts, valid = [each.op for each in others], ops.less(_ZERO, first.op)
-    if name in SPREADS:
-        total, squares = (ops.make("join_pair", PAIR, *parts[at : at + 2]) for at in (0, 2))
-        return spread(name, kind, count, total, squares)
+    if name in (*SPREADS, *COVARIANCES):
+        halves = zip(parts[::2], parts[1::2], strict=True)
+        pairs = [ops.make("join_pair", PAIR, *each) for each in halves]
+        x = Moments(kind, *pairs[:2])
+        if name in SPREADS:
+            return spread(name, x, count)
+        return covariance(
+            name, ddof, x, Moments(logical(operands[1]), *pairs[2:4]), pairs[4], count
+        )
     added = combined(parts[0], parts[1] if len(parts) > 1 else None)
     return summed(site, kind, added, valid) if name == "sum" else mean(kind, added, count, valid)

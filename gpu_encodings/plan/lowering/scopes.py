@@ -29,6 +29,7 @@ from gpu_encodings.plan.lowering import (
     strings,
     time_shifts,
     variances,
+    windows,
 )
 from gpu_encodings.plan.lowering.aggregates import Aggregates
 from gpu_encodings.plan.lowering.dictionaries import Dictionaries
@@ -157,6 +158,7 @@ _FUNCTIONS: dict[str, Callable[..., Value]] = {
     "average": finishing.average,
     "pair": finishing.pair,
     "finished": finishing.finished,
+    **windows.FUNCTIONS,
 }
 
 
@@ -251,7 +253,7 @@ class Scope:
             return self.dictionaries.per_value(value) if is_costly else value
         if aggregates is None:
             site.refuse("an aggregate belongs in agg()")
-        return aggregates.lower(site, op, resolve(site, operands[0]) if operands else None)
+        return aggregates.lower(site, op, *(resolve(site, each) for each in operands))
 
 
 def _bindings(inputs: Inputs, first: int) -> list[Binding]:

@@ -6,14 +6,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, NamedTuple, TypeAlias
 
-from gpu_encodings.core.dtypes import TEXT, Bounds
-from gpu_encodings.core.logical_types import Logical
+from gpu_encodings.core.dtypes import TEXT, Bounds, DType
+from gpu_encodings.core.logical_types import INT64, Logical
 from gpu_encodings.plan.inputs import Inputs
 from gpu_encodings.plan.physical import ops
 from gpu_encodings.plan.physical.operators import Need
 from gpu_encodings.plan.physical.ops import Op
-from gpu_encodings.plan.physical.programs import Accumulator, Output, Program, Reduction
-
+from gpu_encodings.plan.physical.programs import Accumulator, Output, Program, Reduction, output
 
 _CUTS = ("slice", "strip")
 
@@ -196,6 +195,15 @@ class Aggregation:
     @cached_property
     def accumulators(self) -> list[Accumulator]:
         return [each for reduction in self.passes for each in reduction.accumulators]
+
+    @cached_property
+    def folds(self) -> list[tuple[str, Output, DType]]:
+        """For a window, each accumulator's kind, what it takes from each row, and in which type."""
+        return [
+            (each.kind, output(INT64, each.value, each.mask, reduction.program.faults), each.dtype)
+            for reduction in self.passes
+            for each in reduction.accumulators
+        ]
 
     @cached_property
     def has_text(self) -> bool:

@@ -6,7 +6,16 @@
 from __future__ import annotations
 
 from gpu_encodings.plan.host_functions import HostFunction
-from gpu_encodings.plan.logical.nodes import Aggregate, Filter, Join, Limit, Node, Sort, Union
+from gpu_encodings.plan.logical.nodes import (
+    Aggregate,
+    Filter,
+    Join,
+    Limit,
+    Node,
+    Sort,
+    Union,
+    Window,
+)
 from gpu_encodings.plan.logical.rewrites.columns import prune_columns
 from gpu_encodings.plan.logical.rewrites.conditions import remove_conditions
 from gpu_encodings.plan.logical.rewrites.early_counts import count_before_joins
@@ -16,6 +25,7 @@ from gpu_encodings.plan.logical.rewrites.join_order import order_joins
 from gpu_encodings.plan.logical.rewrites.key_filters import push_semi_joins
 from gpu_encodings.plan.logical.rewrites.sharing import is_one_pass, mark_shared
 from gpu_encodings.plan.logical.rewrites.top_k import fuse_sorts_and_limits
+from gpu_encodings.plan.logical.rewrites.top_ranks import limit_ranks
 
 
 def has_rewrites(plan: Node) -> bool:
@@ -36,6 +46,8 @@ def optimize(plan: Node) -> Node:
         plan = mark_shared(plan)
     if has_joins or Filter in plan.kinds:
         plan = push_filters(plan)
+    if {Window, Filter} <= plan.kinds:
+        plan = limit_ranks(plan)
     if has_joins:
         plan = order_joins(count_before_joins(push_semi_joins(remove_conditions(plan))))
     if {Sort, Limit} <= plan.kinds:

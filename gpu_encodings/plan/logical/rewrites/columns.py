@@ -15,6 +15,7 @@ from gpu_encodings.plan.logical.nodes import (
     Project,
     Scan,
     Sort,
+    Window,
     select,
 )
 from gpu_encodings.plan.logical.traversal import inputs_first
@@ -43,6 +44,11 @@ def _among(columns: Mapping[str, Expr], wanted: Set[str]) -> dict[str, Expr]:
     return {name: expr for name, expr in columns.items() if name in wanted}
 
 
+def _with_calls(node: Window, wanted: Set[str]) -> Window:
+    calls = {name: call for name, call in node.calls.items() if name in wanted}
+    return node if len(calls) == len(node.calls) else replace(node, calls=calls)
+
+
 def _asked_of_inputs(node: Node, wanted: set[str]) -> list[set[str]]:
     match node:
         case Filter():
@@ -53,6 +59,9 @@ def _asked_of_inputs(node: Node, wanted: set[str]) -> list[set[str]]:
             return [_read_by([*node.keys.values(), *_among(node.aggregates, wanted).values()])]
         case Sort():
             return [wanted | _read_by(node.by)]
+        case Window():
+            own = _read_by(_with_calls(node, wanted).expressions) if wanted & {*node.calls} else ()
+            return [wanted.intersection(node.input.names).union(own)]
         case Join():
             return [
                 wanted.intersection(node.left.names).union(node.left_keys),
@@ -83,4 +92,7 @@ def _pruned(node: Node, wanted: Set[str], inputs: Sequence[Node], asked: list[se
         select(new, [name for name in old.names if name in names])
         for old, new, names in zip(node.inputs, inputs, asked, strict=True)
     ]
+    if isinstance(node, Window):
+        node = _with_calls(node, wanted)
+        return node.over(narrowed) if node.calls else narrowed[0]
     return node.over(narrowed)

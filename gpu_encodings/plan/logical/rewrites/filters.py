@@ -1,4 +1,4 @@
-"""Moves filters below joins, sorts and aggregates, and makes keys of equalities across a join.
+"""Moves filters down past other steps, and makes keys of equalities across a join.
 
 Only a condition that cannot raise is moved, since lower down it meets rows that it would not have.
 """
@@ -32,6 +32,7 @@ from gpu_encodings.plan.logical.nodes import (
     Shared,
     Sort,
     Union,
+    Window,
     filtered,
 )
 from gpu_encodings.plan.logical.rewrites.sharing import is_one_pass
@@ -78,7 +79,7 @@ def _place(node: Node, arriving: list[Expr]) -> _Placement:
                 (placement.above if may_raise(term, node) else placement.below[0]).append(term)
             placement.below[0] += arriving
             return placement
-        case Project() | Aggregate():
+        case Project() | Aggregate() | Window():
             return _through(node, arriving)
         case Join():
             return _around(node, arriving)
@@ -89,8 +90,9 @@ def _place(node: Node, arriving: list[Expr]) -> _Placement:
     return _Placement([[] for _ in node.inputs], arriving)
 
 
-def _through(node: Project | Aggregate, arriving: list[Expr]) -> _Placement:
-    placement, sources, is_grouped = _Placement([[]]), node.repeated, isinstance(node, Aggregate)
+def _through(node: Project | Aggregate | Window, arriving: list[Expr]) -> _Placement:
+    placement, sources = _Placement([[]]), node.repeated
+    is_grouped = not isinstance(node, Project)
     unchanged = {name for name, source in sources.items() if name == source}
     for term in arriving:
         # One group holds both 0.0 and -0.0, which a division tells apart.

@@ -67,5 +67,5 @@ def _step_down(node: Node, keys: Sequence[str]) -> tuple[int, tuple[str, ...]] |
 def _needs_order(node: Node) -> bool:
     """Whether it reads the rows' positions, which a join beneath it would shuffle."""
     if isinstance(node, Aggregate):
-        return any(uses(expr, "position") for expr in node.aggregates.values())
+        return node.picks or any(uses(expr, "position") for expr in node.aggregates.values())
     return isinstance(node, Project) and any(uses(e, "position") for e in node.columns.values())

@@ -14,9 +14,10 @@ from gpu_encodings.core.logical_types import Kind
 from gpu_encodings.plan.expressions import AGGREGATES, Expr, col, fold, identity, row_count
 from gpu_encodings.plan.logical import schemas
 from gpu_encodings.plan.logical.nodes import Aggregate, Node
+from gpu_encodings.plan.logical.rewrites.variance import paired
 from gpu_encodings.plan.logical.steps import placeholder
 from gpu_encodings.plan.lowering.finishing import Original
-from gpu_encodings.plan.lowering.variances import SPREADS
+from gpu_encodings.plan.lowering.variances import COVARIANCES, SPREADS
 
 _HALVES = ("leading", "trailing")
 
@@ -67,8 +68,11 @@ class _States:
         name = self._name(local)
         return self.totals.setdefault(name, (local, Expr(how, (col(name),))))[1]
 
-    def _pairs(self, operand: Expr, moment: str) -> list[Expr]:
-        halves = [Expr("state", (operand,), f"{moment} {half}") for half in _HALVES]
+    def _moments(self, operand: Expr) -> list[Expr]:
+        return self._pairs("total", operand) + self._pairs("products", operand)
+
+    def _pairs(self, moment: str, *operands: Expr) -> list[Expr]:
+        halves = [Expr("state", operands, f"{moment} {half}") for half in _HALVES]
         names = list(map(self._name, halves))
         joined = Expr("pair", tuple(map(col, names)))
         merges = [Expr("state", (joined,), f"total {half}") for half in _HALVES]
@@ -80,7 +84,13 @@ class _States:
         name = node._op
         if name not in AGGREGATES:
             return Expr(name, tuple(args), node._detail)
-        kind = None
+        if name in COVARIANCES:
+            x, y = paired(node)
+            types = tuple(schemas.type_of(self._rows, each).arrow for each in (x, y))
+            pairs = *self._moments(x), *self._moments(y), *self._pairs("products", x, y)
+            original = Original(name, types, str(node), node._detail)
+            return Expr("finished", (self.added(x.count()), *pairs), original)
+        types = ()
         if name == "n_unique":
             self.distinct[column := self._name(node)] = node._args[0]
             merged = [col(column).n_unique()]
@@ -90,11 +100,11 @@ class _States:
             # A sum or a variance of ordered categories is one of their values, not of their ranks.
             operand = Expr("values", node._args)
             logical = schemas.type_of(self._rows, operand)
-            kind, merged = logical.arrow, [self.added(node._args[0].count())]
+            types, merged = (logical.arrow,), [self.added(node._args[0].count())]
             if name in SPREADS:
-                merged += self._pairs(operand, "total") + self._pairs(operand, "squares")
+                merged += self._moments(operand)
             elif logical.kind is Kind.FLOAT:
                 merged.append(self.added(operand.sum()))
             else:
                 merged += (self.added(Expr("state", (operand,), half)) for half in ("low", "high"))
-        return Expr("finished", tuple(merged), Original(name, kind, str(node)))
+        return Expr("finished", tuple(merged), Original(name, types, str(node)))

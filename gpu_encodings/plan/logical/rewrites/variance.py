@@ -1,4 +1,4 @@
-"""Computes variances from each group's own range, for data that the one-pass sums cannot hold.
+"""Computes (co)variances from each group's own range, for data that the one-pass sums cannot hold.
 
 Those sums lose the digits of values that lie far closer to each other than to zero, and overflow or
 vanish with their squares. They say so, and the aggregate is then run again as this makes it: a
@@ -16,6 +16,8 @@ from gpu_encodings.plan.logical.joins import Key
 from gpu_encodings.plan.logical.nodes import Aggregate, Node, unused_name
 from gpu_encodings.plan.logical.rewrites.means import rescaled
 
+_CENTRED = ("var", "std", "cov", "corr")
+
 
 def made_precise(
     aggregate: Aggregate, computed: Callable[[Node], Node] = lambda node: node
@@ -25,7 +27,7 @@ def made_precise(
     `computed` may replace the plan of the groups' ranges by its result.
     """
     aggregate = rescaled(aggregate)
-    has_variance = any(uses(expr, "var", "std") for expr in aggregate.aggregates.values())
+    has_variance = any(uses(expr, *_CENTRED) for expr in aggregate.aggregates.values())
     return _centred(aggregate, computed) if has_variance else aggregate
 
 
@@ -38,15 +40,27 @@ def _centred(aggregate: Aggregate, computed: Callable[[Node], Node]) -> Aggregat
         taken.add(name := unused_name(stem, taken))
         return name
 
-    def replaced(node: Expr) -> Expr:
-        if node._op not in ("var", "std"):
-            return node
-        value = Expr("values", node._args)  # Ordered categories have another order.
+    def placed(value: Expr) -> tuple[Expr, Expr]:
+        """Its place in its group's range, and half the width of that."""
         if identity(value) not in ranges:
-            low, high = new_name("least"), new_name("greatest")
-            extremes.update({low: value.min(), high: value.max()})
-            ranges[identity(value)] = col(low), col(high)
-        return _spread(node, value, *ranges[identity(value)])
+            least, greatest = new_name("least"), new_name("greatest")
+            extremes.update({least: value.min(), greatest: value.max()})
+            ranges[identity(value)] = col(least), col(greatest)
+        low, high = ranges[identity(value)]
+        # The whole of a difference may be too large for a float.
+        width, offset = (Expr("half_difference", (each, low)) for each in (high, value))
+        return when(width > 0.0).then(offset / width).otherwise(offset), width.max()
+
+    def replaced(node: Expr) -> Expr:
+        if node._op not in _CENTRED:
+            return node
+        # Ordered categories have another order than their values.
+        values = paired(node) if node._args[1:] else [Expr("values", node._args)]
+        places, widths = zip(*map(placed, values), strict=True)
+        result = Expr(f"placed_{node._op.replace('var', 'std')}", places, node._detail)
+        if node._op == "corr":
+            return result
+        return Expr("scaled_spread", (result, *widths), (node._op, str(node)))
 
     results = {name: rewritten(expr, replaced) for name, expr in aggregate.aggregates.items()}
     keys = {new_name("group"): expr for expr in aggregate.keys.values()}
@@ -55,9 +69,7 @@ def _centred(aggregate: Aggregate, computed: Callable[[Node], Node]) -> Aggregat
     return Aggregate(joins.join(aggregate.input, groups, "single", on), aggregate.keys, results)
 
 
-def _spread(original: Expr, value: Expr, low: Expr, high: Expr) -> Expr:
-    # The whole of a difference may be too large for a float.
-    width, offset = (Expr("half_difference", (each, low)) for each in (high, value))
-    placed = when(width > 0.0).then(offset / width).otherwise(offset)
-    deviation = Expr("placed_std", (placed,))
-    return Expr("scaled_spread", (deviation, width.max()), (original._op, str(original)))
+def paired(covariance: Expr) -> list[Expr]:
+    """The values of its two operands, each null wherever the other is."""
+    x, y = (Expr("values", (each,)) for each in covariance._args)
+    return [when(~y.is_null()).then(x), when(~x.is_null()).then(y)]

@@ -1,0 +1,295 @@
+"""What a window computes, and the methods of an expression that depend on the order of rows.
+
+Front ends describe a `Window` node with `SortKey`, `Call` and `Extent`. Users write the methods of
+`WindowFunctions`, which `logical/windows.py` turns into such nodes.
+"""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from decimal import Decimal
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
+
+from gpu_encodings.core.errors import InvalidTypeError, InvalidValueError
+
+if TYPE_CHECKING:
+    from gpu_encodings.plan.expressions import Expr
+
+# These aggregates give the values of certain rows, so no running total can stand for them.
+PICKS = frozenset({"quantile", "min_by", "max_by", "first", "last"})
+# These aggregates can be computed over any extent, and the others only over whole partitions.
+FRAMED = frozenset(
+    {"sum", "count", "len", "min", "max", "mean", "any", "all", "var", "std", "first", "last"}
+)
+# The call behind each method of `rank`.
+RANK_METHODS = {
+    "average": "average_rank",
+    "min": "rank",
+    "max": "last_rank",
+    "dense": "dense_rank",
+    "ordinal": "row_number",
+}
+# The operations of an expression that only a window can compute.
+WINDOWED = frozenset(
+    {"over", "rank", "shift", "forward_fill", "backward_fill"}
+    | {f"cum_{name}" for name in ("sum", "min", "max", "count")}
+    | {f"rolling_{name}" for name in ("sum", "mean", "min", "max", "var", "std")}
+)
+INTERPOLATIONS = ("linear", "lower", "higher", "nearest", "midpoint", "equiprobable")
+MAX_KEYS = 64
+
+Edge: TypeAlias = "int | Expr | None"
+Rewrite: TypeAlias = Callable[["Expr"], "Expr"]
+
+
+@dataclass(frozen=True, eq=False)
+class SortKey:
+    expr: Expr
+    descending: bool = False
+    nulls_first: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.expr}{' descending' * self.descending}{' nulls first' * self.nulls_first}"
+
+
+@dataclass(frozen=True, eq=False)
+class Extent:
+    """The rows around each row that a function sees, as SQL's frame. Both ends are included.
+
+    An end is None for that of the partition. An integer counts rows, or groups of peers, from the
+    row's own. In a `range` the only integer is 0, for the row's peers, and an expression gives the
+    farthest value that the one order key may have, in that key's type.
+    """
+
+    unit: Literal["rows", "groups", "range"]
+    start: Edge
+    end: Edge
+
+    @property
+    def is_whole(self) -> bool:
+        return self.start is None and self.end is None
+
+    @property
+    def limits(self) -> list[Expr]:
+        return [end for end in (self.start, self.end) if not isinstance(end, int | None)]
+
+    def mapped(self, rewrite: Rewrite) -> Extent:
+        start, end = (
+            e if isinstance(e, int | None) else rewrite(e) for e in (self.start, self.end)
+        )
+        return Extent(self.unit, start, end)
+
+    def __str__(self) -> str:
+        start = "the first" if self.start is None else self.start
+        return f"{self.unit} from {start} to {'the last' if self.end is None else self.end}"
+
+
+WHOLE, RUNNING = Extent("rows", None, None), Extent("range", None, 0)
+
+
+@dataclass(frozen=True, eq=False)
+class Call:
+    """One column of a window. Peers are the rows of a partition that have equal order keys.
+
+    | name | args | Gives |
+    |---|---|---|
+    | row_number | | The row's place in its partition, from 1 |
+    | rank, last_rank, average_rank | | The first, last or mean place of its peers |
+    | dense_rank | | The place of its peers among the groups of peers |
+    | percent_rank, cume_dist | | `(rank - 1) / (rows - 1)`, and `last_rank / rows` |
+    | ntile | | Which of `n` nearly equal parts it is in |
+    | shift | value, perhaps a default | The value `n` rows earlier |
+    | nth | value | The value in the extent's row `n`, from 1 |
+    | aggregate | an expression of aggregates | That, of the rows in the extent |
+
+    A rank may have one argument, and is then null where that is.
+    """
+
+    name: str
+    args: tuple[Expr, ...] = ()
+    n: int = 0
+    extent: Extent = WHOLE
+
+    @property
+    def expressions(self) -> tuple[Expr, ...]:
+        return *self.args, *self.extent.limits
+
+    def mapped(self, rewrite: Rewrite) -> Call:
+        return replace(
+            self, args=tuple(map(rewrite, self.args)), extent=self.extent.mapped(rewrite)
+        )
+
+    def __str__(self) -> str:
+        args = ", ".join(map(str, (*self.args, self.n) if self.n else self.args))
+        text = args if self.name == "aggregate" else f"{self.name}({args})"
+        return text if self.extent.is_whole else f"{text} of {self.extent}"
+
+
+class Quantile(NamedTuple):
+    """The detail of a quantile.
+
+    Beside `INTERPOLATIONS`, the methods `disc` and `cont` pick and round as DuckDB's do.
+    """
+
+    q: float | Decimal  # A decimal for `disc`.
+    method: str
+    # Whether a point between two floats is found even if their difference or sum is not finite.
+    is_guarded: bool = True
+
+    @property
+    def interpolates(self) -> bool:
+        return self.method in ("linear", "midpoint", "cont")
+
+    def __str__(self) -> str:
+        return f"{self.q}, {self.method}"
+
+
+class Over(NamedTuple):
+    """The detail of `over`, whose operands are a function, its keys, and the keys of its order."""
+
+    keys: int
+    descending: tuple[bool, ...]  # For each key of the order.
+    nulls_first: bool = False
+
+    def describe(self, keys: Sequence[str]) -> str:
+        order = zip(keys[self.keys :], self.descending, strict=True)
+        by = ", ".join(key + " descending" * is_descending for key, is_descending in order)
+        return f"{', '.join(keys[: self.keys])}{' order by ' * bool(by)}{by}".strip()
+
+
+class Ranking(NamedTuple):
+    method: str
+    descending: bool
+
+    def __str__(self) -> str:
+        return self.method + ", descending" * self.descending
+
+
+class Rolling(NamedTuple):
+    size: int
+    min_samples: int
+    center: bool
+
+    def __str__(self) -> str:
+        least = f", at least {self.min_samples}" * (self.min_samples != self.size)
+        return f"{self.size}{least}{', centred' * self.center}"
+
+
+def _cumulative(name: str) -> Callable[..., Expr]:
+    def method(self: WindowFunctions, *, reverse: bool = False) -> Expr:
+        """Over the rows up to this one, or from it on. Only a count is not null in a null row."""
+        return self._call(name, detail="reverse" if _flag("reverse", reverse) else None)
+
+    method.__name__ = name
+    return method
+
+
+def _rolling(name: str) -> Callable[..., Expr]:
+    def method(
+        self: WindowFunctions,
+        window_size: int,
+        *,
+        min_samples: int | None = None,
+        center: bool = False,
+    ) -> Expr:
+        """Over `window_size` rows that end with this one, or that have it in their middle.
+
+        It is null unless `min_samples` of them have a value, which by default is all.
+        """
+        size = _integer("window_size", window_size)
+        least = size if min_samples is None else _integer("min_samples", min_samples)
+        if size < 1:
+            raise InvalidValueError(f"window_size must be 1 or more, not {size}")
+        if not 0 <= least <= size:
+            raise InvalidValueError(f"min_samples must be from 0 to {size}, not {least}")
+        return self._call(name, detail=Rolling(size, least, _flag("center", center)))
+
+    method.__name__ = name
+    return method
+
+
+class WindowFunctions:
+    """Methods of `Expr`. Without `over`, a function's partition is the whole table."""
+
+    __slots__ = ()
+
+    def _call(self, name: str, *operands: object, detail: Any = None) -> Expr:
+        raise NotImplementedError
+
+    def median(self) -> Expr:
+        """Exact. Between two middle values it is their mean."""
+        return self._call("quantile", detail=Quantile(0.5, "linear"))
+
+    def quantile(self, q: float, interpolation: str = "linear") -> Expr:
+        """The exact value that the share `q` of the others lies below. NaN is the largest."""
+        if isinstance(q, bool) or not isinstance(q, numbers.Real | Decimal):
+            raise InvalidTypeError(f"quantile takes a number from 0 to 1, not {q!r}")
+        if q != q or not 0 <= q <= 1:
+            raise InvalidValueError(f"quantile takes a number from 0 to 1, not {q!r}")
+        method = _one_of("interpolation", interpolation, INTERPOLATIONS)
+        return self._call("quantile", detail=Quantile(float(q), method))
+
+    def first(self) -> Expr:
+        """The value in the first row, even if it is null."""
+        return self._call("first")
+
+    def last(self) -> Expr:
+        """The value in the last row, even if it is null."""
+        return self._call("last")
+
+    def rank(self, method: str = "average", *, descending: bool = False) -> Expr:
+        """Each value's place in order, from 1. `method` settles ties. A null has no rank."""
+        method = _one_of("method", method, tuple(RANK_METHODS))
+        return self._call("rank", detail=Ranking(method, _flag("descending", descending)))
+
+    def shift(self, n: int = 1, *, fill_value: object = None) -> Expr:
+        """The value `n` rows earlier, or later if `n` is negative, or else `fill_value`."""
+        filler = () if fill_value is None else (fill_value,)
+        return self._call("shift", *filler, detail=_integer("n", n))
+
+    def forward_fill(self) -> Expr:
+        """Replaces each null by the last value before it."""
+        return self._call("forward_fill")
+
+    def backward_fill(self) -> Expr:
+        """Replaces each null by the first value after it."""
+        return self._call("backward_fill")
+
+    cum_sum, cum_count = _cumulative("cum_sum"), _cumulative("cum_count")
+    cum_min, cum_max = _cumulative("cum_min"), _cumulative("cum_max")
+    rolling_sum, rolling_mean = _rolling("rolling_sum"), _rolling("rolling_mean")
+    rolling_min, rolling_max = _rolling("rolling_min"), _rolling("rolling_max")
+    rolling_var, rolling_std = _rolling("rolling_var"), _rolling("rolling_std")
+
+
+def over(keys: int, order_keys: int, descending: object) -> Over:
+    """The detail of a user's `over`."""
+    if keys + order_keys > MAX_KEYS:
+        raise InvalidValueError(f"over takes up to {MAX_KEYS} keys, not {keys + order_keys}")
+    flags = descending if isinstance(descending, list | tuple) else [descending] * order_keys
+    if len(flags) != order_keys or (descending is not False and not order_keys):
+        raise InvalidValueError(
+            f"descending must be a bool, or a list of one for each of the {order_keys} keys in "
+            f"order_by, not {descending!r}"
+        )
+    return Over(keys, tuple(_flag("descending", flag) for flag in flags))
+
+
+def _integer(name: str, value: object) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise InvalidTypeError(f"{name} must be an integer, not {value!r}")
+    return int(value)
+
+
+def _flag(name: str, value: object) -> bool:
+    if not isinstance(value, bool):
+        raise InvalidTypeError(f"{name} must be True or False, not {value!r}")
+    return value
+
+
+def _one_of(name: str, value: object, known: Sequence[str]) -> str:
+    if not isinstance(value, str) or value not in known:
+        raise InvalidValueError(f"{name} must be one of {', '.join(known)}, not {value!r}")
+    return value
