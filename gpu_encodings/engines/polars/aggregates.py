@@ -11,15 +11,21 @@ import pyarrow as pa
 from gpu_encodings.engines.polars import arithmetic
 from gpu_encodings.engines.polars.terms import Term
 from gpu_encodings.engines.polars.values import Declined, Level, Value, limits, within
-from gpu_encodings.plan.expressions import Expr, row_count, when
+from gpu_encodings.plan.expressions import Expr, corr, cov, row_count, when
+from gpu_encodings.plan.windows import Quantile
 
 # Polars rounds the mean, so past this its variance of close integers differs from the exact one,
 # which ours is, within nine digits.
 _SPREAD_LIMIT = 2**29
 
 
-def aggregate(term: Term, value: Value | None, mask: Expr | None, rows: int) -> Value:
-    """Of the rows where `mask` is true, among at most `rows`. `len` alone has no `value`."""
+def aggregate(
+    term: Term, value: Value | None, mask: Expr | None, rows: int, other: Value | None = None
+) -> Value:
+    """Of the rows where `mask` is true, among at most `rows`. `len` alone has no `value`.
+
+    `other` is the second operand of an aggregate that has one.
+    """
     name, option = term.name, term.options[0] if term.options else None
     length = row_count() if mask is None else mask.sum().fill_null(0)
 
@@ -35,7 +41,22 @@ def aggregate(term: Term, value: Value | None, mask: Expr | None, rows: int) -> 
         return count(length)
     x, dtype = value.typed(), value.dtype
     x = x if mask is None else when(mask).then(x)
+    if other is not None and name in ("min_by", "max_by", "corr"):
+        if mask is not None or other.level is not Level.ROW:
+            raise Declined(f"the operands of {name} may differ in length")
+        return result(_of_two(term, value, other))
     match name:
+        case "first" | "last":
+            return result(Expr(name, (x,) if mask is None else (x, mask)))
+        case "first_non_null" | "last_non_null":
+            return result(Expr(name.removesuffix("_non_null"), (x, ~x.is_null())))
+        case "median" | "quantile" if dtype.is_numeric() or dtype == pl.Boolean:
+            q = other.constant if other else 0.5
+            if not (isinstance(q, int | float) and 0 <= q <= 1):
+                raise Declined("a quantile must be a literal from 0 to 1")
+            detail = Quantile(float(q), option or "linear", is_guarded=False)
+            found = Expr("quantile", (x,), detail).cast(pa.float64())
+            return arithmetic.cast(Value(found, pl.Float64(), Level.GROUP), term.dtype)
         case "count":
             return count(x.count())
         case "null_count":
@@ -80,6 +101,24 @@ def aggregate(term: Term, value: Value | None, mask: Expr | None, rows: int) -> 
         case "std" | "var" if dtype.is_numeric():
             return result(x.std() if name == "std" else x.var())
     raise Declined(f"{name} of {dtype} is not supported")
+
+
+def _of_two(term: Term, a: Value, b: Value) -> Expr:
+    x, y = a.typed(), b.typed()
+    match term.name, term.options:
+        case "min_by", _:
+            return x.min_by(y)
+        case "max_by", _:
+            # Polars skips NaN unless it is alone. To us it is the greatest, even once negated.
+            return x.min_by(-y) if b.dtype.is_float() else x.max_by(y)
+        case "corr", ("pearson",) | ("covariance", 0 | 1) if term.dtype == pl.Float64:
+            if any(each.is_exact and each.magnitude > _SPREAD_LIMIT for each in (a, b)):
+                raise Declined("Polars loses digits of the covariance of large values")
+            if all(each.dtype.is_integer() or each.dtype.is_float() for each in (a, b)):
+                return (
+                    corr(x, y) if term.options[0] == "pearson" else cov(x, y, ddof=term.options[1])
+                )
+    raise Declined(f"{term.name} of {a.dtype} and {b.dtype} is not supported")
 
 
 def _exact_sum(value: Value, term: Term, rows: int) -> Value:

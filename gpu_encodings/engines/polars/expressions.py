@@ -100,13 +100,13 @@ def translate(term: Term, columns: Mapping[str, Value], rows: int) -> Value:
             return _function(term, *map(operand, term.args))
         if not term.args:
             return aggregates.aggregate(term, None, None, rows)
-        source, mask = term.args[0], None
+        source, mask, others = term.args[0], None, map(operand, term.args[1:2])
         if source.name == "drop_nulls":
             value = per_row(source.args[0])
-            return aggregates.aggregate(term, value, ~value.expr.is_null(), rows)
+            return aggregates.aggregate(term, value, ~value.expr.is_null(), rows, *others)
         if source.name == "Filter":
             source, mask = source.args[0], per_row(source.args[1]).expr
-        return aggregates.aggregate(term, per_row(source), mask, rows)
+        return aggregates.aggregate(term, per_row(source), mask, rows, *others)
 
     visit = host_calls.Visitor(by_kernels)
     with declining():

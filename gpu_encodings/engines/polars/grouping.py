@@ -1,14 +1,15 @@
-"""Steps that look at groups of rows: aggregates, distinct rows, and aggregates beside rows."""
+"""Steps that look at groups of rows: aggregates and distinct rows."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import replace
 
 import pyarrow as pa
 
+from gpu_encodings.engines.polars import windows
 from gpu_encodings.engines.polars.rows import Rows
-from gpu_encodings.engines.polars.terms import Term, column
+from gpu_encodings.engines.polars.terms import ALONG_ROWS, Term, column
 from gpu_encodings.engines.polars.values import Declined, Level, Value
 from gpu_encodings.plan.expressions import Expr, col, identity, lit, position, row_count, when
 from gpu_encodings.plan.logical import joins
@@ -38,7 +39,7 @@ class _Groups:
             self._totals[self._names[known]] = expr
         return self._names[known]
 
-    def hoisted(self, stem: str, term: Term, level: Level = Level.ROW) -> Term:
+    def hoisted(self, stem: str, term: Term, level: Level) -> Term:
         """A term that reads an aggregate's result from `values`."""
         value = self._rows.value(term)
         total = self.total(stem, value.typed())
@@ -56,9 +57,12 @@ def aggregate(
     rows: Rows, keys: Mapping[str, Term], totals: Mapping[str, Term], keeps_order: bool = False
 ) -> Rows:
     """With `keeps_order`, groups come in the order of their first rows."""
-    by = {name: rows.key(term) for name, term in keys.items()}
-    if keeps_order or any(key.dtype.is_float() for key in by.values()):
+    rows, per_row = windows.beside_rows(rows, list(keys.values()))
+    by = dict(zip(keys, map(rows.key, per_row), strict=True))
+    has_floats = any(key.dtype.is_float() for key in by.values())
+    if keeps_order or has_floats or windows.needs_order(list(totals.values())):
         rows = rows.in_order()
+    rows, totals = _within_groups(rows, by.values(), totals)
     groups = _Groups(rows, by, set())
     level = Level.ROW if keys else Level.GROUP
 
@@ -77,6 +81,22 @@ def aggregate(
     result = Rows(groups.node(), groups.values, most, rows.device, keeps_order, order)
     columns |= {name: replace(result.value(t), level=Level.ROW) for name, t in terms.items()}
     return replace(result, columns=columns)
+
+
+def _within_groups(
+    rows: Rows, keys: Iterable[Value], totals: Mapping[str, Term]
+) -> tuple[Rows, Mapping[str, Term]]:
+    """Aggregates and windows inside an aggregate see only their row's group."""
+    lifter, over = windows.Lifter(rows), windows.Over(tuple(key.typed() for key in keys))
+
+    def replacement(term: Term) -> Term | None:
+        if term.name in ALONG_ROWS or term.name == "Window":
+            raise Declined("a group's values are gathered into a list")
+        is_nested = term.is_aggregate and any(arg.has_aggregate for arg in term.args)
+        return lifter.with_operands_lifted(term, over) if is_nested else None
+
+    totals = {name: total.replaced(replacement) for name, total in totals.items()}
+    return lifter.rows, totals
 
 
 def _first_key(groups: _Groups, name: str) -> Value:
@@ -111,33 +131,3 @@ def distinct(rows: Rows, subset: Iterable[str] | None, keep: str, keeps_order: b
     kept = Filter(groups.node(), col(count) == 1) if keep == "none" else groups.node()
     node = joins.join(rows.node, kept, "semi", [joins.Key(number, col(chosen))])
     return replace(rows, node=node) if keeps_order else replace(rows, node=node).unordered()
-
-
-def beside_rows(rows: Rows, terms: Sequence[Term]) -> tuple[Rows, list[Term]]:
-    """Joins the rows to the aggregates and windows in `terms`, which then read them as columns."""
-    if not any(term.has_aggregate for term in terms):
-        return rows, list(terms)
-    source = rows.numbered() if rows.is_ordered and not rows.order else rows
-    taken = {*source.node.names, *source.columns}
-    partitions: dict[Hashable, _Groups] = {}
-
-    def over(partition: Sequence[Term], term: Term) -> Term | None:
-        if term.name == "Window":
-            if partition or term.options != ("groups_to_rows", False):
-                raise Declined("only a Window of aggregates, with no order_by, is supported")
-            return term.args[0].replaced(lambda each: over(term.args[1:], each))
-        if not term.is_aggregate:
-            return None
-        keys = {f"key {index}": source.key(each) for index, each in enumerate(partition)}
-        known = tuple(identity(key.expr) for key in keys.values())
-        if known not in partitions:
-            partitions[known] = _Groups(source, keys, taken)
-        return partitions[known].hoisted(term.name, term)
-
-    terms = [term.replaced(lambda each: over((), each)) for term in terms]
-    node, columns = source.node, dict(source.columns)
-    for groups in partitions.values():
-        keys = [joins.Key(key.typed(), col(name), True) for name, key in groups.keys.items()]
-        node = joins.join(node, groups.node(), "inner", keys)
-        columns |= groups.values
-    return replace(source, node=node, columns=columns), terms

@@ -8,6 +8,7 @@ from typing import Any
 
 import polars as pl
 
+from gpu_encodings.engines.polars import windows
 from gpu_encodings.engines.polars.rows import Rows, bounded, check_one_device
 from gpu_encodings.engines.polars.terms import Term
 from gpu_encodings.engines.polars.values import (
@@ -30,6 +31,9 @@ def sort(
     nulls_last: Sequence[bool],
     is_stable: bool,
 ) -> Rows:
+    if not all(windows.is_per_row(term, rows) for term in by if term.has_aggregate):
+        raise Declined("a key is an aggregate")
+    columns, (rows, by) = rows.columns, windows.beside_rows(rows, by)
     keys: list[tuple[Expr, bool]] = []
     for index, term in enumerate(by):
         # One flag stands for every key.
@@ -41,7 +45,8 @@ def sort(
     if is_stable:
         keys += [(col(name), False) for name in rows.order]
     exprs, directions = zip(*keys, strict=True)
-    return replace(rows, node=Sort(rows.node, exprs, directions), is_ordered=True, order=())
+    node = Sort(rows.node, exprs, directions)
+    return replace(rows, node=node, columns=columns, is_ordered=True, order=())
 
 
 def sliced(rows: Rows, offset: int, length: int) -> Rows:

@@ -12,6 +12,7 @@ from gpu_encodings.engines.polars.rows import Rows
 from gpu_encodings.engines.polars.source import Plugin, Source
 from gpu_encodings.engines.polars.terms import UNSHOWN, Reader, Term, last_word
 from gpu_encodings.engines.polars.values import Declined, Level
+from gpu_encodings.engines.polars.windows import beside_rows, is_per_row
 
 _PROJECTIONS = ("Select", "Reduce", "HStack")
 # The work that `strict` does not let Polars do, by the kind of step.
@@ -97,7 +98,7 @@ def translate(step: Step, inputs: Sequence[Rows]) -> Rows:
             return inputs[0].project(step.schema)
         case "Filter":
             ((_, predicate),) = step.read([view.predicate])
-            rows, (predicate,) = grouping.beside_rows(inputs[0], [_whole(predicate, inputs[0])])
+            rows, (predicate,) = beside_rows(inputs[0], [_whole(predicate, inputs[0])])
             return replace(rows.filter(predicate), columns=inputs[0].columns)
         case kind if kind in _PROJECTIONS:
             return _projection(step, inputs[0])
@@ -150,11 +151,11 @@ def _projection(step: Step, rows: Rows) -> Rows:
         shared = {name: term for name, term in terms.items() if term.has_aggregate}
         values = {name: rows.value(term) for name, term in terms.items() if name not in shared}
         return replace(rows, columns={**rows.columns, **values}, shared={**rows.shared, **shared})
-    if step.kind != "HStack" and not any(_is_per_row(t, rows) for t in terms.values()):
+    if step.kind != "HStack" and not any(is_per_row(t, rows) for t in terms.values()):
         if not any(term.has_aggregate for term in terms.values()):
             raise Declined("it selects only literals")
         return grouping.aggregate(rows, {}, terms)
-    joined, per_row = grouping.beside_rows(rows, list(terms.values()))
+    joined, per_row = beside_rows(rows, list(terms.values()))
     values = {
         name: replace(joined.value(term), level=Level.ROW)
         for name, term in zip(terms, per_row, strict=True)
@@ -164,20 +165,12 @@ def _projection(step: Step, rows: Rows) -> Rows:
     return replace(joined, columns=values, shared={})
 
 
-def _is_per_row(term: Term, rows: Rows) -> bool:
-    if term.name == "Column":
-        return rows.columns[term.options[0]].level is Level.ROW
-    if term.is_aggregate:
-        return term.name == "Window"
-    return any(_is_per_row(arg, rows) for arg in term.args)
-
-
 def _group_by(step: Step, rows: Rows) -> Rows:
     view = step.view
     if view.options.dynamic or view.options.rolling or view.apply:
         raise Declined("windows of time and map_groups are not supported")
     keys: Mapping[str, Term] = {name: _whole(term, rows) for name, term in step.read(view.keys)}
-    if not any(_is_per_row(key, rows) for key in keys.values()):
+    if not any(is_per_row(key, rows) for key in keys.values()):
         raise Declined("no key is a value of each row")
     totals = {name: _whole(term, rows) for name, term in step.read(view.aggs)}
     return _part(grouping.aggregate(rows, keys, totals, view.maintain_order), view.options.slice)

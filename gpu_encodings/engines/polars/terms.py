@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from datetime import date, datetime, time
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -74,14 +75,18 @@ class Term(NamedTuple):
 
 # Aggregates that the plan holds as functions.
 _REDUCTIONS = frozenset(
-    {"All", "Any", "HasNulls", "IsEmpty", "Len", "Window", "Rolling", "null_count", "product"}
+    {"All", "Any", "HasNulls", "IsEmpty", "Len", "Window", "null_count", "product"}
     | {"quantile", "arg_min", "arg_max", "min_by", "max_by", "mode", "skew", "kurtosis", "entropy"}
     | {"approx_n_unique", "value_counts", "unique_counts", "corr", "cov"}
 )
+# These count as aggregates, but give a value for each row, which depends on the others.
+ALONG_ROWS = frozenset(
+    {"IsDuplicated", "IsUnique", "IsFirstDistinct", "IsLastDistinct", "Rolling", "rank"}
+    | {"cum_sum", "cum_min", "cum_max", "cum_count", "diff", "shift", "shift_and_fill"}
+    | {"fill_null_with_strategy"}
+)
 _ACROSS_ROWS = frozenset(
-    {"Filter", "Sort", "SortBy", "IsDuplicated", "IsUnique", "IsFirstDistinct", "IsLastDistinct"}
-    | {"cum_sum", "cum_min", "cum_max", "cum_prod", "cum_count", "diff", "pct_change", "rank"}
-    | {"shift", "shift_and_fill", "fill_null_with_strategy", "interpolate", "interpolate_by"}
+    {"Filter", "Sort", "SortBy", "cum_prod", "pct_change", "interpolate", "interpolate_by"}
     | {"unique", "top_k", "top_k_by", "arg_sort", "arg_unique", "drop_nulls", "drop_nans"}
     | {"arg_where", "rle", "rle_id", "qcut", "hist", "peak_min", "peak_max"}
 )
@@ -137,8 +142,9 @@ class Reader:
                 args = tuple(map(self._term, node.arguments))
                 return Term(node.name, dtype, args, (node.options,), is_aggregate=True)
             case "Window":
-                operands = [node.function, *node.partition_by]
-                options = (node.options.kind, node.order_by is not None)
+                order, *flags = self._order_of(node)
+                operands = [node.function, *node.partition_by, *order]
+                options = (node.options.kind, len(node.partition_by), *map(tuple, flags))
             case "Function":
                 if not isinstance(node.function_data, tuple):
                     return Term(last_word(node.function_data), dtype)
@@ -149,11 +155,23 @@ class Reader:
                 if family in ("ListFunction", "ArrayFunction", "StructFunction"):
                     name = str(function)
                 elif family in ("RollingFunction", "RollingFunctionBy", "EwmFunction"):
-                    name = "Rolling"
+                    name, options = "Rolling", [str(function), *options]
                 elif family == "StringFunction" and name == "Slice":
                     name = "StringSlice"
         args = tuple(map(self._term, operands))
-        return Term(name, dtype, args, tuple(options), name in _REDUCTIONS)
+        return Term(name, dtype, args, tuple(options), name in _REDUCTIONS or name in ALONG_ROWS)
+
+    def _order_of(self, window: Any) -> tuple[list[int], list[bool], list[bool]]:
+        """The keys of a window's order, whether each descends, and whether its nulls are last."""
+        if window.order_by is None:
+            return [], [], []
+        # Several keys are encoded as one, and Polars panics if it is asked for the type of that.
+        with suppress(*UNSHOWN):
+            key = self.traverser.view_expression(window.order_by)
+            match getattr(key, "function_data", None):
+                case ("row_encode_ordered", descending, nulls_last, *_):
+                    return key.input, descending, nulls_last
+        return [window.order_by], [window.order_by_descending], [window.order_by_nulls_last]
 
     def _literal(self, value: Any, dtype: Any) -> Term:
         if type(value).__name__ == "PySeries":

@@ -96,13 +96,12 @@ def test_groups_of_a_slice_keep_their_order(device):
 
 
 DECLINED = {
-    "median of Int32": lambda x: x.select(n.median()),
+    "median of Datetime": lambda x: x.select(t.median()),
     "product of Int32": lambda x: x.select(n.product()),
     "sum of Float32": lambda x: x.select(f.cast(pl.Float32).sum()),
     "ddof=1": lambda x: x.select(n.std(ddof=0)),
-    "no order_by": lambda x: x.with_columns(n.max().over(k, order_by=d)),
-    "cum_sum of Int32": lambda x: x.with_columns(n.cum_sum().over(k)),
-    "Rolling of Int32": lambda x: x.select(n.rolling_sum(2)),
+    "cum_prod of Int32": lambda x: x.with_columns(n.cum_prod().over(k)),
+    "Rolling of Int32": lambda x: x.select(n.rolling_median(2)),
     "has validate": lambda x: x.join(x, on=t, validate="1:1", maintain_order="left"),
     "AsOf joins": lambda x: x.head(5).join_asof(x.head(5), on=t),
     "on List": lambda x: x.group_by(k, maintain_order=True).agg(n),

@@ -108,7 +108,7 @@ def test_tables_on_two_devices_are_joined_by_polars(gpu, frame):
 def test_rows_that_polars_reads_too_are_computed_once(frame, monkeypatch):
     def query(f):
         some = f.group_by(k).agg(v.sum()).cache()
-        return pl.concat([some.filter(v > 10), some.with_columns(v.cum_max() * 0)])
+        return pl.concat([some.filter(v > 10), some.with_columns(v.reverse() * 0)])
 
     plans, collect = [], ge.Query.collect
     monkeypatch.setattr(ge.Query, "collect", lambda q: plans.append(repr(q)) or collect(q))
