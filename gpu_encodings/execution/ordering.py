@@ -4,19 +4,18 @@ from __future__ import annotations
 
 from typing import cast
 
-import numpy as np
+import pyarrow as pa
 
 from gpu_encodings.core.columns import Column
-from gpu_encodings.core.dtypes import I64, NDArray
-from gpu_encodings.encodings import plain
 from gpu_encodings.execution import canonical, copying, stage_runner
-from gpu_encodings.execution.batches import Batch, integers
+from gpu_encodings.execution.batches import Batch
 from gpu_encodings.execution.work import Work
 from gpu_encodings.plan.expressions import Expr, col, column_name, lit, position, uses
 from gpu_encodings.plan.logical.nodes import unused_name
 from gpu_encodings.plan.physical.operators import (
     Collect,
     Compute,
+    Group,
     Keep,
     Operator,
     Order,
@@ -29,8 +28,8 @@ FIRST_ROWS = 1 << 20
 # Up to this many rows of an intermediate result are sorted on the host, which is where they are
 # going. That takes less time than the launches of a sort would.
 HOST_ROWS = 1 << 12
-# Top-k finds its threshold among one row in so many, or else among at least or at most these.
-_SAMPLE_STEP, _LEAST_SAMPLED, SAMPLE_ROWS = 128, 1 << 10, 1 << 15
+# Top-k deals rows into about so many shares, unless each would have only these few.
+LEAST_SHARES, _LEAST_SHARE_ROWS = 1 << 9, 8
 # Top-k carries up to this many columns along with its keys. More are fetched afterwards.
 _MOST_CARRIED = 4
 
@@ -64,9 +63,8 @@ def _rows(batch: Batch, offset: int, count: int) -> Batch:
 def top(
     work: Work, names: tuple[str, ...], order: Order, count: int, is_intermediate: bool
 ) -> Batch:
-    """Sorts only the rows whose first key is no worse than a threshold taken from a sample.
+    """Sorts only the rows whose first key is no worse than a threshold.
 
-    The result is exact whatever the sample: if too few rows pass, the threshold is loosened.
     `names` are the columns that `work` gives.
     """
     work = Work(work.run()) if work.sides else work
@@ -80,23 +78,31 @@ def top(
         (rows,) = best.select((place,)).to(work.batch.backend).columns
         computing = tuple(each for each in work.operators if isinstance(each, Compute))
         return _at(Work(work.batch, computing).then(selecting(names)), cast(Column, rows))
-    key, descending, length = order.by[0], order.descending[0], work.batch.length
-    sampled = min(max(length // _SAMPLE_STEP, _LEAST_SAMPLED), SAMPLE_ROWS)
-    if length > 4 * sampled and count < length // 8:
-        ranked = _sampled_keys(work, key, descending, sampled)
-        rank = 2 * count * sampled // length + 8
-        if rank >= ranked.length:  # So few rows pass the filters that all are candidates.
-            return _rows(_sorted_candidates(work, names, order), 0, count)
-        while rank < ranked.length:
-            threshold = canonical.to_arrow(ranked.columns[0].slice(rank, 1), ranked.backend)[0]
-            if not threshold.is_valid:
-                break
-            passes = key >= lit(threshold) if descending else key <= lit(threshold)
-            found = _sorted_candidates(work.then(Keep(passes)), names, order)
-            if found.length >= count:
-                return _rows(found, 0, count)
-            rank *= 8
-    return _rows(sort(work.run(), order, is_intermediate), 0, count)
+    key, descending = order.by[0], order.descending[0]
+    # An odd number is unlikely to follow a period of the data.
+    shares = max(LEAST_SHARES, 2 << count.bit_length()) - 3
+    if not count or work.batch.length <= _LEAST_SHARE_ROWS * shares:
+        return _rows(sort(work.run(), order, is_intermediate), 0, count)
+    limit = _threshold(work, key, descending, count, shares)
+    if limit is not None:
+        work = work.then(Keep(key >= lit(limit) if descending else key <= lit(limit)))
+    return _rows(_sorted_candidates(work, names, order), 0, count)
+
+
+def _threshold(
+    work: Work, key: Expr, descending: bool, count: int, shares: int
+) -> pa.Scalar | None:
+    """A key that at least `count` rows reach, and seldom many more, or None if too few have one.
+
+    The rows are dealt into shares, and each of the `count` best shares has a row that reaches it.
+    """
+    best = key.max() if descending else key.min()
+    bests = work.then(Group(("share", "best"), (position() % shares,), (best,))).run()
+    if bests.length < count:
+        return None
+    ranked = sort(bests.select(("best",)), Order((col("best"),), (descending,)), True)
+    found = canonical.to_arrow(ranked.columns[0].slice(count - 1, 1), ranked.backend)[0]
+    return found if found.is_valid else None
 
 
 def _sorted_candidates(work: Work, names: tuple[str, ...], order: Order) -> Batch:
@@ -131,17 +137,3 @@ def _at(work: Work, rows: Column) -> Batch:
         operators.append(operator)
     batch = work.batch.select(tuple(name for name in work.batch.inputs.names if name in needed))
     return Work(stage_runner.take(batch, rows), tuple(reversed(operators))).run()
-
-
-def _sampled_keys(work: Work, key: Expr, descending: bool, count: int) -> Batch:
-    batch = work.batch
-    node = plain.from_vector(_sampled_rows(batch.length, count), I64)
-    rows = integers(node.map_buffers(batch.backend.upload), (0, batch.length - 1))
-    keys = _at(work.then(Compute(("key",), (key,))), rows)
-    return sort(keys, Order((col("key"),), (descending,)), True)
-
-
-def _sampled_rows(length: int, count: int) -> NDArray:
-    """One from each of equal stretches, at a place in it that follows no period of the data."""
-    numbers, stretch = np.arange(count), length // count
-    return numbers * length // count + numbers * 2654435761 % 2**32 * stretch // 2**32

@@ -64,7 +64,7 @@ def test_generated_queries_agree_with_duckdb(target, seed, monkeypatch):
         (factoring, "MAX_VALUES", 4),
         (hash_tables, "FIRST_SLOTS", 64),
         (ordering, "FIRST_ROWS", 100),
-        (ordering, "SAMPLE_ROWS", 128),
+        (ordering, "LEAST_SHARES", 16),
     ]:
         if rng.random() < 0.5:
             monkeypatch.setattr(module, name, small)

@@ -23,7 +23,7 @@ def small_thresholds(monkeypatch, small_partitions):
     """Lets a few rows take the paths that are meant for many."""
     monkeypatch.setattr(ordering, "FIRST_ROWS", 16)
     monkeypatch.setattr(ordering, "HOST_ROWS", 16)
-    monkeypatch.setattr(ordering, "SAMPLE_ROWS", 32)
+    monkeypatch.setattr(ordering, "LEAST_SHARES", 8)
     monkeypatch.setattr(collect, "FIRST_ROWS", 64)
 
 

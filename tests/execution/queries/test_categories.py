@@ -92,7 +92,7 @@ def test_sorts_and_groups_follow_the_order(table):
 
 
 def test_top_k_and_many_groups_follow_the_order(device, monkeypatch):
-    monkeypatch.setattr(ordering, "SAMPLE_ROWS", 256)
+    monkeypatch.setattr(ordering, "LEAST_SHARES", 32)
     levels = [str(number) for number in range(5000)]
     rows = ordered(levels, levels, index="int16")[::-1]
     table = ge.table({"a": rows}, device=device)

@@ -38,9 +38,9 @@ def order_of(columns, names, descending):
 
 @pytest.fixture
 def sorted_lengths(monkeypatch):
-    """Makes top-k sample a small table, and records how many rows each sort is given."""
+    """Gives top-k a threshold in a small table, and records how many rows each sort is given."""
     lengths, order = [], stage_runner._sorted
-    monkeypatch.setattr(ordering, "SAMPLE_ROWS", 128)
+    monkeypatch.setattr(ordering, "LEAST_SHARES", 32)
     monkeypatch.setattr(
         stage_runner, "_sorted", lambda *args: lengths.append(args[-1].length) or order(*args)
     )
