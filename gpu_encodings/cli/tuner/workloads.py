@@ -108,6 +108,7 @@ JOBS: dict[str, tuple[Job, ...]] = {
     "DecodePolicy/text": (
         _decode("FSST strings", "fsst_text"),
         _decode("dictionary strings", "labels"),
+        _compute("plain strings", "plain_text", a.fill_null("")),
     ),
     "DecodePolicy/take": (
         _take("take 24 bits", "bits24"),
