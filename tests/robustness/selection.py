@@ -14,7 +14,7 @@ import pytest
 
 import gpu_encodings as ge
 from gpu_encodings import col
-from gpu_encodings.backends.gpu.primitives import encode, group_by, launch, stash
+from gpu_encodings.backends.gpu.primitives import encode, group_by, group_partitioned, launch, stash
 from gpu_encodings.core.columns import Column
 from gpu_encodings.encodings import sampling
 from gpu_encodings.encodings.compress.cascade import Recipe
@@ -137,9 +137,11 @@ def stashed_rows(device):
 def groups(device):
     data = pa.table({"n": _row * 7 % 900, "x": _row % 77 - 9, "text": _text})
     table = ge.table(data, dict.fromkeys(data.column_names, ge.Plain), device)
-    # A table in shared memory, hashed tuples, and then a cache before global memory.
-    for key, most_ranges in [("n", 5), ("text", 5), *[("n", 0)] * (device == GPU)]:
+    # A table in shared memory, hashed tuples, and buckets with a cache before global memory.
+    for key, most_ranges in [("n", 5), ("text", 5), ("n", 0)]:
         with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(group_partitioned, "LEAST_ROWS", 0)
+            patch.setattr(group_partitioned, "LEAST_GROUPS", 0)
             patch.setattr(group_by, "_MOST_RANGES", most_ranges)
             totals = col("x").sum().alias("x_sum"), col("x").min().alias("x_min")
             found = table.group_by(key).agg(*totals).to_arrow()

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from gpu_encodings.backends.gpu.primitives.group_by import PRIVATE_TILES
+from gpu_encodings.backends.gpu.primitives.group_layouts import PRIVATE_TILES
 from gpu_encodings.backends.policies.kinds import Policy, SelectPolicy
 from gpu_encodings.backends.policies.limits import Capability, broken_limit
 from gpu_encodings.backends.policies.tables import Table, shipped_table

@@ -1,9 +1,10 @@
-// Gives each distinct key a slot, by linear probing. Keys are never moved or removed, so a lookup
+// Gives each distinct key a number, by linear probing. Keys are never moved or removed, so a lookup
 // may trust whatever key it finds in L1, and needs coherent memory only where it finds none.
 // A table that gets crowded says so, and the host runs the pass again with a larger one.
 #pragma once
 
 #include "common/scalars.cuh"
+#include "common/text_keys.cuh"
 
 namespace ge {
 
@@ -19,7 +20,7 @@ GE_INLINE u64 mix(u64 word) {
 }
 
 GE_INLINE u64 hash(u64 seed, u64 word) { return mix(seed + word); }
-GE_INLINE u64 hash(u64 seed, Text text) { return mix(fold(seed, text)); }
+GE_INLINE u64 hash(u64 seed, Text text) { return mix(digest_of(seed, text)); }
 GE_INLINE u64 hash(u64 seed, Tuple<>) { return seed; }
 template <class... Parts> GE_INLINE u64 hash(u64 seed, Tuple<Parts...> key) {
   return hash(hash(seed, key.first), key.rest);
@@ -35,15 +36,18 @@ struct Slots {
   u64 mask;
   u8* crowded;  // The host's copy of that.
 
-  GE_INLINE bool give_up(u32 probes) const {
-    // A warp waits for its longest probe, so a table is kept sparse while that costs little memory.
-    if (probes == (mask >> 24 ? 128 : 32)) words[mask + 1] = 0, *crowded = 1;
+  GE_INLINE void report_crowding() const { words[mask + 1] = 0, *crowded = 1; }
+  // A crowded table may fill up, and a search in it would then never end.
+  GE_INLINE bool is_abandoned(u32 probes) const {
     return probes % 16 == 0 && load_fresh(words + mask + 1) == 0;
   }
 };
 
-// For keys of one word.
+// For keys of one word, which it holds in its slots. A key's number is that of its slot.
 struct WordTable : Slots {
+  // Where the search for a key begins.
+  template <class T> GE_INLINE u32 home(Tuple<T> key) const { return mix(key.first) & mask; }
+
   static __device__ __noinline__ Found probe(Slots table, u64 key) {
     u32 slot = mix(key) & table.mask;
     for (u32 probes = 1;; ++probes, slot = (slot + 1) & table.mask) {
@@ -53,7 +57,10 @@ struct WordTable : Slots {
         if (held == empty_word) return {slot, true};
       }
       if (held == key) return {slot, false};
-      if (table.give_up(probes)) return {no_slot, false};
+      // A warp waits for its longest probe, so a table is kept sparse while that costs little
+      // memory.
+      if (probes == (table.mask >> 24 ? 128 : 32)) table.report_crowding();
+      if (table.is_abandoned(probes)) return {no_slot, false};
     }
   }
 
@@ -63,7 +70,7 @@ struct WordTable : Slots {
 
   // For a table that an earlier launch has finished. It has an empty slot, so the search ends.
   template <class T> GE_INLINE u32 find(Tuple<T> key) const {
-    for (u32 slot = mix(key.first) & mask;; slot = (slot + 1) & mask) {
+    for (u32 slot = home(key);; slot = (slot + 1) & mask) {
       const u64 held = load(words + slot);
       if (held == empty_word) return no_slot;
       if (held == u64(key.first)) return slot;
@@ -71,62 +78,92 @@ struct WordTable : Slots {
   }
 };
 
-// For any other keys. A slot's word is the key's hash, published once the key has been written.
+// For any other keys, which it numbers in order of arrival. Keys, and whatever a caller keeps for
+// each, are stored by number. So a new key touches one scattered word, and the rest goes side by
+// side with its warp's. A slot's word is part of the key's hash, and then its number.
 template <class... Parts> struct TupleTable : Slots {
   using Key = Tuple<Parts...>;
-  static constexpr u64 busy_word = empty_word - 1;
+  // The number that a slot has until its key has been written.
+  static constexpr u32 busy = no_slot - 1;
+  u64 room;  // For so many keys, which fill at most half of the slots.
   void* parts[sizeof...(Parts)];
+
+  static GE_INLINE u32 tag_of(u64 hashed) { return hashed >> 33; }
 
   template <class T> static GE_INLINE bool unwritten(T part) { return part == T(empty_word); }
   static GE_INLINE bool unwritten(Text part) { return part.extent == empty_word; }
+  template <class T> static GE_INLINE bool same(T a, T b) { return equal(a, b); }
+  static GE_INLINE bool same(Text a, Text b) { return same_text(a, b); }
 
-  template <bool Fresh> GE_INLINE bool holds(u32, Tuple<>) const { return true; }
-  template <bool Fresh, class First, class... Rest>
-  GE_INLINE bool holds(u32 slot, Tuple<First, Rest...> key) const {
-    const First* held = static_cast<First*>(parts[sizeof...(Parts) - 1 - sizeof...(Rest)]) + slot;
-    const First part = Fresh || unwritten(key.first) ? load_fresh(held) : load_cached(held);
-    if constexpr (same_type<First, Text>) {
-      if (unwritten(part)) return false;  // It would pass for codes, and points nowhere.
+  GE_INLINE bool holds(u32, Tuple<>) const { return true; }
+  template <class First, class... Rest>
+  GE_INLINE bool holds(u32 number, Tuple<First, Rest...> key) const {
+    const First* held = static_cast<First*>(parts[sizeof...(Parts) - 1 - sizeof...(Rest)]) + number;
+    First part = load_cached(held);
+    if (unwritten(part)) {  // L1 may have a copy from before the key was written.
+      __threadfence();
+      part = load_fresh(held);
     }
-    return equal(part, key.first) && holds<Fresh>(slot, key.rest);
+    return same(part, key.first) && holds(number, key.rest);
   }
 
   GE_INLINE void write(u32, Tuple<>) const {}
   template <class First, class... Rest>
-  GE_INLINE void write(u32 slot, Tuple<First, Rest...> key) const {
-    store_shared(static_cast<First*>(parts[sizeof...(Parts) - 1 - sizeof...(Rest)]) + slot,
+  GE_INLINE void write(u32 number, Tuple<First, Rest...> key) const {
+    store_shared(static_cast<First*>(parts[sizeof...(Parts) - 1 - sizeof...(Rest)]) + number,
                  key.first);
-    write(slot, key.rest);
+    write(number, key.rest);
   }
 
+  // The last number that was given out follows the slots. Lanes that come together share an atomic.
+  GE_INLINE u64 next_number() const {
+#ifdef __CUDA_ARCH__
+    const u32 peers = __activemask(), rank = __popc(peers & ((1u << threadIdx.x % 32) - 1));
+    const u64 last = rank == 0 ? atomicAdd(words + mask + 2, u64(__popc(peers))) : 0;
+    return __shfl_sync(peers, last, __ffs(peers) - 1) + 1 + rank;
+#else
+    return atomicAdd(words + mask + 2, u64(1)) + 1;
+#endif
+  }
+
+  // Fills a slot that this thread has claimed, and returns its word.
+  GE_INLINE u64 add(u32 slot, u32 tag, Key key) const {
+    const u64 number = next_number();
+    const u64 word = u64(tag) << 32 | (number < room ? u32(number) : no_slot);
+    number < room ? write(number, key) : report_crowding();
+    __threadfence();
+    atomicExch(words + slot, word);
+    return word;
+  }
+
+  // Lanes meet after the inner loop, so that a warp writes or compares all its keys at once.
   static __device__ __noinline__ Found probe(TupleTable table, Key key) {
-    const u64 hashed = hash(0, key), tag = hashed >> 1;
-    u32 slot = hashed & table.mask;
-    for (u32 probes = 1;; ++probes, slot = (slot + 1) & table.mask) {
-      u64 held = load_cached(table.words + slot);
-      if (held == tag && table.holds<false>(slot, key)) return {slot, false};
-      if (held == tag || held >= busy_word) {
-        held = atomicCAS(table.words + slot, empty_word, busy_word);
-        if (held == empty_word) {
-          table.write(slot, key);
-          __threadfence();
-          atomicExch(table.words + slot, tag);
-          return {slot, true};
-        }
-        while (held == busy_word) held = *static_cast<volatile u64*>(table.words + slot);
-        __threadfence();
-        if (held == tag && table.holds<true>(slot, key)) return {slot, false};
+    const u64 hashed = hash(0, key);
+    const u32 tag = tag_of(hashed);
+    for (u32 slot = hashed & table.mask, probes = 1;; slot = (slot + 1) & table.mask) {
+      u64 held;
+      for (;; slot = (slot + 1) & table.mask) {
+        held = load_cached(table.words + slot);
+        if (held == empty_word) held = atomicCAS(table.words + slot, held, u64(tag) << 32 | busy);
+        if (held == empty_word || held >> 32 == tag || table.is_abandoned(probes++)) break;
       }
-      if (table.give_up(probes)) return {no_slot, false};
+      const bool is_new = held == empty_word;
+      if (is_new) held = table.add(slot, tag, key);
+      while (u32(held) == busy) held = *static_cast<volatile u64*>(table.words + slot);
+      if (held >> 32 != tag || u32(held) == no_slot) return {no_slot, false};
+      if (is_new || table.holds(u32(held), key)) return {u32(held), is_new};
     }
   }
 
   static __device__ __noinline__ u32 search(TupleTable table, Key key) {
     const u64 hashed = hash(0, key);
     for (u32 slot = hashed & table.mask;; slot = (slot + 1) & table.mask) {
-      const u64 held = load(table.words + slot);
+      u64 held;
+      while ((held = load(table.words + slot)) != empty_word && held >> 32 != tag_of(hashed)) {
+        slot = (slot + 1) & table.mask;
+      }
       if (held == empty_word) return no_slot;
-      if (held == hashed >> 1 && table.holds<false>(slot, key)) return slot;
+      if (table.holds(u32(held), key)) return u32(held);
     }
   }
 

@@ -67,7 +67,7 @@ def _digits(
     key: Value, descending: bool, dictionaries: Dictionaries
 ) -> tuple[list[Word], Callable[[Iterator[Op]], Value]]:
     codes = dictionaries.codes(key.op)
-    op = codes or ops.sort_key(key.op)
+    op, step = (codes, 1) if codes else _in_steps(ops.sort_key(key.op))
     low, high = op.bounds
     is_wide = op.dtype is TEXT or high - low + 1 >= MAX_RADIX
     if op.dtype is TEXT:
@@ -102,11 +102,33 @@ def _digits(
             value = ops.arithmetic(
                 "add", ops.arithmetic("multiply", value, ops.constant(2**64)), digit
             )
-        return Value(
-            key.logical, _original(key.op, ops.narrow(value, op.bounds), codes, dictionaries), valid
-        )
+        value = ops.narrow(value, op.bounds)
+        value = value if step == 1 else ops.narrow(ops.times(value, step), key.op.bounds)
+        return Value(key.logical, _original(key.op, value, codes, dictionaries), valid)
 
     return [Word(digit, descending) for digit in digits], restore
+
+
+def _in_steps(op: Op) -> tuple[Op, int]:
+    """A number and a constant whose product is `op`. Truncated times so have a narrow range."""
+    inner = _uncast(op)
+    if inner.kind != "multiply" or inner.dtype.kind != "int":
+        return op, 1
+    factor, constant = map(_uncast, inner.args)
+    is_exact = inner.dtype.holds(ops.exact_bounds("multiply", factor, constant))
+    if constant.kind != "constant" or constant.detail < 1 or not is_exact:
+        return op, 1
+    factor, step = _in_steps(factor)
+    return factor, step * constant.detail
+
+
+def _uncast(op: Op) -> Op:
+    """Without the casts between integers that tell nothing of its bounds."""
+    while op.kind == "cast" and op.dtype.kind == op.args[0].dtype.kind == "int":
+        if op.bounds != op.args[0].bounds or not op.dtype.holds(op.bounds):
+            break
+        op = op.args[0]
+    return op
 
 
 def _from_zero(op: Op, descending: bool) -> Op:

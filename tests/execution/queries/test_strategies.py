@@ -8,12 +8,13 @@ import pytest
 
 import gpu_encodings as ge
 from gpu_encodings import col
-from gpu_encodings.backends.gpu.primitives import group_by, hash_tables
+from gpu_encodings.backends.gpu.primitives import group_by, group_partitioned, hash_tables
 from gpu_encodings.backends.gpu.primitives.group_by import Strategy
 from gpu_encodings.execution import stage_runner
 from gpu_encodings.testing import oracle, pools
 from tests.errors import refused
 from tests.execution.queries.groups import assert_groups, grouped, table_of
+from tests.spy import watching
 
 ROWS = 5000
 RUNS = "reduce-by-key"
@@ -26,6 +27,8 @@ STRATEGIES = {
     "hashed": (Strategy.HASHED.value, 1500, 10**12 + 1),
     "tuples": (Strategy.HASHED.value, 1500, 10**12 + 1),
     "growing": (Strategy.HASHED.value, 1500, 10**12 + 1),
+    "buckets": (Strategy.GLOBAL.value, 1500, 3),
+    "hashed buckets": (Strategy.HASHED.value, 1500, 1001),
     "runs": (RUNS, 300, 1000),
 }
 VALUES = {
@@ -50,7 +53,10 @@ AGGREGATES = {
 
 @pytest.fixture(params=STRATEGIES)
 def strategy(request, monkeypatch):
-    if request.param in ("ranges", "global"):
+    if "buckets" in request.param:
+        monkeypatch.setattr(group_partitioned, "LEAST_ROWS", 0)
+        monkeypatch.setattr(group_partitioned, "LEAST_GROUPS", 0)
+    if request.param in ("ranges", "global", "buckets"):
         monkeypatch.setattr(group_by, "_MOST_RANGES", 100 * (request.param == "ranges"))
     if request.param == "growing":
         monkeypatch.setattr(hash_tables, "FIRST_SLOTS", 64)
@@ -126,6 +132,40 @@ def test_a_group_whose_sum_overflows_raises(device, strategy):
     with refused(OverflowError, r"sum\(x\) overflows int64"):
         grouped(table, ["key"], [("sum", "x")]).to_arrow()
     assert_groups(table, columns, ["key"], [("mean", "x")])
+
+
+@pytest.mark.usefixtures("small_partitions")
+@pytest.mark.parametrize("strategy", ["buckets", "hashed buckets"], indirect=True)
+def test_rows_that_find_no_room_in_a_bucket_are_added(kernel_device, strategy, monkeypatch):
+    table, columns, keys = load(strategy, kernel_device)
+    aggregates = [("min", "signed"), ("sum", "float")]
+    for stage, queue in [(1.5, 1.2), (0.1, 1.2), (0.1, 0)]:
+        monkeypatch.setattr(group_partitioned, "STAGE_SLACK", stage)
+        monkeypatch.setattr(group_partitioned, "QUEUE_SLACK", queue)
+        with watching(kernel_device) as calls:
+            assert_groups(table, columns, keys, aggregates)
+        assert "ge_sum_buckets" in calls.names
+
+
+@pytest.mark.parametrize("strategy", ["hashed buckets"], indirect=True)
+def test_a_group_of_zeros_is_found_when_key_and_value_fill_a_word(kernel_device, strategy):
+    rows = np.arange(ROWS)
+    keys, values = rows % 1024 * (2**30 + 1), rows % 1024 % 256 * (2**16 + 1)
+    columns = {"key": (keys.tolist(), pa.int64()), "x": (values.tolist(), pa.int64())}
+    table = table_of(columns, kernel_device, dict.fromkeys(columns, ge.Plain))
+    with watching(kernel_device) as calls:
+        assert_groups(table, columns, ["key"], [("sum", "x")])
+    assert any("WordTable, 1, BitField<u64, 0, 40>" in source for source in calls.sources)
+
+
+def test_truncated_times_are_dense_keys(device):
+    days = np.arange(ROWS) * 7 % 45 - 20
+    times = days.astype("M8[D]") + np.arange(ROWS).astype("m8[us]")
+    query = ge.table({"t": times}, device=device).group_by(day=col("t").dt.truncate("1d")).len()
+    assert "dense keys" in query.explain()
+    found, (distinct, counts) = query.sort("day").to_arrow(), np.unique(days, return_counts=True)
+    assert np.array_equal(found["day"], distinct.astype("M8[D]"))
+    assert np.array_equal(found[1], counts)
 
 
 def test_too_many_groups_is_a_memory_error_that_leaves_the_table_usable(kernel_device, monkeypatch):

@@ -13,14 +13,16 @@ from typing import NamedTuple
 import numpy as np
 
 from gpu_encodings.backends.gpu.cuda.runtime import MAILBOX_BYTES, Runtime
-from gpu_encodings.backends.gpu.cuda.source import Primitive, table_type
+from gpu_encodings.backends.gpu.cuda.source import Primitive, is_one_word, table_type
+from gpu_encodings.backends.gpu.primitives import group_layouts, group_partitioned
+from gpu_encodings.backends.gpu.primitives.group_layouts import PRIVATE_TILES
 from gpu_encodings.backends.gpu.primitives.hash_tables import HashTable, HashTables, with_tables
 from gpu_encodings.backends.gpu.primitives.launch import Pass, halved, running
 from gpu_encodings.backends.gpu.primitives.reduce import accumulator_type
 from gpu_encodings.backends.policies import environment
 from gpu_encodings.backends.policies.kinds import GroupByPolicy
 from gpu_encodings.backends.policies.tables import Choice
-from gpu_encodings.core.dtypes import TEXT, TILE_ROWS, U8, NDArray, stored_as
+from gpu_encodings.core.dtypes import TEXT, U8, NDArray, stored_as
 from gpu_encodings.core.nodes import DeviceBuffer, Node
 from gpu_encodings.encodings import plain
 from gpu_encodings.encodings.positions import positions
@@ -28,8 +30,6 @@ from gpu_encodings.plan.physical import ops
 from gpu_encodings.plan.physical.plans import Aggregation
 from gpu_encodings.plan.physical.programs import Accumulator, Frame, Reduction
 
-# A thread of the private strategy sees this many tiles at most, which sizes its packed sums.
-PRIVATE_TILES = 16
 _PRIVATE_THREADS = 128
 _PRIVATE_BYTES = 64 << 10
 # Each range of groups reads the input again. Past this many, global atomics are faster.
@@ -48,72 +48,13 @@ class Strategy(Enum):
     HASHED = "a hash table in global memory, behind a cache of hot keys"
 
 
-class _Layout(NamedTuple):
-    types: tuple[object, ...]  # Template arguments.
-    nbytes: int  # For one group.
-
-
-def _is_exact_sum(accumulator: Accumulator) -> bool:
-    return accumulator.kind not in ("min", "max") and accumulator.dtype.kind == "int"
-
-
-@lru_cache(maxsize=1024)
-def _private_layout(reduction: Reduction) -> _Layout:
-    """Packs small sums into shared 8-byte words, widest first; the rest get words of their own."""
-    accumulators, bits = reduction.accumulators, {}
-    for index, each in enumerate(accumulators):
-        low, high = each.bounds(32 * PRIVATE_TILES)
-        needed = max(max(-low, high).bit_length() + (low < 0), 1)
-        if _is_exact_sum(each) and needed <= 64:
-            bits[index] = needed
-    used: list[int] = []
-    places = {}
-    for index in sorted(bits, key=lambda index: -bits[index]):
-        word = next((w for w, taken in enumerate(used) if taken + bits[index] <= 64), len(used))
-        used += [0] * (word == len(used))
-        is_signed = int(accumulators[index].value.bounds[0] < 0)
-        places[index] = word, used[word], bits[index], is_signed
-        used[word] += bits[index]
-    words, fields = len(used), []
-    for index, each in enumerate(accumulators):
-        if index not in places:
-            places[index] = words, 0, 0, 0
-            words += -(-each.dtype.size // 8)
-        fields.append(
-            f"Field<{accumulator_type(index, each, 1)}, {', '.join(map(str, places[index]))}>"
-        )
-    return _Layout((len(used), words, *fields), 8 * words)
-
-
-def _entry_words(accumulator: Accumulator) -> int:
-    size = accumulator.dtype.size
-    if accumulator.kind == "any" or (accumulator.kind in ("min", "max") and size > 8):
-        return 0
-    if not _is_exact_sum(accumulator):
-        return size // 4
-    # Six bits to spare make a carry into global memory rare.
-    low, high = accumulator.value.bounds
-    return min((max(-low, high).bit_length() + 6 + 31) // 32, size // 4)
-
-
-@lru_cache(maxsize=1024)
-def _shared_layout(reduction: Reduction) -> _Layout:
-    offset, entries = 0, []
-    for index, each in enumerate(reduction.accumulators):
-        is_signed = int(_is_exact_sum(each) and each.value.bounds[0] < 0)
-        accumulator = accumulator_type(index, each, TILE_ROWS)
-        entries.append(f"Entry<{accumulator}, {offset}, {_entry_words(each)}, {is_signed}>")
-        offset += _entry_words(each)
-    return _Layout(tuple(entries), 4 * offset)
-
-
 def choose(runtime: Runtime, plan: Aggregation, reduction: Reduction) -> tuple[Strategy, Choice]:
     groups = plan.words[0].radix if plan.grouping == "dense" else None
     if groups:
-        thread_bytes = (groups + 1) * _private_layout(reduction).nbytes
+        thread_bytes = (groups + 1) * group_layouts.private(reduction).nbytes
         if private := _private(runtime, thread_bytes):
             return Strategy.PRIVATE, private
-        ranges = groups * _shared_layout(reduction).nbytes / runtime.shared_limit
+        ranges = groups * group_layouts.shared(reduction).nbytes / runtime.shared_limit
         if ranges <= (1 if reduction.program.has_probes else _MOST_RANGES) and not ops.remembers(
             reduction.program.masks
         ):
@@ -147,7 +88,7 @@ def _private(runtime: Runtime, thread_bytes: int) -> Choice | None:
 
 
 def group_by(runtime: Runtime, plan: Aggregation, frame: Frame) -> list[Node]:
-    """The totals, then the key's words, for every possible group or every slot of a hash table."""
+    """The totals, then the key's words, for every possible group or every key of a hash table."""
     with runtime.activate():
         return with_tables(runtime, plan, frame, partial(_attempt, runtime, plan, frame))
 
@@ -178,7 +119,7 @@ def _fetch(
 def _attempt(runtime: Runtime, plan: Aggregation, frame: Frame, tables: HashTables) -> list[Node]:
     key = [word.op for word in plan.words]
     table = tables.new("groups", key) if plan.grouping == "hash" else None
-    groups = table.slots if table else plan.words[0].radix or 0
+    groups = table.room if table else plan.words[0].radix or 0
     block, nodes = _accumulate(runtime, plan, frame, tables, groups, table), []
     for each, start in zip(plan.accumulators, _block(plan, groups).starts, strict=False):
         totals = DeviceBuffer(block.address + start, groups, each.dtype.storage, block)
@@ -220,13 +161,19 @@ def _accumulate(
     *remaining, locks = [block.address + start for start in starts]
     for reduction in plan.passes:
         strategy, choice = choose(runtime, plan, reduction)
+        buckets = None
+        if strategy in (Strategy.GLOBAL, Strategy.HASHED) and not choice.is_given:
+            buckets = group_partitioned.plan(runtime, reduction, frame, groups)
+            choice = buckets.choice if buckets else choice
         count = len(reduction.accumulators)
         addresses, remaining = remaining[:count], remaining[count:]
         words = locks, *addresses
         with running(runtime, choice, reduction.program, frame, tables) as current:
             _fill_identities(current, reduction.accumulators, addresses, groups)
             current.outlive_with(block)
-            if strategy is Strategy.PRIVATE:
+            if buckets:
+                group_partitioned.launch(current, buckets, words, groups, table)
+            elif strategy is Strategy.PRIVATE:
                 _launch_private(current, reduction, words, groups)
             elif strategy is Strategy.SHARED:
                 _launch_shared(current, reduction, words, groups)
@@ -249,24 +196,25 @@ def _fill_identities(
 
 
 def _launch_private(current: Pass, reduction: Reduction, words: Sequence[int], groups: int) -> None:
-    types, nbytes = _private_layout(reduction)
+    types, nbytes = group_layouts.private(reduction)
     primitive = Primitive("group_private", "primitives/group_private.cuh", "GroupPrivate", types)
     current.fit(primitive, _private_bytes(current.runtime))
     more = (groups + 1) * nbytes * current.policy.threads
     current.launch(primitive, *words, groups, more_shared=more)
 
 
-def _shared_primitive(reduction: Reduction, keys: str, cached: bool) -> Primitive:
-    name, types = "group_cached" if cached else "group_shared", _shared_layout(reduction).types
-    return Primitive(
-        name, "primitives/group_shared.cuh", "GroupShared", (keys, int(cached), *types)
-    )
+def _shared_primitive(
+    reduction: Reduction, keys: str, cached: bool, lists: bool = False
+) -> Primitive:
+    name = "group_cached" if cached else "group_shared"
+    types = keys, int(cached), int(lists), *group_layouts.shared(reduction).types
+    return Primitive(name, "primitives/group_shared.cuh", "GroupShared", types)
 
 
 def _launch_shared(current: Pass, reduction: Reduction, words: Sequence[int], groups: int) -> None:
     primitive, nbytes = (
         _shared_primitive(reduction, "DenseKeys", False),
-        max(_shared_layout(reduction).nbytes, 1),
+        max(group_layouts.shared(reduction).nbytes, 1),
     )
     room = current.fit(primitive, _CACHE_BYTES)
     ranges = -(-groups // max(room // nbytes // 4 * 4, 4))
@@ -274,18 +222,20 @@ def _launch_shared(current: Pass, reduction: Reduction, words: Sequence[int], gr
     copy_bits = min(max(min(room, _COPIES_BYTES) // ((size + 3) * nbytes), 1).bit_length() - 1, 5)
     entries = -(-(size << copy_bits) // 4) * 4
     for first in range(0, groups, size):
-        arguments = *words, first, first, min(size, groups - first), entries, copy_bits
+        arguments = first, *words, first, min(size, groups - first), entries, copy_bits
         current.launch(primitive, *arguments, more_shared=entries * nbytes, resident=True)
 
 
 def _launch_cached(
     current: Pass, reduction: Reduction, words: Sequence[int], groups: int, table: HashTable | None
 ) -> None:
-    nbytes = _shared_layout(reduction).nbytes + 4
+    nbytes = group_layouts.shared(reduction).nbytes + 4
     entries = min(max(_CACHE_BYTES // nbytes, 512), current.runtime.shared_limit // 2 // nbytes)
     entries -= entries % 4
     key = reduction.program.values[len(reduction.accumulators) :]
-    primitive = _shared_primitive(reduction, table_type(key) if table else "DenseKeys", True)
+    # A word that every row has is often found in L1, sooner than it could be listed.
+    lists = bool(table) and not (is_one_word(key) and reduction.program.keep is ops.TRUE)
+    primitive = _shared_primitive(reduction, table_type(key) if table else "DenseKeys", True, lists)
     current.fit(primitive, entries * nbytes)
     # Atomics are five times faster in L2 than in memory, which pays for reading the input again.
     hot_bytes = groups * sum(
@@ -298,5 +248,5 @@ def _launch_cached(
     size = -(-groups // ranges)
     for first in range(0, groups, size):
         keys = table.words if table else (first,)
-        arguments = *words, *keys, first, min(size, groups - first), entries, 0
+        arguments = *keys, *words, first, min(size, groups - first), entries, 0
         current.launch(primitive, *arguments, more_shared=entries * nbytes, resident=True)

@@ -23,8 +23,9 @@ T = TypeVar("T")
 
 class HashTable(NamedTuple):
     slots: int
+    room: int  # The numbers that it gives to keys are below this.
     words: tuple[int, ...]  # A C++ `WordTable` or `TupleTable`.
-    keys: tuple[DeviceBuffer, ...]  # For each part of the key, an array with an item for each slot.
+    keys: tuple[DeviceBuffer, ...]  # For each part of the key, an array indexed by number.
     tags: DeviceBuffer
 
 
@@ -35,20 +36,22 @@ class HashTables:
         self, runtime: Runtime, sizes: Callable[[], dict[Hashable, int]], rows: int
     ) -> None:
         self._runtime, self._sizes = runtime, sizes
-        self._enough = 2 << rows.bit_length()
+        self._rows, self._enough = rows, 2 << rows.bit_length()
         self._tables: list[tuple[Hashable, HashTable]] = []
 
     def new(self, name: Hashable, key: Sequence[Op], first_slots: int = 0) -> HashTable:
         runtime, flag = self._runtime, len(self._tables)
         slots = self._sizes().setdefault(name, first_slots or min(FIRST_SLOTS, self._enough))
-        tags = runtime.empty(slots + 1, np.dtype(np.uint64))
-        parts = [] if is_one_word(key) else [runtime.empty(slots, op.dtype.storage) for op in key]
+        tags = runtime.empty(slots + 2, np.dtype(np.uint64))
+        room = slots if is_one_word(key) else max(min(slots // 2, self._rows), 1)
+        parts = [] if is_one_word(key) else [runtime.empty(room, op.dtype.storage) for op in key]
         for buffer in (tags, *parts):
             runtime.fill(buffer, 0xFF)
         runtime.mailbox.crowded[flag] = 0
         address = runtime.mailbox.crowded_address + flag
-        words = tags.address, slots - 1, address, *(part.address for part in parts)
-        table = HashTable(slots, words, tuple(parts) or (tags.head(slots),), tags)
+        stored = (room, *(part.address for part in parts)) if parts else ()
+        words = tags.address, slots - 1, address, *stored
+        table = HashTable(slots, room, words, tuple(parts) or (tags.head(slots),), tags)
         self._tables.append((name, table))
         return table
 

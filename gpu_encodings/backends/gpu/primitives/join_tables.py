@@ -177,7 +177,7 @@ def _by_hash(
         screen_words = most // 2 if has_screen else 1
         screen = runtime.zeros(screen_words // 2 + 3, np.dtype(np.uint64))
         counts = screen.part(screen.size - 2, 2)
-        placed = current.empty(table.slots, np.uint32) if plan.need is Need.ROWS else None
+        placed = current.empty(table.room, np.uint32) if plan.need is Need.ROWS else None
         words, kind = (*table.words, screen.address, screen_words - 1), table_type(plan.words)
         action = f"InsertKey<{kind}>"
         _for_each_key(current, "insert_keys", action, counts.address, *words, _address(placed))
@@ -192,7 +192,7 @@ def _by_hash(
         method = "a hash table behind a Bloom filter" if has_screen else "a hash table"
         keys, rows = _Part(f"HashedKeys<{kind}>", words, method, screen), _SLOT_ROWS
         if plan.need and key_count < row_count:
-            rows = _listed(current, plan, keys, table.slots, row_count)
+            rows = _listed(current, plan, keys, table.room, row_count)
         elif placed:
             rows = _Part("UniqueRows", (placed.address,), "rows by slot", placed)
         return _table(keys, rows, key_count, row_count, True, has_screen)

@@ -194,10 +194,19 @@ class Pass:
             words = (*scan, self.mailbox.faults_address, *self._arguments.words, *arguments)
             first += blocks
             if resident:
-                turns = max(MAX_BLOCK_ROWS // (self._tiles_per_warp * threads // 32 * TILE_ROWS), 1)
-                at_once = self.runtime.resident_blocks(kernel, threads)
-                blocks = min(blocks, max(at_once, -(-blocks // turns)))
+                blocks = self._resident(kernel, blocks)
             self.runtime.launch(kernel, blocks, threads, words)
+
+    def _resident(self, kernel: Kernel, blocks: int) -> int:
+        threads = self.policy.threads
+        turns = max(MAX_BLOCK_ROWS // (self._tiles_per_warp * threads // 32 * TILE_ROWS), 1)
+        return min(blocks, max(self.runtime.resident_blocks(kernel, threads), -(-blocks // turns)))
+
+    def resident_blocks(self, primitive: Primitive, more_shared: int) -> int:
+        """Fits a primitive, and returns the most blocks that a `resident` launch of it has."""
+        self.fit(primitive, more_shared)
+        kernels = (_sized(self.runtime, each, self.policy, more_shared) for each in self._kernels)
+        return max(self._resident(kernel, self.blocks) for kernel in kernels)
 
     def fit_threads(self, primitive: Primitive) -> tuple[Kernel, int]:
         """A kernel that takes no program, and the threads in each of its blocks."""
@@ -212,6 +221,14 @@ class Pass:
         """Runs such a kernel on at least that many threads."""
         kernel, per_block = self.fit_threads(primitive)
         self.runtime.launch(kernel, max(-(-threads // per_block), 1), per_block, arguments)
+
+    def launch_blocks(
+        self, primitive: Primitive, blocks: int, *arguments: int, more_shared: int = 0
+    ) -> None:
+        """Runs such a kernel on exactly that many blocks."""
+        kernel, threads = self.fit_threads(primitive)
+        kernel = _sized(self.runtime, kernel, self.policy, more_shared)
+        self.runtime.launch(kernel, blocks, threads, arguments)
 
 
 @contextmanager

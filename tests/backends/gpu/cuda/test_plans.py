@@ -15,7 +15,7 @@ import pytest
 import gpu_encodings as ge
 from gpu_encodings import col
 from gpu_encodings.backends.gpu.cuda.compiler import compile_source, compiler_version
-from gpu_encodings.backends.gpu.primitives import stash
+from gpu_encodings.backends.gpu.primitives import group_partitioned, stash
 from gpu_encodings.cli import tpch
 from tests import lineitem
 from tests.spy import watching
@@ -78,6 +78,11 @@ def grouped(key, *aggregates):
     return lambda: mixed().group_by(key).agg(*aggregates).collect()
 
 
+def in_buckets():
+    with mock.patch.multiple(group_partitioned, LEAST_ROWS=0, LEAST_GROUPS=0):
+        grouped("sparse", col("number").sum())()
+
+
 def joined(key, payload, aggregate):
     def call():
         build = mixed().filter(col("run") < 20).select(key, col(payload).alias("payload"))
@@ -103,6 +108,7 @@ PLANS = {
     ),
     "hashed groups": (grouped("sparse", ge.len()), "WordTable"),
     "string groups": (grouped("text", ge.len()), "TupleTable<"),
+    "groups in buckets": (in_buckets, "ScatterGroups<"),
     "strings": (
         lambda: mixed().filter(col("text").str.like("%1_")).select("text").collect(),
         ".match(",
@@ -181,15 +187,12 @@ def test_a_plan_compiles(plan, architecture, met):
 def test_a_plan_spills_no_registers_on_sm_90(plan):
     for source in sources(plan):
         _, report = compiled(source, "sm_90")
-        # CopyText spills the same words around each of its calls, so they count once.
-        measure = "stack frame" if "CopyText<" in source else "spill"
-        spills = max(map(int, re.findall(rf"(\d+) bytes {measure}", report)))
+        spills = max(map(int, re.findall(r"(\d+) bytes spill", report)))
         # The assembler spills a word or two by choice, where that lets one more block fit.
-        by_choice = (
-            24 if "join" in plan else 8 if "128 bits" in plan or "CopyText<" in source else 0
-        )
-        # Two kernels run under a policy that limits their registers.
-        allowed = {"coded strings": 24, "find codes": 12}.get(plan, by_choice)
+        by_choice = 24 if "join" in plan else 8 if "128 bits" in plan else 0
+        # These run under a policy that limits their registers.
+        limited = {"coded strings": 24, "dictionary strings": 4, "find codes": 12}
+        allowed = limited.get(plan, by_choice)
         if plan == "join of strings":
             allowed = 44  # It stays at 48 registers, beside a search that is not inlined.
         if plan == "reduce by key" and compiler_version() < (13, 5):
