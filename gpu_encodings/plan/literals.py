@@ -134,6 +134,14 @@ def literal(value: object) -> Literal:
             return _exact(_DURATION, value // _MICROSECOND, value)
         case pa.Scalar():
             return _from_scalar(value)
+    library = type(value).__module__.partition(".")[0]
+    is_expression = any(each.__name__ in ("Expr", "Expression") for each in type(value).__mro__)
+    if is_expression and library != "gpu_encodings":
+        other = ", or query gpu_encodings.engines.polars.scan(table)" if library == "polars" else ""
+        raise InvalidTypeError(
+            f"this is an expression of {library}: write ge.col('x') and the other functions of "
+            f"gpu_encodings in its place{other}"
+        )
     raise InvalidTypeError(
         f"a {type(value).__name__} cannot be used in an expression: use a number, a string, bytes, "
         "a date, a time, a timedelta or None"

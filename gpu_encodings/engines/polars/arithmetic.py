@@ -76,14 +76,6 @@ def absolute(value: Value) -> Value:
     return derived(value.typed().abs(), value.dtype, value, bounds=bounds)
 
 
-def rounded(value: Value, places: int, mode: str) -> Value:
-    if not value.is_exact or mode != "half_to_even":
-        raise Declined(f"round of {value.dtype}, {mode.replace('_', ' ')}, is not supported")
-    if places >= value.scale:
-        return value
-    return _rescaled(_rescaled(value, pl.Decimal(MAX_PRECISION, places)), value.dtype)
-
-
 def wrapped(value: Value) -> Value:
     """Keeps the low bits of an integer that is held as a `WIDE`."""
     (low, high), expr = limits(value.dtype), value.expr
@@ -199,24 +191,12 @@ def _rescaled(value: Value, dtype: Any) -> Value:
             expr = expr.cast(pa.decimal128(MAX_PRECISION, scale))
     else:
         divisor = 10 ** (value.scale - scale)
-        check_digits(10 * (value.magnitude + divisor), value.scale + 1)
         bounds = value.bounds[0] // divisor, -(-value.bounds[1] // divisor)
-        expr = _half_to_even(expr, scale)
+        expr = expr.round(scale, "half_to_even")
     if not within(bounds, limits(dtype)):
         raise Declined(f"the columns' bounds allow a value that does not fit {dtype}")
     result = derived(expr, dtype, value, bounds=bounds)
     return replace(result, uncast=value.compared) if scale >= value.scale else result
-
-
-def _half_to_even(expr: Expr, scale: int) -> Expr:
-    """Finds the nearest even value, and steps off it only for what is more than half a unit away.
-
-    The one division is the cast's, whose divisor is known when the kernel is compiled.
-    """
-    unit, half = Decimal((0, (1,), -scale)), Decimal((0, (5,), -scale - 1))
-    even = (expr * Decimal("0.5")).cast(pa.decimal128(MAX_PRECISION, scale)) * 2
-    rest = expr - even
-    return even + when(rest > half).then(unit).when(rest < -half).then(-unit).otherwise(0)
 
 
 def _floating(name: str, a: Value, b: Value) -> Value:
@@ -254,6 +234,10 @@ def cast(value: Value, dtype: Any, mode: int = 0) -> Value:
         return _rescaled(value, dtype)
     if dtype.is_integer() and source.is_integer():
         return _to_integer(value, dtype, mode)
+    if dtype.is_integer() and source.is_float() and mode != 2:
+        return _truncated(value, dtype, is_strict=mode == 0)
+    if (source, dtype) == (pl.Date, pl.Int32):
+        return derived(value.typed().dt.epoch("d"), dtype, value, bounds=value.bounds)
     is_naive = not any(getattr(each, "time_zone", None) for each in (source, dtype))
     if source == pl.Date and dtype == pl.Datetime and is_naive:
         ticks = int(DAY / SECONDS[dtype.time_unit])
@@ -281,6 +265,12 @@ def _to_float(value: Value, dtype: Any) -> Value:
     return (
         replace(result, decimal=value.expr) if is_decimal and value.magnitude < 10**15 else result
     )
+
+
+def _truncated(value: Value, dtype: Any, is_strict: bool) -> Value:
+    whole = value.typed().round(0, "to_zero")
+    whole = whole if is_strict else when(whole.between(*limits(dtype))).then(whole)
+    return derived(whole.cast(arrow_type(dtype)), dtype, value, bounds=limits(dtype))
 
 
 def _to_integer(value: Value, dtype: Any, mode: int) -> Value:

@@ -11,19 +11,25 @@ from typing import Any
 
 import polars as pl
 
-from gpu_encodings.core.logical_types import DAY, logical
-from gpu_encodings.engines.polars import aggregates, arithmetic, host_calls, strings
+from gpu_encodings.engines.polars import (
+    aggregates,
+    arithmetic,
+    host_calls,
+    mathematics,
+    strings,
+    times,
+)
 from gpu_encodings.engines.polars.terms import Term
 from gpu_encodings.engines.polars.values import (
     Declined,
     Level,
     Value,
-    arrow_type,
     check_computable,
     constant,
     declining,
     derived,
     hull,
+    limits,
 )
 from gpu_encodings.plan.expressions import Expr, when
 
@@ -50,19 +56,6 @@ _FLOAT_TESTS: dict[str, Callable[[Expr], Expr]] = {
     "IsFinite": lambda x: x.abs() < math.inf,
     "IsInfinite": lambda x: x.abs() == math.inf,
 }
-_DATE_PARTS = {
-    "Year": ("year", (1, 9999)),
-    "Quarter": ("quarter", (1, 4)),
-    "Month": ("month", (1, 12)),
-    "Week": ("week", (1, 53)),
-    "Day": ("day", (1, 31)),
-    "WeekDay": ("weekday", (1, 7)),
-    "OrdinalDay": ("ordinal_day", (1, 366)),
-    "Hour": ("hour", (0, 23)),
-    "Minute": ("minute", (0, 59)),
-    "Second": ("second", (0, 59)),
-}
-_YEARS_1_TO_9999 = -719162, 2932896  # In days.
 
 
 def translate(term: Term, columns: Mapping[str, Value], rows: int) -> Value:
@@ -94,8 +87,8 @@ def translate(term: Term, columns: Mapping[str, Value], rows: int) -> Value:
             return constant(term.options[0], term.dtype)
         if term.name == "IsIn":
             return _is_in(operand(term.args[0]), term.args[1], *term.options)
-        if term.name == "StringSlice":
-            return strings.sliced(operand(term.args[0]), *term.args[1:])
+        if term.name in strings.PARTS:
+            return strings.part(term, operand)
         if not term.is_aggregate:
             return _function(term, *map(operand, term.args))
         if not term.args:
@@ -130,12 +123,20 @@ def _function(term: Term, *args: Value) -> Value:
         return boolean(compare(name, *args))
     if name in _LOGIC and all(arg.dtype == pl.Boolean for arg in args):
         return boolean(_LOGIC[name](*(arg.expr for arg in args)))
+    if name in arithmetic.OPERATORS and dtype.is_temporal():
+        return times.arithmetic(name, first, args[1], dtype)
     if name in arithmetic.OPERATORS:
         return arithmetic.arithmetic(name, first, args[1], dtype)
     if name in _FLOAT_TESTS and first.dtype.is_float():
         return boolean(_FLOAT_TESTS[name](first.expr))
-    if name in _DATE_PARTS:
-        return _date_part(name, first, dtype)
+    if name in mathematics.FUNCTIONS:
+        return mathematics.function(term, *args)
+    if name in times.FUNCTIONS:
+        return times.function(term, *args)
+    if name in strings.LENGTHS and first.dtype == pl.String:
+        return derived(
+            Expr(strings.LENGTHS[name], (first.typed(),)), dtype, first, bounds=limits(dtype)
+        )
     if name in strings.MATCHES and first.dtype == pl.String:
         return boolean(strings.match(term, *args))
     match name:
@@ -157,8 +158,6 @@ def _function(term: Term, *args: Value) -> Value:
             return arithmetic.negate(first)
         case "abs":
             return arithmetic.absolute(first)
-        case "round":
-            return arithmetic.rounded(first, *term.options)
         case "fused":
             return _fused(term.options[0], dtype, *args)
         case "Ternary" if first.dtype == pl.Boolean:
@@ -208,16 +207,3 @@ def _fused(kind: str, dtype: Any, a: Value, b: Value, c: Value) -> Value:
     if kind == "fsm":
         return apply("Minus", a, apply("Multiply", b, c))
     return apply({"fma": "Plus", "fms": "Minus"}[kind], apply("Multiply", a, b), c)
-
-
-def _date_part(name: str, value: Value, dtype: Any) -> Value:
-    part, bounds = _DATE_PARTS[name]
-    is_clock = part in ("hour", "minute", "second")
-    if value.dtype not in (pl.Datetime, pl.Time if is_clock else pl.Date):
-        raise Declined(f"{name} of {value.dtype} is not supported")
-    if getattr(value.dtype, "time_zone", None) not in (None, "UTC"):
-        raise Declined(f"Polars has its own rules for the time zone {value.dtype.time_zone}")
-    days = [tick * logical(arrow_type(value.dtype)).unit // DAY for tick in value.bounds]
-    if days[0] < _YEARS_1_TO_9999[0] or days[1] > _YEARS_1_TO_9999[1]:
-        raise Declined("the column's bounds allow a year outside 1 to 9999")
-    return replace(derived(getattr(value.expr.dt, part)(), dtype, value), bounds=bounds)

@@ -113,7 +113,8 @@ def constant(value: Any, dtype: Any) -> Value:
         stored = top * 10 ** scale_of(dtype) // bottom
     elif dtype.is_integer():
         stored = value
-    elif dtype in (pl.Date, pl.Datetime):
+    elif dtype in (pl.Date, pl.Datetime, pl.Duration):
+        value = pa.scalar(value, arrow_type(dtype)) if isinstance(value, int) else value
         given = literal(value)
         assert given.logical
         stored = int(given.value * given.logical.unit / logical(arrow_type(dtype)).unit)
