@@ -100,6 +100,8 @@ def literal(value: object) -> Literal:
         scalar = pa.array([value.to_numpy()], from_pandas=True)[0]
         return _from_scalar(scalar.cast(pa.timestamp(scalar.type.unit, "UTC")) if zone else scalar)
     match value:
+        case Literal():
+            return value
         case None:
             return _opaque(None, None, None)
         case bool():

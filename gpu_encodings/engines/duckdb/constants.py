@@ -23,6 +23,8 @@ def constant(bound: Tree) -> object:
     kind, value = type_of(bound), bound["value"].get("value")
     if bound["value"]["is_null"]:
         return None
+    if "literal" in bound["value"]:
+        return bound["value"]["literal"]  # It stands for any value: see `templates.py`.
     if kind.is_exact:
         whole = (value["upper"] << 64) + value["lower"] if isinstance(value, dict) else value
         scale = logical(kind.arrow).scale
