@@ -48,12 +48,17 @@ def _match(name: str, text: Call, pattern: str) -> Expr:
     if name == "~~*":
         return _ilike(text.value, pattern)
     ours, before, after = _MATCHES[name]
-    has_wildcards = ours != "like" and ("%" in pattern or "_" in pattern)
     # This is how many write ILIKE, and so no lowercase string need be made.
-    is_lowered = text.name in ("lower", "lcase") and letter_case.lowercase(pattern) == pattern
-    if is_lowered and not has_wildcards:
+    is_lowered = text.name in ("lower", "lcase") and _is_lowercase(pattern)
+    if is_lowered and (ours == "like" or {"%", "_"}.isdisjoint(pattern)):
         return _ilike(text.args[0].value, before + pattern + after)
     return Expr(ours, (text.value, lit(pattern)))
+
+
+def _is_lowercase(pattern: object) -> bool:
+    if not isinstance(pattern, str):
+        raise TypeError("the plan depends on the pattern, so `templates.py` must not reuse it")
+    return letter_case.lowercase(pattern) == pattern
 
 
 def _ilike(text: Expr, pattern: str) -> Expr:

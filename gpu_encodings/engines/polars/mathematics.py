@@ -33,7 +33,7 @@ def function(term: Term, *args: Value) -> Value:
         case "round":
             return _rounded(first, dtype, *term.options)
         case "truncate":
-            return _rounded(first, dtype, *term.options, "to_zero")
+            return _rounded(first, dtype, term.options[0], "to_zero")
         case "floor" | "ceil":
             return _rounded(first, dtype, 0, name)
         case "clip":

@@ -127,7 +127,7 @@ def arithmetic(name: str, a: Value, b: Value, dtype: Any) -> Value:
     span = _span(a, low, high) if name == "Plus" else _span(a, -high, -low)
     if a.dtype == pl.Date:
         for each in (span, _span(a)):
-            _bounds(each, pl.Datetime(*(units - {None})))  # Polars computes in this, and wraps.
+            _bounds(each, b.dtype if dtype == pl.Date else dtype)  # Polars counts in it, and wraps.
     return _fitted(x + y if name == "Plus" else x - y, dtype, span, a, b)
 
 

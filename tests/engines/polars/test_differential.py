@@ -73,6 +73,7 @@ def number(rng, depth=2):
     x = number(rng, depth - 1)
     scalar = rng.choice([0, 1, -1, 3, -4, 100, 0.1, 7.0, Decimal("0.5"), Decimal("-1.25")])
     y = rng.choice([x, pl.lit(scalar), pl.lit(scalar), number(rng, depth - 1)])
+    text = pl.col("text").str
     options = [{}, {"strict": False}, {"wrap_numerical": True}]
     forms = [
         *[lambda: rng.choice(ARITHMETIC)(*rng.sample([x, y], 2))] * 6,
@@ -80,18 +81,26 @@ def number(rng, depth=2):
         lambda: rng.choice([-x, x.abs(), x.fill_null(y), pl.coalesce(x, y)]),
         lambda: x.cast(rng.choice(CASTS), **rng.choice(options)),
         lambda: pl.when(predicate(rng, depth - 1)).then(x).otherwise(rng.choice([y, None])),
-        lambda: getattr(pl.col(rng.choice(MOMENTS)).dt, rng.choice(PARTS))(),
+        lambda: getattr(moment(rng).dt, rng.choice(PARTS))(),
+        lambda: rng.choice([x.round(1), x.floor(), x.ceil(), x.sign(), x.sqrt(), x**2]),
+        lambda: rng.choice([pl.min_horizontal(x, y), pl.max_horizontal(x, y), x.clip(0, 5)]),
+        lambda: rng.choice([text.len_chars(), text.strip_chars("a").str.len_bytes()]),
     ]
     return rng.choice(forms)()
+
+
+def moment(rng):
+    column, interval = pl.col(rng.choice(MOMENTS)), rng.choice(["1mo", "1w", "2d", "1h"])
+    return rng.choice([column, column.dt.truncate(interval), column.dt.offset_by(interval)])
 
 
 def member(rng, name):
     if name not in MOMENTS:
         return rng.choice(POOLS[name][1])
-    moment = rng.choice([*_MOMENTS, datetime(1970, 1, 1), datetime(1970, 1, 1, microsecond=1)])
+    instant = rng.choice([*_MOMENTS, datetime(1970, 1, 1), datetime(1970, 1, 1, microsecond=1)])
     if name in ("utc", "zoned"):
-        return moment.replace(tzinfo=UTC)
-    return rng.choice([moment, moment, date(2021, 1, 3)])
+        return instant.replace(tzinfo=UTC)
+    return rng.choice([instant, instant, date(2021, 1, 3)])
 
 
 def predicate(rng, depth=2):

@@ -13,7 +13,6 @@ from polars.testing import assert_frame_equal
 
 import gpu_encodings as ge
 from gpu_encodings.engines.polars import Engine, scan
-from tests.errors import refused
 
 ROWS = 400
 _FLOATS = [0.0, -0.0, 0.5, -0.5, 2.5, -3.5, 1.005, 2.675, 1e15 + 0.5, 1e30, 127.9, -128.9]
@@ -173,9 +172,9 @@ def test_cases_are_polars_own():
     assert query.collect(engine=Engine(strict=True)).row(0) == ("SS", "ος")
 
 
-def test_what_polars_refuses_is_an_error():
+def test_what_polars_refuses_raises_its_own_error():
     frame = scan(ge.table({"n": [29], "x": [math.nan]}, device="cpu"))
-    with refused(ValueError, "does not exist"):
+    with pytest.raises(pl.exceptions.ComputeError, match="Invalid date"):
         frame.select(pl.date(2021, 2, n)).collect(engine=Engine())
-    with refused(OverflowError, "overflows int64"):
+    with pytest.raises(pl.exceptions.InvalidOperationError), pytest.warns(RuntimeWarning):
         frame.select(x.cast(pl.Int64)).collect(engine=Engine())
