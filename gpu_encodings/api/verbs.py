@@ -4,22 +4,35 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterable, Mapping, Sequence
+from operator import attrgetter
 from typing import Generic, TypeAlias, TypeVar
 
 import numpy as np
 
 from gpu_encodings.api.arrays import Array, slice_range
-from gpu_encodings.core.errors import InvalidTypeError, InvalidValueError
-from gpu_encodings.plan.expressions import Expr, all_of, col, lit, output_name, row_count
+from gpu_encodings.core.errors import InvalidTypeError, InvalidValueError, UnknownColumnError
+from gpu_encodings.plan.expressions import (
+    Expr,
+    all_of,
+    col,
+    column_name,
+    lit,
+    output_name,
+    position,
+    row_count,
+)
 from gpu_encodings.plan.logical import nodes, windows
 from gpu_encodings.plan.logical.nodes import Aggregate, Filter, Limit, Node, Project, Sort
-from gpu_encodings.plan.windows import Over
+from gpu_encodings.plan.windows import Call, Over, SortKey
 
 MAX_EXPRESSIONS = 2048
 MAX_KEYS = 64
 MAX_STEPS = 4096
+_SQL_MARKS = frozenset("<=> ")
+_IS_AGGREGATED = attrgetter("_aggregated")
+_KEPT = ("any", "first", "last", "none")
 
-Predicates: TypeAlias = Expr | str | Sequence[Expr | str]
+Expressions: TypeAlias = Expr | str | Sequence[Expr | str]
 Q = TypeVar("Q")  # The kind of query that a verb gives.
 
 
@@ -43,25 +56,44 @@ class Verbs(Generic[Q]):
         """The columns' names."""
         return list(map(str, self._plan.names))
 
-    def filter(self, /, predicate: Predicates = (), *others: Predicates, **equal_to: object) -> Q:
+    def filter(self, /, predicate: Expressions = (), *others: Expressions, **equal_to: object) -> Q:
         """Keeps the rows where all the predicates are true, in order.
 
         The keyword `city="Oslo"` stands for `col("city") == "Oslo"`.
         """
-        if isinstance(predicate, Expr) and not (others or equal_to):
+        if isinstance(predicate, Expr) and not (others or equal_to or predicate._aggregated):
             return self._then(Filter(self._plan, predicate))
         given = predicate, *others, *(col(name) == _value(v) for name, v in equal_to.items())
         listed = (item for each in given if isinstance(each, list | tuple) for item in each)
         if any(isinstance(item, int | np.bool_) for item in listed):
             raise InvalidTypeError("filter takes expressions, such as col('x') > 0, not a mask")
-        terms = expressions("filter", given, MAX_EXPRESSIONS)
+        terms = tuple(map(_beside_rows, expressions("filter", given, MAX_EXPRESSIONS)))
+        for name in map(column_name, terms):
+            if name and name not in self._plan.names and not _SQL_MARKS.isdisjoint(name):
+                raise UnknownColumnError(
+                    f"there is no column {name!r}, and a string is only ever a name: write a "
+                    "condition as in ge.col('x') > 1, or use ge.sql"
+                )
         # A window function sees the rows that the other predicates drop.
         terms = (all_of(terms),) if any(term._ordered for term in terms) else terms
         return self._then(nodes.filtered(self._plan, terms))
 
     def select(self, /, *exprs: Expr | str, **aliased: object) -> Q:
-        """Here, in `with_columns`, `group_by` and `agg`, a keyword names its result."""
-        return self._then(Project(self._plan, _named("select", exprs, aliased)))
+        """Aggregates alone give one row. Beside other columns they are repeated in every row.
+
+        Here, in `with_columns`, `group_by` and `agg`, a keyword names its result.
+        """
+        columns = _named("select", exprs, aliased)
+        if any(map(_IS_AGGREGATED, columns.values())):
+            if not any(expr._per_row for expr in columns.values()):
+                return self._then(Aggregate(self._plan, {}, columns))
+            columns = {name: _beside_rows(expr) for name, expr in columns.items()}
+        return self._then(Project(self._plan, columns))
+
+    def drop_nulls(self, subset: str | Sequence[str] | None = None) -> Q:
+        """Keeps the rows with no null in `subset`, which by default is every column."""
+        names = _column_names("drop_nulls", [self._plan.names if subset is None else subset])
+        return self.filter([~col(name).is_null() for name in names])
 
     def drop(self, *names: str | Sequence[str]) -> Q:
         dropped = _column_names("drop", names)
@@ -81,6 +113,8 @@ class Verbs(Generic[Q]):
         columns = _named("with_columns", exprs, aliased)
         # A name that several columns share does not say which to replace.
         self._plan.require(columns.keys() & set(map(str, self._plan.names)))
+        if any(map(_IS_AGGREGATED, columns.values())):
+            columns = {name: _beside_rows(expr) for name, expr in columns.items()}
         return self._then(nodes.with_columns(self._plan, columns))
 
     def agg(self, /, *exprs: Expr, **aliased: Expr) -> Q:
@@ -95,17 +129,51 @@ class Verbs(Generic[Q]):
         self._plan.require_columns_of(exprs)
         return GroupBy(self, exprs)
 
-    def sort(self, *by: Expr | str, descending: bool | Sequence[bool] = False) -> Q:
-        """A stable sort, with nulls last. `descending` may be a list, with a flag a key."""
-        keys = expressions("sort", by, MAX_KEYS)
-        if isinstance(descending, bool):
-            return self._then(Sort(self._plan, keys, (descending,) * len(keys)))
-        flags = descending if isinstance(descending, list | tuple) else [descending] * len(keys)
-        if len(flags) != len(keys) or not all(isinstance(flag, bool | np.bool_) for flag in flags):
-            raise InvalidValueError(
-                f"descending must be a bool, or a list of {len(keys)} bools, not {descending!r}"
-            )
-        return self._then(Sort(self._plan, keys, tuple(map(bool, flags))))
+    def sort(
+        self,
+        by: Expressions = (),
+        *more_by: Expressions,
+        descending: bool | Sequence[bool] = False,
+        nulls_last: bool | Sequence[bool] = True,
+    ) -> Q:
+        """A stable sort. Each option may be a list, with a flag for each key."""
+        keys = expressions("sort", (by, *more_by), MAX_KEYS)
+        directions = _flags("descending", descending, len(keys))
+        if nulls_last is not True:
+            pairs: list[tuple[Expr, bool]] = []
+            lasts = _flags("nulls_last", nulls_last, len(keys))
+            for key, is_down, is_last in zip(keys, directions, lasts, strict=True):
+                pairs += [(key, is_down)] if is_last else [(key.is_null(), True), (key, is_down)]
+            keys, directions = zip(*pairs, strict=True)
+        return self._then(Sort(self._plan, keys, directions))
+
+    def unique(
+        self,
+        subset: Expressions | None = None,
+        *,
+        keep: str = "any",
+        maintain_order: bool = False,
+    ) -> Q:
+        """One whole row for each distinct value of `subset`, which by default is every column.
+
+        `keep` is "any", "first", "last", or "none" for only the rows that nothing repeats.
+        """
+        if keep not in _KEPT:
+            raise InvalidValueError(f"keep must be one of {', '.join(_KEPT)}, not {keep!r}")
+        plan = self._plan
+        keys = expressions("unique", [plan.names if subset is None else subset], MAX_KEYS)
+        plan.require_columns_of(keys)
+        if subset is None and keep == "any" and not maintain_order:
+            return self._then(Aggregate(plan, dict(zip(plan.names, keys, strict=True)), {}))
+        found = windows.Windows(plan)
+        keys = tuple(map(found.lifted, keys))
+        if keep == "none":
+            number = found.add("rows", Call("aggregate", (row_count(),)), keys, ())
+        else:
+            # With an order, the first of each partition is found without sorting the others.
+            order = [SortKey(position(), descending=keep == "last")]
+            number = found.add("row", Call("row_number"), keys, order)
+        return self._then(nodes.select(Filter(found.node(), number == 1), plan.names))
 
     def head(self, n: int = 5) -> Q:
         """The first `n` rows. After `sort`, they are found without sorting all the rest."""
@@ -137,6 +205,10 @@ def expression(expr: object) -> Expr:
     return col(expr) if isinstance(expr, str) else _value(expr)
 
 
+def _beside_rows(expr: Expr) -> Expr:
+    return expr.over() if expr._aggregated else expr
+
+
 def _value(value: object) -> Expr:
     if isinstance(value, Array):
         raise InvalidTypeError("a query takes expressions, such as col('x') > 0, not an Array")
@@ -153,6 +225,17 @@ def expressions(verb: str, given: Iterable[object], most: int) -> tuple[Expr, ..
     if not 0 < len(exprs) <= most:
         raise InvalidValueError(f"{verb} takes 1 to {most} expressions, not {len(exprs)}")
     return tuple(exprs)
+
+
+def _flags(option: str, given: object, count: int) -> tuple[bool, ...]:
+    if isinstance(given, bool):
+        return (given,) * count
+    flags = given if isinstance(given, list | tuple) else [given] * count
+    if len(flags) != count or not all(isinstance(flag, bool | np.bool_) for flag in flags):
+        raise InvalidValueError(
+            f"{option} must be a bool, or a list of {count} bools, not {given!r}"
+        )
+    return tuple(map(bool, flags))
 
 
 def _column_names(verb: str, given: Iterable[object]) -> list[str]:

@@ -14,6 +14,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import cast
 
+import pyarrow as pa
+
 from gpu_encodings.backends import devices
 from gpu_encodings.backends.devices import Backend
 from gpu_encodings.core.columns import Column, Partition
@@ -31,6 +33,8 @@ SETTLED_ROWS = 1 << 18
 FEW_ROWS = 1 << 13
 # One between the two is merged unless it has this many times as many rows as follow it.
 _GROWTH = 4
+# Rows that are merged are decoded on the host if their partitions take at most this much.
+_HOST_BYTES = 1 << 16
 
 
 def appended(columns: Sequence[Column], backend: Backend, label: str) -> Column:
@@ -117,11 +121,15 @@ class _Builder:
         # Too few rows to share are also too few to say how many more should be encoded.
         is_model = bool(self.partitions)
         loader = self._loader((self.partitions or self._first.partitions)[0], is_model)
-        decoded = (canonical.to_arrow(each, self._source) for each in waiting)
-        stretches = (stretch for data in decoded for stretch in of_chunks(data))
+        stretches = (stretch for each in waiting for stretch in of_chunks(self._decoded(each)))
         (column,), _ = load([loader], stretches, sum(each.length for each in waiting))
         assert isinstance(column, Column)
         self.partitions += column.partitions
+
+    def _decoded(self, rows: Column) -> pa.ChunkedArray:
+        """Small partitions come in many shapes, and on a GPU each would need a new kernel."""
+        decoder = devices.CPU if rows.nbytes <= _HOST_BYTES else self._source
+        return canonical.to_arrow(devices.move(rows, self._source, decoder), decoder)
 
     def _loader(self, earlier: Partition, is_model: bool) -> ColumnLoader:
         loader = loader_like(earlier, self._first.logical, self._backend, self._label)

@@ -181,7 +181,7 @@ def test_answers_match_duckdb(orders, predicate, sql):
         (lambda t: t.filter(col("zzz") > 1).explain(), KeyError, "no column 'zzz'"),
         (lambda t: t.filter(price).collect(), TypeError, "boolean"),
         (lambda t: t.filter(t["id"] > 1), TypeError, "not an Array"),
-        (lambda t: t.filter(price.sum() > 1).collect(), (TypeError, ValueError), "aggregate"),
+        (lambda t: t.sort(price.sum()).collect(), (TypeError, ValueError), "aggregate"),
         (lambda t: t.agg(price).collect(), (TypeError, ValueError), "aggregate"),
         (lambda t: t.agg(price.sum() + price).collect(), (TypeError, ValueError), "aggregate"),
         (lambda t: t.agg(price.sum().max()), ValueError, "aggregate inside an aggregate"),

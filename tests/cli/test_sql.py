@@ -168,7 +168,7 @@ def test_invalid_sql_gives_duckdbs_message_before_anything_is_loaded(sql, monkey
 
 
 def test_strict_refuses_what_is_not_pushed_down(sql):
-    query = "SELECT count(*) FROM s WHERE md5(city) > 'a'"
+    query = "SELECT length(string_agg(city)) FROM s"
     assert sql(query, SALES).text
     assert sql(query, SALES, "--strict").error
 

@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from gpu_encodings.backends import devices
 from gpu_encodings.backends.gpu.cuda import headers
 from gpu_encodings.backends.gpu.primitives import launch
 from tests.robustness import selection
@@ -42,21 +43,26 @@ def unpooled(kernel_device):
 
 @pytest.fixture
 def atomic_peeks(monkeypatch):
-    """See `peek` in group_shared.cuh."""
+    """See `peek` in group_table.cuh."""
     assemble = launch.assemble
 
     def defining(*arguments):
         source = assemble(*arguments)
-        return f"#define GE_SANITIZED\n{source}" if "group_shared.cuh" in source else source
+        return f"#define GE_SANITIZED\n{source}" if "primitives/group_" in source else source
 
     monkeypatch.setattr(launch, "assemble", defining)
     launch._kernel.cache_clear()
+    launch._sized.cache_clear()
     yield
     launch._kernel.cache_clear()
+    launch._sized.cache_clear()
 
 
 @pytest.mark.usefixtures("unpooled", "atomic_peeks")
-def test_the_selection_launches_every_kernel_and_reader(kernel_device, tmp_path):
+def test_the_selection_launches_every_kernel_and_reader(kernel_device, tmp_path, monkeypatch):
+    if kernel_device != GPU:
+        # Every kernel must fit in the shared memory of compute capability 7.5.
+        monkeypatch.setattr(devices.resolve(kernel_device).runtime, "shared_limit", 64 << 10)
     with watching(kernel_device) as calls:
         selection.run(kernel_device, tmp_path)
     launched = set(re.findall(r"\w+", "".join(calls.sources)))

@@ -80,6 +80,7 @@ def test_files_are_shared_out_and_answer_as_one_table(client, folder, whole, mon
     assert re.search(f"60,175 rows, .* on {DEVICE}, in 2 shard", repr(table))
     monkeypatch.setattr(host, "STREAM_ROWS", 20_000)
     assert table.to_arrow() == pa.table(table) == whole.to_arrow()
+    assert table.to_polars().equals(whole.to_polars())
     price = col("l_extendedprice")
     for query in (
         tpch.q1,
@@ -87,6 +88,8 @@ def test_files_are_shared_out_and_answer_as_one_table(client, folder, whole, mon
         lambda t: t.filter(price > 90_000).select("part", price * 2),
         lambda t: t.filter(price > 90_000).head(70),
         lambda t: t.select("part").head(30_300),
+        lambda t: t.select("part").unique().sort("part"),
+        lambda t: t.filter(price > 90_000).unique("l_tax", keep="last"),
         lambda t: t.filter(price > 90_000).sort("l_tax"),
         lambda t: t.sort("l_tax", descending=True).head(9),
         lambda t: t.group_by("l_tax").agg(col("part").n_unique(), price.max()).sort("l_tax"),

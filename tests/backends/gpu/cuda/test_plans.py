@@ -170,7 +170,9 @@ def met():
     return set()
 
 
-@pytest.mark.parametrize(("plan", "architecture"), list(zip(PLANS, cycle(["sm_80", "sm_100"]))))
+@pytest.mark.parametrize(
+    ("plan", "architecture"), list(zip(PLANS, cycle(["sm_75", "sm_80", "sm_100"])))
+)
 def test_a_plan_compiles(plan, architecture, met):
     """Plans share their headers, so they take turns. The next test compiles all for sm_90.
 
