@@ -16,6 +16,7 @@ import pyarrow.compute as pc
 from gpu_encodings.core.errors import InvalidTypeError, InvalidValueError
 
 Values: TypeAlias = pa.Array | pa.ChunkedArray
+_LARGE = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
 
 
 @dataclass(frozen=True)
@@ -39,11 +40,16 @@ class _ArrowKernel:
 
     def __call__(self, arguments: Sequence[Values]) -> Values:
         try:
-            return getattr(pc, self.function)(*arguments, **dict(self.options))
+            return getattr(pc, self.function)(*map(_with_offsets, arguments), **dict(self.options))
         except (pa.ArrowNotImplementedError, pa.ArrowTypeError) as error:
             raise InvalidTypeError(str(error)) from error
         except pa.ArrowInvalid as error:
             raise InvalidValueError(str(error)) from error
+
+
+def _with_offsets(values: Values) -> Values:
+    """Most of pyarrow's kernels take no views."""
+    return values.cast(_LARGE[values.type]) if values.type in _LARGE else values
 
 
 def arrow_function(name: str, function: str, **options: Hashable) -> HostFunction:

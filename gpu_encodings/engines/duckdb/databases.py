@@ -8,8 +8,8 @@ import secrets
 import shutil
 import tempfile
 import threading
-from collections.abc import Iterator
-from functools import cache, cached_property
+from collections.abc import Iterator, Mapping
+from functools import cache, cached_property, lru_cache
 from typing import Any, NamedTuple
 
 from gpu_encodings.core import errors
@@ -59,6 +59,14 @@ class Databases:
         self.binder.execute("SET disabled_optimizers = ?", [",".join(known - _OPTIMISERS)])
         self._folder = os.path.join(tempfile.gettempdir(), f"gpu-encodings-{secrets.token_hex(8)}")
         self._lock, self._running = threading.Lock(), 0
+        self._calculator, self._calculating = self.binder.cursor(), threading.Lock()
+        self._parsed = lru_cache(256)(self._calculator.extract_statements)
+
+    def row(self, select: str, parameters: Mapping[str, object]) -> tuple[Any, ...]:
+        """The one row of a SELECT of constants."""
+        with self._calculating:
+            (row,) = self._calculator.execute(*self._parsed(select), parameters).fetchall()
+        return tuple(row)
 
     @cached_property
     def _runner(self) -> Any:
@@ -80,6 +88,12 @@ class Databases:
                 self._running -= 1
                 if not self._running:
                     shutil.rmtree(self._folder, ignore_errors=True)
+
+
+def set_variables(connection: Any, values: Mapping[str, object]) -> None:
+    """The names are our own."""
+    for name, value in values.items():
+        connection.execute(f"SET VARIABLE {name} = ?", [value]).fetchall()
 
 
 def shared() -> Databases:

@@ -37,12 +37,14 @@ _IMPURE = frozenset({"vector_type"})
 def called(bound: Tree, inputs: Sequence[Column], by_kernels: ByKernels) -> Term:
     """Declines an expression that may give two rows of the same values different results."""
     arguments: dict[Hashable, tuple[str, Term]] = {}
-    text = _Writer(inputs, by_kernels, arguments).whole(bound)
+    writer = _Writer(inputs, by_kernels, arguments, {})
+    text = writer.whole(bound)
     if not arguments:
         raise Declined("DuckDB computes an expression that reads no column")
     terms = [term for _, term in arguments.values()]
     result = type_of(bound)
-    compute = _Select(text, tuple([term.type.arrow for term in terms]), result.arrow)
+    variables = tuple([(name, value) for value, name in writer.variables.items()])
+    compute = _Select(text, variables, tuple([term.type.arrow for term in terms]), result.arrow)
     compute.require_type(type_name(bound.get("return_type", {"id": "BOOLEAN"})))
     is_named = bound["type"] == "BOUND_FUNCTION"
     name = trees.function_name(bound) if is_named else bound["type"].split("_")[-1].lower()
@@ -58,9 +60,10 @@ class _Writer(Renderer):
         inputs: Sequence[Column],
         by_kernels: ByKernels,
         arguments: dict[Hashable, tuple[str, Term]],
+        variables: dict[str, str],
         is_guarded: bool = False,
     ) -> None:
-        super().__init__(self._input)
+        super().__init__(self._input, variables)
         self._inputs, self._by_kernels, self._arguments = inputs, by_kernels, arguments
         self._is_guarded = is_guarded  # Whether CASE or the like may keep rows from this part.
 
@@ -91,9 +94,8 @@ class _Writer(Renderer):
         if not isinstance(column, Late):
             return self._argument(column)
         inputs = cast("Sequence[Column]", column.inputs)
-        return _Writer(inputs, self._by_kernels, self._arguments, self._is_guarded).sql(
-            column.bound
-        )
+        inner = _Writer(inputs, self._by_kernels, self._arguments, self.variables, self._is_guarded)
+        return inner.sql(column.bound)
 
     def _argument(self, term: Term) -> str:
         if term.type.arrow is None:
@@ -107,6 +109,7 @@ class _Select:
     """Gives the value of `text` for each row of its arguments, in their order."""
 
     text: str
+    variables: tuple[tuple[str, str], ...]
     arguments: tuple[pa.DataType, ...]
     result: pa.DataType
 
@@ -114,6 +117,7 @@ class _Select:
         """Binding the text again must find the same overloads."""
         nothing = self._rows([pa.chunked_array([], kind) for kind in self.arguments])
         with databases.shared().binder.cursor() as connection:
+            databases.set_variables(connection, dict(self.variables))
             try:
                 (found,) = connection.from_arrow(nothing).set_alias("r").project(self.text).types
             except databases.library().Error as error:
@@ -126,6 +130,7 @@ class _Select:
         rows = pa.Table.from_batches(rows.to_batches(_BATCH_ROWS), rows.schema)
         try:
             with databases.as_our_errors(), databases.shared().running() as connection:
+                databases.set_variables(connection, dict(self.variables))
                 relation = connection.from_arrow(rows).set_alias("r").project(self.text)
                 (values,) = relation.to_arrow_table().columns
         except (errors.InvalidValueError, errors.ArithmeticOverflowError) as error:

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 from gpu_encodings.core.errors import Error
 from gpu_encodings.engines.duckdb import handover, planner, trees
+from gpu_encodings.engines.duckdb.parameters import Parameters
 from gpu_encodings.engines.duckdb.planner import Planner
 from gpu_encodings.engines.duckdb.remainder import Remainder
 from gpu_encodings.engines.duckdb.results import Result, is_final
@@ -25,20 +26,25 @@ _HARMLESS = frozenset(
 
 
 class Preparer:
-    def __init__(self, session: Session, query: str, tables: Mapping[str, Scan]) -> None:
-        self._session, self.facts, self._heading = session.checked(query, tables)
-        self._query, self._tables = query, tables
-        self._private = self._session.databases if self.facts.may_leave_state else None
+    def __init__(
+        self, session: Session, query: str, parameters: Parameters, tables: Mapping[str, Scan]
+    ) -> None:
+        self.session, self.facts, self.heading = session.checked(query, parameters, tables)
+        self.query, self.parameters, self._tables = query, parameters, tables
+        self._private = self.session.databases if self.facts.may_leave_state else None
+
+    def plan(self) -> Tree:
+        return self.session.plan(self.query, self.parameters)
 
     def statement(self) -> Statement:
         try:
-            plan = self._session.plan(self._query)
+            plan = self.plan()
         except Declined as declined:
             return self._unplanned(str(declined))
         except RecursionError:
             return self._unplanned("it is nested too deeply")
         try:
-            return self._divided(plan)
+            return self.divided(plan)
         except (Declined, Error) as declined:
             # DuckDB will read the clock again, so the constants of this plan must drop no row.
             return self._original(plan, str(declined), filters=self.facts.is_timeless)
@@ -54,7 +60,7 @@ class Preparer:
     def unfiltered(self, reason: str) -> Original:
         """DuckDB is given every row, since kernels have failed on one."""
         try:
-            return self._original(self._session.plan(self._query), reason, filters=False)
+            return self._original(self.plan(), reason, filters=False)
         except (Declined, RecursionError):
             return self._unplanned(reason)
 
@@ -63,13 +69,13 @@ class Preparer:
             name: handover.everything(stand_in, self._tables[name])
             if self.facts.may_name(name)
             else Sent(stand_in, (), None)
-            for name, stand_in in self._session.stand_ins.items()
+            for name, stand_in in self.session.stand_ins.items()
         }
-        return Original(self._query, sent, reason, reason, self._private)
+        return Original(self.query, self.parameters, sent, reason, reason, self._private)
 
-    def _divided(self, plan: Tree) -> Whole | Finished:
+    def divided(self, plan: Tree) -> Whole | Finished:
         """DuckDB may take over only where each operator above has one input."""
-        translator = Planner(self._session, self._tables, self.facts.may_leave_state)
+        translator = Planner(self.session, self._tables, self.facts.may_leave_state)
         steps = []
         while planner.is_step(plan := translator.body(plan)):
             steps.append(plan)
@@ -82,7 +88,7 @@ class Preparer:
             except (Declined, Error) as declined:
                 reason = str(declined)
         if not steps and all(map(is_final, rows.columns)):
-            return Whole(Result(rows.node, rows.columns, translator.names, self._heading.names))
+            return Whole(Result(rows.node, rows.columns, translator.names, self.heading.names))
 
         is_harmless = {trees.kind(step) for step in steps} <= _HARMLESS
         if not is_harmless and is_one_pass(rows.node):
@@ -94,18 +100,28 @@ class Preparer:
         result = Result(rows.node, [*remainder.sent.values()], translator.names, [*remainder.sent])
         reason = reason or _late_reason(rows)
         refusal = None if is_harmless else reason
-        return Finished(result, remainder.text, self._heading, reason, refusal, self._private)
+        variables = {name: text for text, name in remainder.variables.items()}
+        return Finished(
+            result, remainder.text, variables, self.heading, reason, refusal, self._private
+        )
 
     def _original(self, plan: Tree, reason: str, filters: bool) -> Original:
         uses, sent = list(handover.uses(plan)), {}
         # Any other source may be DuckDB's catalogue, which lists the tables that are not named.
-        reads_others = not all(self._session.stand_in(use.get) for use in uses)
-        for name, stand_in in self._session.stand_ins.items():
-            own = [use for use in uses if self._session.stand_in(use.get) is stand_in]
+        reads_others = not all(self.session.stand_in(use.get) for use in uses)
+        for name, stand_in in self.session.stand_ins.items():
+            own = [use for use in uses if self.session.stand_in(use.get) is stand_in]
             if reads_others or self.facts.may_name(name):
                 sent[name] = handover.needed(stand_in, self._tables[name], own, filters)
         is_harmless = set(map(trees.kind, trees.operators(plan))) <= _HARMLESS
-        return Original(self._query, sent, reason, None if is_harmless else reason, self._private)
+        return Original(
+            self.query,
+            self.parameters,
+            sent,
+            reason,
+            None if is_harmless else reason,
+            self._private,
+        )
 
 
 def _late_reason(rows: Rows) -> str:

@@ -15,13 +15,14 @@ INPUT = "our_rows"
 
 
 class Remainder:
-    """`text` reads the columns in `sent` from `INPUT`.
+    """`text` reads the columns in `sent` from `INPUT`, and the strings that `variables` names.
 
     `steps` are operators of one input each, from the lowest up, over rows that have `columns`.
     """
 
     def __init__(self, columns: Sequence[Column], steps: Sequence[Tree]) -> None:
         self.sent: dict[str, Term] = {}
+        self.variables: dict[str, str] = {}
         self._titles: dict[Hashable, str] = {}
         self._columns, self._steps = columns, steps
         self._widths = [len(columns)]
@@ -40,7 +41,8 @@ class Remainder:
             read.add(at)
             return f"r.c{at}"
 
-        renderer, sources = Renderer(column), _sources(step, self._widths[level - 1])
+        renderer = Renderer(column, self.variables)
+        sources = _sources(step, self._widths[level - 1])
         # A group-by names its keys by their positions, so it selects them all.
         items = {
             at: column(source) if isinstance(source := sources[at], int) else renderer.sql(source)
@@ -52,7 +54,8 @@ class Remainder:
 
     def _sql(self, column: Column | None) -> str:
         if isinstance(column, Late):
-            return Renderer(lambda at: self._sql(column.inputs[at])).sql(column.bound)
+            renderer = Renderer(lambda at: self._sql(column.inputs[at]), self.variables)
+            return renderer.sql(column.bound)
         assert column is not None
         name = f"r.{trees.quoted(self._title(column))}"
         return f"{name}::HUGEINT" if column.type.name == "HUGEINT" else name

@@ -6,7 +6,6 @@ Whatever is not known here is declined.
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Sequence
 
 from gpu_encodings.engines.duckdb import trees
@@ -55,16 +54,19 @@ _FRAME_ENDS = {
 
 
 class Renderer:
-    def __init__(self, column: Callable[[int], str]) -> None:
-        """`column` gives the SQL for each position that is referred to."""
-        self._column = column
+    def __init__(self, column: Callable[[int], str], variables: dict[str, str]) -> None:
+        """`column` gives the SQL for each position that is referred to.
+
+        Strings may be a user's parameters, so they are not written out: `variables` names each.
+        """
+        self._column, self.variables = column, variables
 
     def sql(self, bound: Tree) -> str:
         kind = bound["type"]
         if trees.is_reference(bound):
             return self._column(bound["index"])
         if trees.is_constant(bound):
-            return _constant(bound["value"]["type"], bound["value"])
+            return _constant(bound["value"]["type"], bound["value"], self.variables)
         if "return_type" in bound and "collation" in sql_type(bound["return_type"]).name:
             raise Declined("collations have no kernel")
         if bound["expression_class"] == "BOUND_WINDOW":
@@ -159,13 +161,14 @@ def type_name(tree: Tree) -> str:
     return kind.name
 
 
-def _constant(tree: Tree, given: Tree) -> str:
+def _constant(tree: Tree, given: Tree, variables: dict[str, str]) -> str:
     if given["is_null"]:
         return "NULL" if tree["id"] == "NULL" else f"NULL::{type_name(tree)}"
     bound = {"expression_class": "BOUND_CONSTANT", "value": {**given, "type": tree}}
     kind, value = type_of(bound), given["value"]
     if kind.name == "LIST":
-        members = (_constant(tree["type_info"]["child_type"], each) for each in value["children"])
+        member = tree["type_info"]["child_type"]
+        members = (_constant(member, each, variables) for each in value["children"])
         return f"[{', '.join(members)}]::{type_name(tree)}"
     if kind.name == "INTERVAL":
         months, days, micros = (int(value.get(part, 0)) for part in ("months", "days", "micros"))
@@ -175,7 +178,9 @@ def _constant(tree: Tree, given: Tree) -> str:
         return _COUNTED[kind.name].format(f"({int(value)})")
     if kind.is_exact or kind.name in FLOATS or kind.name == "BOOLEAN":
         number = constant(bound)
-        value = format(number, "f") if kind.name in ("DECIMAL", "HUGEINT") else str(number)
-    elif kind.name not in ("VARCHAR", "BLOB") or re.search("\0", value):
+        digits = format(number, "f") if kind.name in ("DECIMAL", "HUGEINT") else str(number)
+        return f"'{digits}'::{type_name(tree)}"
+    if kind.name not in ("VARCHAR", "BLOB"):
         raise Declined(f"kernels have no such {kind.name} constant")
-    return "'" + value.replace("'", "''") + f"'::{type_name(tree)}"
+    name = variables.setdefault(value, f"text_{len(variables) + 1}")
+    return f"getvariable('{name}')::{type_name(tree)}"

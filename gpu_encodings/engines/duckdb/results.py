@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from copy import copy
 
 import pyarrow as pa
 
@@ -15,7 +16,9 @@ from gpu_encodings.engines.duckdb.types import BOOLEAN, ZONED, readable
 from gpu_encodings.io.exchange import host
 from gpu_encodings.plan.expressions import lit
 from gpu_encodings.plan.logical import nodes
-from gpu_encodings.plan.logical.nodes import Node
+from gpu_encodings.plan.logical.nodes import FileScan, Node
+from gpu_encodings.plan.logical.pipelines import schedule
+from gpu_encodings.plan.logical.schemas import lineage
 
 # More values than this are decoded only as DuckDB asks for them.
 STREAM_VALUES = 1 << 25
@@ -42,6 +45,15 @@ class Result:
         self._columns = tuple(terms.leaves(rows.columns))
         self._positions = {name: at for at, name in enumerate(read)}
         self._titles = titles or ["present"]
+
+    def of_optimized(self, plan: Node) -> Result:
+        """The same columns of a plan that differs only in literals, and needs no more rewriting."""
+        result = copy(self)
+        result.query = Query(plan)
+        plan.memo["lineage"] = lineage(self.query._plan)
+        if FileScan not in plan.kinds:
+            result.query._schedule = schedule(plan)
+        return result
 
     def to_arrow(self) -> pa.Table:
         return self._finish(self.query.to_arrow())

@@ -12,6 +12,7 @@ from gpu_encodings.core import errors
 from gpu_encodings.core.process.contexts import contextmanager
 from gpu_encodings.engines.duckdb import databases, mentions, texts, trees
 from gpu_encodings.engines.duckdb.databases import Databases
+from gpu_encodings.engines.duckdb.parameters import Parameters, as_variables
 from gpu_encodings.engines.duckdb.stand_ins import StandIn
 from gpu_encodings.engines.duckdb.trees import Declined, Tree
 from gpu_encodings.plan.logical.nodes import Scan
@@ -64,18 +65,20 @@ class Session:
             return None
         return self._marked.get(str(get["parameters"][-1].get("value")))
 
-    def checked(self, query: str, tables: Mapping[str, Scan]) -> tuple[Session, Facts, Heading]:
+    def checked(
+        self, query: str, parameters: Parameters, tables: Mapping[str, Scan]
+    ) -> tuple[Session, Facts, Heading]:
         """The session to plan it in, and more. An invalid statement raises DuckDB's error."""
         shape = texts.shape(query)
-        if shape in self._known:
+        if shape in self._known and not parameters:
             facts, heading = self._known[shape]
             self._show(facts)
             return self, facts, heading
         facts = self._facts(query)
         session = Session(tables, Databases()) if facts.may_leave_state else self
         session._show(facts)
-        heading = session._bind(query, facts)
-        if facts.is_timeless:
+        heading = session._bind(query, parameters, facts)
+        if facts.is_timeless and not parameters:
             if len(self._known) >= MAX_HEADINGS:
                 self._known.clear()
             self._known[shape] = facts, heading
@@ -86,24 +89,45 @@ class Session:
             if facts.may_name(name):
                 stand_in.show(self._binder, facts.words)
 
-    def _bind(self, query: str, facts: Facts) -> Heading:
+    def _bind(self, query: str, parameters: Parameters, facts: Facts) -> Heading:
         try:
-            relation = self._binder.sql(query)
+            return self._heading(query, parameters)
         except databases.library().Error:
             # Its message suggests names, for which it must know them all.
             self._show(facts._replace(words=None))
-            relation = self._binder.sql(query)
-        return Heading(relation.columns, list(map(str, relation.types)))
+            return self._heading(query, parameters)
 
-    def plan(self, query: str) -> Tree:
-        serialized = self._call(
-            "json_serialize_plan(?, optimize := true, skip_null := true)", query
-        )
+    def heading(self, query: str, parameters: Parameters) -> Heading:
+        """Of a SELECT that names no other columns than the one that was last checked."""
+        with databases.as_our_errors():
+            return self._heading(query, parameters)
+
+    def _heading(self, query: str, parameters: Parameters) -> Heading:
+        if not parameters:
+            relation = self._binder.sql(query)
+            return Heading(relation.columns, list(map(str, relation.types)))
+        # A relation with parameters would be run at once.
+        columns = self._binder.execute(f"DESCRIBE {query}", parameters).fetchall()
+        return Heading([each[0] for each in columns], [each[1] for each in columns])
+
+    def plan(self, query: str, parameters: Parameters, optimize: bool = True) -> Tree:
+        """The given parameters are constants in it."""
+        text, variables = query, dict[str, object]()
+        if parameters:
+            parsed = self._call("json_serialize_sql(?)", query)
+            text, variables = as_variables(query, parsed, parameters)
+        try:
+            databases.set_variables(self._binder, variables)
+            call = f"json_serialize_plan(?, optimize := {optimize}, skip_null := true)"
+            serialized = self._call(call, text)
+        finally:
+            for name in variables:
+                self._binder.execute(f"RESET VARIABLE {name}").fetchall()
         if not serialized:
             raise Declined("DuckDB cannot show a constant of it, such as a BIT")
         planned = json.loads(_NAN.sub('"value":NaN', serialized))
         if planned["error"]:
-            self._binder.sql(query)  # A new literal may be invalid.
+            self.heading(query, parameters)  # A new literal may be invalid.
             raise Declined(f"DuckDB cannot show its plan: {planned['error_message']}")
         plan: Tree = planned["plans"][0]
         return plan

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from gpu_encodings.engines.duckdb import databases
 from gpu_encodings.engines.duckdb.databases import Databases
+from gpu_encodings.engines.duckdb.parameters import Parameters
 from gpu_encodings.engines.duckdb.remainder import INPUT
 from gpu_encodings.engines.duckdb.results import Result, Stream
 from gpu_encodings.engines.duckdb.session import Heading
@@ -41,6 +42,7 @@ class Finished:
 
     result: Result
     text: str
+    variables: Mapping[str, str]  # The strings that `text` reads, by their names there.
     heading: Heading
     reason: str
     refusal: str | None  # Why `strict` refuses it, if it does.
@@ -50,6 +52,7 @@ class Finished:
         rows, owner = self.result.rows(), self.private or databases.shared()
         with databases.as_our_errors(), owner.running() as connection:
             connection.register(INPUT, rows)
+            databases.set_variables(connection, self.variables)
             duckdb = databases.library()
             try:
                 relation = connection.sql(self.text)
@@ -67,7 +70,8 @@ class Finished:
     def lines(self) -> Iterator[str]:
         yield self.result.query.explain()
         work = "runs the rest" if self.refusal else "computes expressions of the final rows"
-        yield f"DuckDB {work}, because {self.reason}: {self.text}"
+        strings = "".join(f", where {name} is {text!r}" for name, text in self.variables.items())
+        yield f"DuckDB {work}, because {self.reason}: {self.text}{strings}"
 
 
 class Sent(NamedTuple):
@@ -98,6 +102,7 @@ class Original:
     """DuckDB runs the statement's own text, over the rows and columns that it can need."""
 
     text: str
+    parameters: Parameters
     tables: Mapping[str, Sent]
     reason: str
     refusal: str | None
@@ -113,7 +118,7 @@ class Original:
                     connection.register(source, rows[name])
                 view = sent.view(source, rows[name])
                 connection.execute(f"CREATE TEMP VIEW {quoted(name)} AS {view}").fetchall()
-            return connection.sql(self.text).to_arrow_table()
+            return connection.sql(self.text, params=self.parameters or None).to_arrow_table()
 
     def lines(self) -> Iterator[str]:
         for name, (stand_in, positions, result) in self.tables.items():

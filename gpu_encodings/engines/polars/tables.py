@@ -13,16 +13,13 @@ import pyarrow as pa
 from gpu_encodings.api.tables import Query, Table
 from gpu_encodings.core.columns import AnyColumn, Column
 from gpu_encodings.core.dtypes import Bounds
-from gpu_encodings.core.errors import InvalidTypeError, InvalidValueError
-from gpu_encodings.core.logical_types import has_kernels, is_ordered, is_string, logical
+from gpu_encodings.core.errors import InvalidValueError
+from gpu_encodings.core.logical_types import has_kernels, is_ordered, logical
 from gpu_encodings.engines.polars.rows import Rows
-from gpu_encodings.engines.polars.terms import Panic
 from gpu_encodings.engines.polars.values import Value, arrow_type
+from gpu_encodings.io.exchange.polars_frames import polars_type
 from gpu_encodings.plan.expressions import Expr, col
 from gpu_encodings.plan.logical import nodes
-
-# Polars marks a Categorical with this key. We hold it as text, and give it its type back.
-_CATEGORICAL = b"_PL_CATEGORICAL2"
 
 
 def of_table(table: Table) -> Rows:
@@ -35,7 +32,7 @@ def of_table(table: Table) -> Rows:
         name = field.name
         if name in columns:
             raise InvalidValueError(f"Polars needs unique names, and several columns are {name!r}")
-        dtype, expr = _polars_type(field), col(name)
+        dtype, expr = polars_type(field), col(name)
         # Polars keeps the order of categories only for an Enum, and else sees their values.
         sees_values = is_ordered(field.type) and not isinstance(dtype, pl.Enum)
         if sees_values and has_kernels(field.type.value_type):
@@ -85,22 +82,3 @@ def to_frame(result: pa.Table, schema: Mapping[str, Any]) -> pl.DataFrame:
 
 def _series(column: pa.ChunkedArray) -> pl.Series:
     return pl.Series("", column)
-
-
-def _polars_type(field: pa.Field) -> Any:
-    name, arrow = field.name, field.type
-    try:
-        if is_string(arrow) and _CATEGORICAL in (field.metadata or {}):
-            field = field.with_type(pa.dictionary(pa.uint32(), arrow))
-        if pa.types.is_dictionary(field.type):
-            # The field's metadata tells an Enum from a Categorical, and names their categories.
-            empty = pa.table([pa.nulls(0, field.type)], schema=pa.schema([field]))
-            return pl.DataFrame(empty).dtypes[0]
-        return _series(pa.chunked_array([pa.nulls(0, arrow)])).dtype
-    except BaseException as error:
-        # Rust's panics are no `Exception`.
-        if not isinstance(error, Exception | Panic):
-            raise
-        raise InvalidTypeError(
-            f"Polars cannot hold column {name!r} of type {arrow}: select the other columns first"
-        ) from error

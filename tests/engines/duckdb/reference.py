@@ -18,9 +18,9 @@ class Both:
     def explain(self, query):
         return ge.explain(query, self.tables)
 
-    def check(self, query, strict=False, ordered=False, tolerance=0.0):
-        expected = self.connection.sql(query).to_arrow_table()
-        result = ge.sql(query, self.tables, strict)
+    def check(self, query, strict=False, ordered=False, tolerance=0.0, params=None):
+        expected = self.connection.sql(query, params=params).to_arrow_table()
+        result = ge.sql(query, self.tables, strict, params)
         assert result.schema == expected.schema, query
         ours, theirs = (_rows(each, ordered) for each in (result, expected))
         assert len(ours) == len(theirs), query
@@ -32,11 +32,12 @@ class Both:
 
     def check_or_fail(self, query, **options):
         """Whether the query has an answer. If DuckDB gives none, neither may we."""
+        params = options.get("params")
         try:
-            self.connection.sql(query).to_arrow_table()
+            self.connection.sql(query, params=params).to_arrow_table()
         except duckdb.Error:
             with pytest.raises(ge.Error):
-                ge.sql(query, self.tables)
+                ge.sql(query, self.tables, params=params)
             return False
         self.check(query, **options)
         return True

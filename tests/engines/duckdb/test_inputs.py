@@ -22,12 +22,26 @@ def test_bad_arguments_are_named(both):
     for query, tables, cause in [
         (None, {}, "string"),
         ("from t", [table], "map names"),
-        ("from t", {"t": data.other()}, "ge.table"),
+        ("from t", {"t": 5}, "cannot make a table of 't'"),
         ("from t", {"t": table, "T": table}, "clash"),
         ("select '\ud800'", {}, "Unicode"),
     ]:
         with pytest.raises(ge.Error, match=cause):
             ge.sql(query, tables)
+
+
+def test_a_table_may_be_anything_that_can_be_loaded(both):
+    rows = data.other()
+    query = "select sum(n), count(*) from t join o using (k)"
+    expected = ge.sql(query, both.tables)
+    for other in [
+        rows,
+        rows.to_reader(),
+        dict(zip(rows.column_names, rows.columns, strict=True)),
+        duckdb.connect().from_arrow(rows),
+        both.tables["o"].filter(ge.col("k") < 9),
+    ]:
+        assert ge.sql(query, {"t": both.tables["t"], "o": other}, strict=True) == expected
 
 
 @pytest.mark.parametrize("name", ['a "b" c', "it's; --", "量", "É", "select", "c1", "#0", "x.y"])

@@ -29,14 +29,16 @@ def calls(monkeypatch):
     return asked
 
 
-def test_a_repeated_query_asks_duckdb_nothing_and_new_literals_only_for_a_plan(both, calls):
+def test_a_repeated_query_asks_duckdb_nothing_and_new_literals_soon_ask_nothing(both, calls):
     query = "select sum(n) as repeated from t join o using (k) where i > {} and s <> '{}'"
     both.check(query.format(0, "a"))
     calls.clear()
     both.check(query.format(0, "a"))
     assert not calls
     both.check(query.format(500, "ab"))
-    assert calls == ["json_serialize_plan"]
+    calls.clear()
+    both.check(query.format(-3, "it''s"))
+    assert not calls
 
 
 @pytest.mark.parametrize(

@@ -28,6 +28,7 @@ from gpu_encodings.plan.logical.nodes import (
     Node,
     Project,
     Sort,
+    Window,
     select,
     unused_name,
     with_columns,
@@ -75,7 +76,7 @@ def _limited_first(node: Node) -> Node:
 def _lifted(node: Node) -> Node:
     if not any(expr._on_host for expr in node.expressions):
         return node
-    if isinstance(node, Aggregate) and any(map(_calls_on_totals, node.aggregates.values())):
+    if isinstance(node, Aggregate | Window) and any(map(_calls_on_totals, _totals(node).values())):
         finished = _finished_afterwards(node)
         return _lifted(finished.over([_lifted(finished.input)]))
     lifter = _Lifter(node.inputs[0], node.names)
@@ -91,6 +92,9 @@ def _lifted(node: Node) -> Node:
         case Aggregate():
             keys, aggregates = map(lifter.each_lifted, (node.keys, node.aggregates))
             return replace(node, input=lifter.node, keys=keys, aggregates=aggregates)
+        case Window():
+            exprs = {id(expr): lifter.lifted(expr) for expr in node.expressions}
+            return select(node.mapped(lambda expr: exprs[id(expr)], lifter.node), node.names)
     assert isinstance(node, Sort)
     by = tuple(map(lifter.lifted, node.by))
     return select(replace(node, input=lifter.node, by=by), node.names)
@@ -107,23 +111,34 @@ def _calls_on_totals(expr: Expr) -> bool:
     return expr._op == "host_call" or any(map(_calls_on_totals, expr._args))
 
 
-def _finished_afterwards(node: Aggregate) -> Project:
-    totals: dict[str, Expr] = {}
+def _totals(node: Node) -> dict[str, Expr]:
+    """Its columns that are expressions of aggregates."""
+    if isinstance(node, Window):
+        return {name: c.args[0] for name, c in node.calls.items() if c.name == "aggregate"}
+    return dict(node.aggregates) if isinstance(node, Aggregate) else {}
 
-    def of_totals(expr: Expr) -> Expr:
+
+def _finished_afterwards(node: Aggregate | Window) -> Project:
+    """The node gives only the totals that such calls read."""
+    totals: dict[str, Expr] = {}
+    sources: dict[str, str] = {}  # For each of those, the column that it is for.
+
+    def of_totals(expr: Expr, source: str) -> Expr:
         if not _is_total(expr):
-            return Expr(expr._op, tuple(map(of_totals, expr._args)), expr._detail)
+            return Expr(expr._op, tuple([of_totals(a, source) for a in expr._args]), expr._detail)
         name = unused_name("total", (*node.names, *totals))
-        totals[name] = expr
+        totals[name], sources[name] = expr, source
         return col(name)
 
-    columns = {name: col(name) for name in node.names}
-    for name, expr in node.aggregates.items():
-        if _calls_on_totals(expr):
-            columns[name] = of_totals(expr)
-        else:
-            totals[name] = expr
-    return Project(replace(node, aggregates=totals), columns)
+    late = {n: of_totals(expr, n) for n, expr in _totals(node).items() if _calls_on_totals(expr)}
+    below: Node
+    if isinstance(node, Window):
+        calls = {n: replace(node.calls[sources[n]], args=(expr,)) for n, expr in totals.items()}
+        below = replace(node, calls={n: c for n, c in node.calls.items() if n not in late} | calls)
+    else:
+        kept = {name: expr for name, expr in node.aggregates.items() if name not in late}
+        below = replace(node, aggregates=kept | totals)
+    return Project(below, {name: late.get(name, col(name)) for name in node.names})
 
 
 class _Lifter:
