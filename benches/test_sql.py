@@ -1,62 +1,66 @@
-"""Through DuckDB's SQL
+"""Through DuckDB's SQL, with new literals
 
-One copy of lineitem, beside DuckDB alone on a table of its own. Each call has a new literal.
+Each call has a literal or a parameter that no earlier call had. From the third, they share a plan.
+DuckDB has the rows in tables of its own.
 """
 
 import itertools
+from datetime import date, timedelta
 
-import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 
 import gpu_encodings as ge
-from benches.data import duckdb_over, q_columns
-from gpu_encodings.cli import tpch
+from benches.report.rows import DEVICE, WALL
+from benches.test_tpch_whole import Suite, assert_same_answer, duckdb_over
 from tests.engines.duckdb.tpch_queries import QUERIES
 
-# The texts, the literal that each call changes, and its values: more than there are calls.
+# There are more of these than there are calls.
+DAYS = [date(1994, 1, 1) + timedelta(days) for days in range(200)]
+
+
+def literals(number, old, values):
+    return [(QUERIES[number].replace(old, str(new)), None) for new in values]
+
+
+def parameters(number, old):
+    return [(QUERIES[number].replace(f"date '{old}'", "$day"), {"day": day}) for day in DAYS]
+
+
+# A title, and the texts with their parameters.
 CASES = {
-    "q1": (QUERIES[1], "'90'", [f"'{days}'" for days in range(60, 121)]),
-    "q6": (
-        QUERIES[6],
-        "1994-01-01",
-        [f"{year}-{month:02}-01" for year in range(1993, 1998) for month in range(1, 13)],
-    ),
+    "q1": ("Q1, one table", literals(1, "90", range(60, 260))),
+    "q6": ("Q6, one table", literals(6, "1994-01-01", DAYS)),
+    "q6-params": ("Q6, one table, a parameter", parameters(6, "1994-01-01")),
+    "q3": ("Q3, three tables", literals(3, "1995-03-15", DAYS)),
+    "q3-params": ("Q3, three tables, a parameter", parameters(3, "1995-03-15")),
+    "q5": ("Q5, six tables", literals(5, "1994-01-01", DAYS)),
+    "q8": ("Q8, eight tables", literals(8, "1995-01-01", DAYS)),
 }
 
 
 @pytest.fixture(scope="module")
-def source(lineitem_file):
-    return pq.read_table(lineitem_file, columns=tpch.Q1_COLUMNS)
+def suite(scale_factor):
+    return Suite(scale_factor)
 
 
 @pytest.fixture(scope="module")
-def lineitem(source):
-    return ge.table(source)
-
-
-@pytest.fixture(scope="module")
-def engine(source):
-    return duckdb_over(lineitem=source)
+def engine(suite, tmp_path_factory):
+    return duckdb_over(suite, "tables", tmp_path_factory.mktemp("duckdb"))
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_sql(measure, lineitem, engine, name):
-    text, old, literals = CASES[name]
-    ours, theirs = (itertools.cycle([text.replace(old, new) for new in literals]) for _ in "ab")
-    tables = {"lineitem": lineitem}
-    measure(
-        f"{name.upper()} in SQL",
-        lambda: ge.sql(next(ours), tables, strict=True),
-        inputs=[lineitem[column] for column in q_columns(name)],
-        wall_peers={"DuckDB": lambda: engine.sql(next(theirs)).to_arrow_table()},
-    )
-    found, expected = ge.sql(text, tables, strict=True), engine.sql(text).to_arrow_table()
-    assert found.schema == expected.schema
-    for one, other in zip(found.columns, expected.columns, strict=True):
-        if pa.types.is_floating(one.type):
-            # DuckDB's own averages differ in the last bit between its tables and Arrow's.
-            np.testing.assert_array_max_ulp(one.to_numpy(), other.to_numpy(), 1)
-        else:
-            assert one == other
+def test_sql(timed, wall_ms, record, gpu, suite, engine, name):
+    title, (last, *statements) = CASES[name]
+    our_next, their_next = (itertools.cycle(statements).__next__ for _ in "ab")
+
+    def ours(text, params):
+        return ge.sql(text, suite.tables, strict=True, params=params)
+
+    def theirs(text, params):
+        return engine.sql(text, params=params).to_arrow_table()
+
+    _, wall = timed(lambda: ours(*our_next()), warmups=3)
+    device, kernels = gpu.library_ms(lambda: ours(*our_next())) if gpu else (None, {})
+    peers = {"DuckDB": wall_ms(lambda: theirs(*their_next()))}
+    record(f"{title}, in SQL", {WALL: wall, DEVICE: device}, wall_peers=peers, kernels=kernels)
+    assert_same_answer(ours(*last), theirs(*last))
