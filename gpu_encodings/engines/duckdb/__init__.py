@@ -44,13 +44,13 @@ def sql(
     dict for `$name`. With `strict`, it is an error if DuckDB would filter, join, aggregate, sort
     or window any rows.
     """
-    values = {} if params is None else parameters.named(params)
+    values = parameters.named(params)
     return _attempted(query, values, tables, strict, lambda statement: statement.run())
 
 
 def explain(query: str, tables: Given, params: parameters.Given = None) -> str:
     """The plan that runs here, what is left to DuckDB, and why. Joins' build sides are run."""
-    values = {} if params is None else parameters.named(params)
+    values = parameters.named(params)
     return _attempted(query, values, tables, False, lambda each: "\n".join(each.lines()))
 
 
@@ -99,7 +99,7 @@ def _left_to_duckdb(
     reason = str(error) if isinstance(error, Declined) else f"here {error}"
     scans = inputs.scans(tables)
     with as_our_errors(), borrowed(scans) as session:
-        statement = Preparer(session, query, values, scans).unfiltered(reason)
+        statement = Preparer(session, query, scans, values).unfiltered(reason)
     answer = use(statement)
     warnings.warn(f"DuckDB ran the whole query, because {reason}", RuntimeWarning, stacklevel=4)
     return answer

@@ -17,6 +17,7 @@ from gpu_encodings.engines.duckdb.trees import Declined
 Given: TypeAlias = Sequence[object] | Mapping[str, object] | None
 # By their names in lower case. DuckDB names those of a list by their positions, from "1".
 Parameters: TypeAlias = Mapping[str, object]
+NONE: Parameters = {}
 
 # These never change, and their `repr` tells all that DuckDB sees of them.
 _PLAIN = frozenset({type(None), bool, int, float, Decimal, str, bytes, date, timedelta})
@@ -24,6 +25,8 @@ _MOST_CHARACTERS = 1 << 16
 
 
 def named(given: Given) -> Parameters:
+    if given is None:
+        return NONE
     if isinstance(given, Mapping):
         if not all(isinstance(name, str) for name in given):
             raise errors.InvalidTypeError(f"params names $name by a string, not {list(given)}")

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from gpu_encodings.core.errors import Error
 from gpu_encodings.engines.duckdb import handover, planner, trees
-from gpu_encodings.engines.duckdb.parameters import Parameters
+from gpu_encodings.engines.duckdb.parameters import NONE, Parameters
 from gpu_encodings.engines.duckdb.planner import Planner
 from gpu_encodings.engines.duckdb.remainder import Remainder
 from gpu_encodings.engines.duckdb.results import Result, is_final
@@ -27,7 +27,11 @@ _HARMLESS = frozenset(
 
 class Preparer:
     def __init__(
-        self, session: Session, query: str, parameters: Parameters, tables: Mapping[str, Scan]
+        self,
+        session: Session,
+        query: str,
+        tables: Mapping[str, Scan],
+        parameters: Parameters = NONE,
     ) -> None:
         self.session, self.facts, self.heading = session.checked(query, parameters, tables)
         self.query, self.parameters, self._tables = query, parameters, tables

@@ -57,7 +57,7 @@ def prepared(query: str, values: Parameters, tables: Given, known: list[Prepared
         scans = inputs.scans(tables)
         with as_our_errors(), borrowed(scans) as session:
             usual = cast(Whole | Finished, family.first.statement)
-            preparer = Preparer(session, query, values, scans)
+            preparer = Preparer(session, query, scans, values)
             family.template = templates.template(preparer, split, usual)
         family.is_tried = True
     if family.first and family.template and (statement := family.template.filled(split.slots)):
@@ -74,7 +74,7 @@ def planned(query: str, values: Parameters, tables: Given, known: list[Prepared]
     scans = inputs.scans(tables)
     special = {name: special_columns(s) for name, s in scans.items() if isinstance(s, FileScan)}
     with as_our_errors(), borrowed(scans) as session:
-        preparer = Preparer(session, query, values, scans)
+        preparer = Preparer(session, query, scans, values)
         own = Prepared(preparer.statement(), special)
     if preparer.facts.is_timeless:
         known[:] = [own]
