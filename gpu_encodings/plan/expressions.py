@@ -178,6 +178,12 @@ class Expr(Operators, ScalarFunctions, WindowFunctions):
     def _call(self, name: str, *operands: object, detail: Any = None) -> Expr:
         return Expr(name, (self, *map(lit, operands)), detail)
 
+    @staticmethod
+    def _operand(name: str, given: object) -> Expr:
+        if not isinstance(given, Expr | str):
+            raise InvalidTypeError(f"{name} takes an expression or a column's name, not {given!r}")
+        return col(given) if isinstance(given, str) else given
+
     def alias(self, name: str) -> Expr:
         return Expr("alias", (self,), _checked_name(name))
 
@@ -215,18 +221,6 @@ class Expr(Operators, ScalarFunctions, WindowFunctions):
     def all(self) -> Expr:
         return Expr("all", (self,))
 
-    def min_by(self, by: Expr | str) -> Expr:
-        """The value in the first row that has the least `by`, of those where that is not null."""
-        return Expr("min_by", (self, _operand("min_by", by)))
-
-    def max_by(self, by: Expr | str) -> Expr:
-        """The value in the first row that has the greatest `by`, of those where it is not null."""
-        return Expr("max_by", (self, _operand("max_by", by)))
-
-    def diff(self, n: int = 1) -> Expr:
-        """The difference from the value `n` rows earlier."""
-        return Expr("-", (self, self.shift(n)))
-
     def over(
         self,
         *keys: Operands,
@@ -258,27 +252,21 @@ class Expr(Operators, ScalarFunctions, WindowFunctions):
 Operands: TypeAlias = Expr | str | Sequence[Expr | str]
 
 
-def _operand(name: str, given: object) -> Expr:
-    if not isinstance(given, Expr | str):
-        raise InvalidTypeError(f"{name} takes an expression or a column's name, not {given!r}")
-    return col(given) if isinstance(given, str) else given
-
-
 def _operands(name: str, given: Iterable[object]) -> list[Expr]:
     lists = (each if isinstance(each, list | tuple) else (each,) for each in given)
-    return [_operand(name, item) for items in lists for item in items]
+    return [Expr._operand(name, item) for items in lists for item in items]
 
 
 def corr(a: Expr | str, b: Expr | str) -> Expr:
     """Pearson's correlation, over the rows that have both. It is NaN if either never varies."""
-    return Expr("corr", (_operand("corr", a), _operand("corr", b)))
+    return Expr("corr", (Expr._operand("corr", a), Expr._operand("corr", b)))
 
 
 def cov(a: Expr | str, b: Expr | str, *, ddof: int = 1) -> Expr:
     """The covariance over the rows that have both: of a sample, or with `ddof=0` a population."""
     if type(ddof) is not int or ddof not in (0, 1):
         raise InvalidValueError(f"ddof must be 0 or 1, not {ddof!r}")
-    return Expr("cov", (_operand("cov", a), _operand("cov", b)), ddof)
+    return Expr("cov", (Expr._operand("cov", a), Expr._operand("cov", b)), ddof)
 
 
 class When:

@@ -7,11 +7,14 @@ Front ends describe a `Window` node with `SortKey`, `Call` and `Extent`. Users w
 from __future__ import annotations
 
 import numbers
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from datetime import timedelta
 from decimal import Decimal
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 
+from gpu_encodings.core import intervals
 from gpu_encodings.core.errors import InvalidTypeError, InvalidValueError
 
 if TYPE_CHECKING:
@@ -31,13 +34,15 @@ RANK_METHODS = {
     "dense": "dense_rank",
     "ordinal": "row_number",
 }
+_ROLLED = "sum", "mean", "min", "max", "var", "std"
 # The operations of an expression that only a window can compute.
 WINDOWED = frozenset(
     {"over", "rank", "shift", "forward_fill", "backward_fill"}
     | {f"cum_{name}" for name in ("sum", "min", "max", "count")}
-    | {f"rolling_{name}" for name in ("sum", "mean", "min", "max", "var", "std")}
+    | {f"rolling_{name}{by}" for name in _ROLLED for by in ("", "_by")}
 )
 INTERPOLATIONS = ("linear", "lower", "higher", "nearest", "midpoint", "equiprobable")
+_CLOSED = "right", "left", "both", "none"
 MAX_KEYS = 64
 
 Edge: TypeAlias = "int | Expr | None"
@@ -56,16 +61,17 @@ class SortKey:
 
 @dataclass(frozen=True, eq=False)
 class Extent:
-    """The rows around each row that a function sees, as SQL's frame. Both ends are included.
+    """The rows around each row that a function sees, as SQL's frame.
 
     An end is None for that of the partition. An integer counts rows, or groups of peers, from the
     row's own. In a `range` the only integer is 0, for the row's peers, and an expression gives the
-    farthest value that the one order key may have, in that key's type.
+    farthest value that the one order key may have, in that key's type or a finer one.
     """
 
     unit: Literal["rows", "groups", "range"]
     start: Edge
     end: Edge
+    closed: str = "both"  # The ends of a range that it includes: "left", "right", both or none.
 
     @property
     def is_whole(self) -> bool:
@@ -79,11 +85,12 @@ class Extent:
         start, end = (
             e if isinstance(e, int | None) else rewrite(e) for e in (self.start, self.end)
         )
-        return Extent(self.unit, start, end)
+        return replace(self, start=start, end=end)
 
     def __str__(self) -> str:
         start = "the first" if self.start is None else self.start
-        return f"{self.unit} from {start} to {'the last' if self.end is None else self.end}"
+        text = f"{self.unit} from {start} to {'the last' if self.end is None else self.end}"
+        return text if self.closed == "both" else f"{text}, closed {self.closed}"
 
 
 WHOLE, RUNNING = Extent("rows", None, None), Extent("range", None, 0)
@@ -177,6 +184,16 @@ class Rolling(NamedTuple):
         return f"{self.size}{least}{', centred' * self.center}"
 
 
+class RollingBy(NamedTuple):
+    size: int | str  # A difference of integers, or an interval of time.
+    min_samples: int
+    closed: str
+
+    def __str__(self) -> str:
+        least = f", at least {self.min_samples}" * (self.min_samples != 1)
+        return f"{self.size!r}{least}" + f", closed {self.closed}" * (self.closed != "right")
+
+
 def _cumulative(name: str) -> Callable[..., Expr]:
     def method(self: WindowFunctions, *, reverse: bool = False) -> Expr:
         """Over the rows up to this one, or from it on. Only a count is not null in a null row."""
@@ -210,12 +227,54 @@ def _rolling(name: str) -> Callable[..., Expr]:
     return method
 
 
+def _rolling_by(name: str) -> Callable[..., Expr]:
+    def method(
+        self: WindowFunctions,
+        by: Expr | str,
+        window_size: int | str | timedelta,
+        *,
+        min_samples: int = 1,
+        closed: str = "right",
+    ) -> Expr:
+        """Over the rows whose `by` is at most `window_size` below this row's, such as "7d".
+
+        `closed` says which ends of that range are included. The rows need not be sorted.
+        """
+        least = _integer("min_samples", min_samples)
+        if least < 0:
+            raise InvalidValueError(f"min_samples must be 0 or more, not {least}")
+        detail = RollingBy(_reach(window_size), least, _one_of("closed", closed, _CLOSED))
+        return self._call(name, self._operand(name, by), detail=detail)
+
+    method.__name__ = name
+    return method
+
+
+def _reach(size: object) -> int | str:
+    if isinstance(size, timedelta):
+        size = f"{size // timedelta(microseconds=1)}us"
+    if isinstance(size, str) and re.fullmatch("[0-9]{1,19}i", size):
+        size = int(size[:-1])
+    if isinstance(size, str):
+        interval = intervals.interval(size)
+        if interval.months > 0 or interval.length > 0:
+            return size.removeprefix("+")
+    elif (count := _integer("window_size", size)) > 0:
+        return count
+    raise InvalidValueError(f"window_size must be more than zero, not {size!r}")
+
+
 class WindowFunctions:
     """Methods of `Expr`. Without `over`, a function's partition is the whole table."""
 
     __slots__ = ()
 
     def _call(self, name: str, *operands: object, detail: Any = None) -> Expr:
+        raise NotImplementedError
+
+    @staticmethod
+    def _operand(name: str, given: object) -> Expr:
+        """The argument of the function `name`, in which a string stands for a column."""
         raise NotImplementedError
 
     def median(self) -> Expr:
@@ -230,6 +289,14 @@ class WindowFunctions:
             raise InvalidValueError(f"quantile takes a number from 0 to 1, not {q!r}")
         method = _one_of("interpolation", interpolation, INTERPOLATIONS)
         return self._call("quantile", detail=Quantile(float(q), method))
+
+    def min_by(self, by: Expr | str) -> Expr:
+        """The value in the first row that has the least `by`, of those where that is not null."""
+        return self._call("min_by", self._operand("min_by", by))
+
+    def max_by(self, by: Expr | str) -> Expr:
+        """The value in the first row that has the greatest `by`, of those where it is not null."""
+        return self._call("max_by", self._operand("max_by", by))
 
     def first(self) -> Expr:
         """The value in the first row, even if it is null."""
@@ -249,6 +316,14 @@ class WindowFunctions:
         filler = () if fill_value is None else (fill_value,)
         return self._call("shift", *filler, detail=_integer("n", n))
 
+    def diff(self, n: int = 1) -> Expr:
+        """The difference from the value `n` rows earlier."""
+        return self._call("-", self.shift(n))
+
+    def pct_change(self, n: int = 1) -> Expr:
+        """That difference, as a share of the earlier value."""
+        return self.diff(n)._call("/", self.shift(n))
+
     def forward_fill(self) -> Expr:
         """Replaces each null by the last value before it."""
         return self._call("forward_fill")
@@ -262,6 +337,9 @@ class WindowFunctions:
     rolling_sum, rolling_mean = _rolling("rolling_sum"), _rolling("rolling_mean")
     rolling_min, rolling_max = _rolling("rolling_min"), _rolling("rolling_max")
     rolling_var, rolling_std = _rolling("rolling_var"), _rolling("rolling_std")
+    rolling_sum_by, rolling_mean_by = _rolling_by("rolling_sum_by"), _rolling_by("rolling_mean_by")
+    rolling_min_by, rolling_max_by = _rolling_by("rolling_min_by"), _rolling_by("rolling_max_by")
+    rolling_var_by, rolling_std_by = _rolling_by("rolling_var_by"), _rolling_by("rolling_std_by")
 
 
 def over(keys: int, order_keys: int, descending: object) -> Over:

@@ -19,6 +19,7 @@ from gpu_encodings.core.columns import Column
 from gpu_encodings.encodings import sampling
 from gpu_encodings.encodings.compress.cascade import Recipe
 from tests import samples
+from tests.execution.windows.kernels import windows
 from tests.io.files.parquet.reading import mutations
 from tests.robustness import work
 from tests.targets import GPU, lacks_nvcomp
@@ -289,6 +290,7 @@ def run(device, folder):
         *[queued_rows] * (device == GPU),
         short_results,
         runs,
+        windows,
         encoders,
         exchange,
     ):

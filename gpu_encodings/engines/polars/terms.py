@@ -83,10 +83,10 @@ _REDUCTIONS = frozenset(
 ALONG_ROWS = frozenset(
     {"IsDuplicated", "IsUnique", "IsFirstDistinct", "IsLastDistinct", "Rolling", "rank"}
     | {"cum_sum", "cum_min", "cum_max", "cum_count", "diff", "shift", "shift_and_fill"}
-    | {"fill_null_with_strategy"}
+    | {"fill_null_with_strategy", "pct_change"}
 )
 _ACROSS_ROWS = frozenset(
-    {"Filter", "Sort", "SortBy", "cum_prod", "pct_change", "interpolate", "interpolate_by"}
+    {"Filter", "Sort", "SortBy", "cum_prod", "interpolate", "interpolate_by"}
     | {"unique", "top_k", "top_k_by", "arg_sort", "arg_unique", "drop_nulls", "drop_nans"}
     | {"arg_where", "rle", "rle_id", "qcut", "hist", "peak_min", "peak_max"}
 )

@@ -8,12 +8,13 @@ from typing import NamedTuple
 
 import polars as pl
 
+from gpu_encodings.core.intervals import NANOSECONDS
 from gpu_encodings.engines.polars import aggregates, arithmetic
 from gpu_encodings.engines.polars.rows import Rows
-from gpu_encodings.engines.polars.terms import ALONG_ROWS, Term, column
+from gpu_encodings.engines.polars.terms import ALONG_ROWS, Term, column, last_word
 from gpu_encodings.engines.polars.values import Declined, Level, Value, hull, limits, within
 from gpu_encodings.plan.expressions import Expr, position, row_count, uses, when
-from gpu_encodings.plan.logical.windows import Windows
+from gpu_encodings.plan.logical.windows import Windows, rolling, rolling_by
 from gpu_encodings.plan.windows import RANK_METHODS, WHOLE, Call, Extent, SortKey
 
 _ENDS = ("first", "last", "first_non_null", "last_non_null")
@@ -133,16 +134,18 @@ class Lifter:
             raise Declined(f"a count of {self._rows.most:,} rows does not fit {term.dtype}")
         return Value(expr, term.dtype, Level.ROW, bounds)
 
+    def _framed(
+        self, term: Term, name: str, option: object, over: Over, extent: Extent, least: int = 0
+    ) -> Value:
+        """Polars' aggregate `name` of the term's operand, if that has `least` values or more."""
+        value, aggregate = self._rows.key(term.args[0]), Term(name, term.dtype, options=(option,))
+        total = aggregates.aggregate(aggregate, value, None, self._rows.most)
+        if least:
+            total = replace(total, expr=when(value.typed().count() >= least).then(total.expr))
+        return self._aggregated(term, total, over, extent)
+
     def _along(self, term: Term, value: Value, over: Over) -> Value:
         x, options = value.typed(), term.options
-
-        def framed(name: str, option: object, extent: Extent, least: int = 0) -> Value:
-            aggregate = Term(name, term.dtype, options=(option,))
-            total = aggregates.aggregate(aggregate, value, None, self._rows.most)
-            if least:
-                total = replace(total, expr=when(x.count() >= least).then(total.expr))
-            return self._aggregated(term, total, over, extent)
-
         match term.name:
             case "rank" if options[0] in RANK_METHODS:
                 method, descending, _ = options
@@ -151,41 +154,50 @@ class Lifter:
                 return Value(rank, term.dtype) if method == "average" else self._counted(term, rank)
             case "shift" | "shift_and_fill":
                 return self._shifted(term, value, over)
-            case "diff" if options == ("ignore",) and value.dtype.is_numeric():
-                # Unsigned integers become signed first.
+            case "diff" | "pct_change" if options in ((), ("ignore",)) and value.dtype.is_numeric():
+                # Unsigned integers become signed first, and for a share all become floats.
                 value = arithmetic.cast(value, term.dtype, mode=1)
-                return arithmetic.arithmetic(
-                    "Minus", value, self._shifted(term, value, over), term.dtype
-                )
+                earlier = self._shifted(term, value, over)
+                step = arithmetic.arithmetic("Minus", value, earlier, term.dtype)
+                if term.name == "diff":
+                    return step
+                return arithmetic.arithmetic("TrueDivide", step, earlier, term.dtype)
             case name if name in _CUMULATIVE and _is_cumulated(name, value):
-                total = framed(*_CUMULATIVE[name], _reaching(None, ahead=options[0]))
-                is_count = name == "cum_count"
-                return (
-                    total if is_count else replace(total, expr=when(~x.is_null()).then(total.expr))
-                )
+                total = self._framed(term, *_CUMULATIVE[name], over, _reaching(None, options[0]))
+                return total if name == "cum_count" else _null_with(x, total)
             case "fill_null_with_strategy" if options[0] in ("forward", "backward"):
                 ahead = options[0] == "backward"
                 end = "first_non_null" if ahead else "last_non_null"
-                return framed(end, None, _reaching(options[1], ahead))
-            case "Rolling" if (name := options[0].removeprefix("RollingFunction.")) in _ROLLING:
-                _, size, least, weights, is_centred, more = options
-                is_plain = value.dtype.is_integer() or value.dtype.is_float()
-                if weights is None and is_plain and 0 <= least <= size and size > 0:
-                    after = (size - 1) // 2 if is_centred else 0
-                    extent = Extent("rows", after + 1 - size, after)
-                    return framed(name.lower(), more[0] if more else _ROLLING[name], extent, least)
-            case "IsUnique" | "IsDuplicated" | "IsFirstDistinct" | "IsLastDistinct" if (
-                not over.order
-            ):
-                ends = {"IsFirstDistinct": position().min(), "IsLastDistinct": position().max()}
-                call = Call("aggregate", (ends.get(term.name, row_count()),))
-                found = self._add(term, call, Over((*over.keys, x)))
-                if term.name in ends:
-                    return Value(
-                        self._add(term, Call("row_number"), Over()) - 1 == found, term.dtype
-                    )
-                return Value(found == 1 if term.name == "IsUnique" else found > 1, term.dtype)
+                return self._framed(term, end, None, over, _reaching(options[1], ahead))
+            case "Rolling" if value.dtype.is_integer() or value.dtype.is_float():
+                if found := self._rolled(term, over):
+                    return found
+            case "IsUnique" | "IsDuplicated":
+                count = self._add(term, Call("aggregate", (row_count(),)), Over((*over.keys, x)))
+                return Value(count == 1 if term.name == "IsUnique" else count > 1, term.dtype)
+            case "IsFirstDistinct" | "IsLastDistinct" if not over.order:
+                kept = position().min() if term.name == "IsFirstDistinct" else position().max()
+                row = self._add(term, Call("aggregate", (kept,)), Over((*over.keys, x)))
+                return Value(self._add(term, Call("row_number"), Over()) - 1 == row, term.dtype)
         raise Declined(f"{term.name} of {value.dtype} is not supported with these options")
+
+    def _rolled(self, term: Term, over: Over) -> Value | None:
+        function, name = term.options[0], last_word(term.options[0]).removesuffix("By")
+        if not function.startswith("RollingFunction") or name not in _ROLLING:
+            return None
+        _, size, least, *rest, more = term.options
+        aggregate = name.lower(), more[0] if more else _ROLLING[name]
+        if not function.endswith("By"):
+            weights, is_centred = rest
+            if weights is not None or least > size or not size:
+                return None
+            return self._framed(term, *aggregate, over, rolling(size, is_centred), least)
+        by = self._rows.key(term.args[1])
+        if not (is_per_row(term.args[1], self._rows) and (reach := _reach(by, *size))):
+            return None
+        over = Over(over.keys, (SortKey(by.expr),))
+        total = self._framed(term, *aggregate, over, rolling_by(by.expr, reach, *rest), least)
+        return _null_with(by.expr, total)
 
     def _shifted(self, term: Term, value: Value, over: Over) -> Value:
         rows, *filler = map(self._rows.value, term.args[1:])
@@ -195,6 +207,27 @@ class Lifter:
             raise Declined(f"{term.name} cannot change the type {value.dtype}")
         call = Call("shift", (value.typed(), *(each.typed() for each in filler)), rows.constant)
         return Value(self._add(term, call, over), term.dtype, Level.ROW, hull(value, *filler))
+
+
+def _null_with(operand: Expr, value: Value) -> Value:
+    return replace(value, expr=when(~operand.is_null()).then(value.expr))
+
+
+def _reach(
+    by: Value, months: int, weeks: int, days: int, rest: int, is_count: bool, is_negative: bool
+) -> int | str | None:
+    """The size of a window, if ours is the same. `rest` is a count, or else nanoseconds."""
+    if is_negative or not (months or weeks or days or rest):
+        return None
+    if is_count:
+        is_known = by.dtype in (pl.Int32, pl.Int64, pl.UInt32) and not (months or weeks or days)
+        return rest if is_known and by.magnitude + rest < 2**63 else None
+    if by.dtype == pl.Date:
+        return None if rest else f"{months}mo{weeks}w{days}d"
+    # A month before a later moment may be an earlier one, and Polars' windows never step back.
+    if by.dtype != pl.Datetime or by.dtype.time_zone not in (None, "UTC") or months:
+        return None
+    return None if rest % NANOSECONDS[by.dtype.time_unit] else f"{weeks}w{days}d{rest}ns"
 
 
 def _is_cumulated(name: str, value: Value) -> bool:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from gpu_encodings.core.columns import Column
 from gpu_encodings.core.dtypes import I64, DType
 from gpu_encodings.execution import stage_runner
-from gpu_encodings.execution.batches import places
+from gpu_encodings.execution.batches import places, row_numbers
 from gpu_encodings.execution.frames import prepare
 from gpu_encodings.execution.windows.workspace import Workspace, take
 from gpu_encodings.plan.expressions import Expr, lit, position
@@ -58,7 +58,12 @@ class Arrangement:
         stage_runner.require_sortable(space.backend, space.length)
         self._partition_words = self._words([SortKey(key) for key in partition_by])
         self._order_words = self._words(order_by)
-        words = [*self._partition_words, *self._order_words]
+        # The sorts are stable, so one by a key that never falls would change nothing.
+        words = list(self._partition_words)
+        if not _rises(space, order_by):
+            words += self._order_words
+        elif _rises(space, [SortKey(key) for key in partition_by]):
+            words = []
         self._order = stage_runner.order_by(words[::-1], space.backend) if words else None
         self._rows = None if self._order is None else self._add(self._order)
 
@@ -71,8 +76,11 @@ class Arrangement:
         """Plain columns that sort as the keys do, each with whether it is descending."""
         by, descending = list[Expr](), list[bool]()
         for key in keys:
-            by += [key.expr.is_null(), key.expr] if key.nulls_first else [key.expr]
-            descending += [True, key.descending] if key.nulls_first else [key.descending]
+            if key.nulls_first and self.space.signature(key.expr).nullable:
+                by.append(key.expr.is_null())
+                descending.append(True)
+            by.append(key.expr)
+            descending.append(key.descending)
         if not by:
             return []
         plan, frame = prepare(stage([Order(tuple(by), tuple(descending))]), self.space.batch(by))
@@ -118,12 +126,18 @@ class Arrangement:
         backend, length = self.space.backend, self.space.length
         if not words:
             return Runs(lit(0), None, length)
-        assert self._order is not None
+        order = row_numbers(length) if self._order is None else self._order
         columns = [column for column, _ in words]
         program = _gathering(*(column.partitions[0].values.dtype for column in columns))
-        heads = backend.mark_heads(program, Frame([self._order, *columns], length, ()))
+        heads = backend.mark_heads(program, Frame([order, *columns], length, ()))
         numbers, starts = backend.number_runs(heads, length)
         return Runs(self._add(places(numbers, length)), self._add(places(starts, length)), length)
+
+
+def _rises(space: Workspace, keys: Sequence[SortKey]) -> bool:
+    """Whether the rows are known to be in the order of these keys already."""
+    columns = (key.expr for key in keys if key.expr._op == "column" and not key.descending)
+    return sum(space.signature(each).rising for each in columns) == len(keys)
 
 
 @lru_cache(maxsize=256)

@@ -30,8 +30,9 @@ class Span(NamedTuple):
 
 def span(rows: Arrangement, extent: Extent) -> Span:
     """The end of an empty extent is its start."""
-    start = _edge(rows, extent.unit, extent.start, is_end=False)
-    end = _edge(rows, extent.unit, extent.end, is_end=True)
+    # A range that leaves out the rows at one of its ends is cut on their other side.
+    start = _edge(rows, extent.unit, extent.start, False, extent.closed in ("right", "none"))
+    end = _edge(rows, extent.unit, extent.end, True, extent.closed in ("right", "both"))
     first, last = extent.start, extent.end
     are_in_order = isinstance(first, int) and isinstance(last, int) and first <= last
     if first is None or last is None or are_in_order:
@@ -40,19 +41,20 @@ def span(rows: Arrangement, extent: Extent) -> Span:
     return Span(start, when(end < start).then(start).otherwise(end))
 
 
-def _edge(rows: Arrangement, unit: str, edge: Edge, is_end: bool) -> Expr:
+def _edge(rows: Arrangement, unit: str, edge: Edge, is_end: bool, is_after: bool) -> Expr:
+    """The place before the rows that an edge names, or the place after them."""
     partitions = rows.partitions
     if edge is None:
         return partitions.end if is_end else partitions.start
     if isinstance(edge, Expr):
-        return _searched(rows, edge, is_end)
+        return _searched(rows, edge, is_after)
     # No partition is longer than the table, and so sums with this cannot overflow.
-    step = min(max(edge, -rows.space.length - 1), rows.space.length) + is_end
+    step = min(max(edge, -rows.space.length - 1), rows.space.length) + is_after
     if unit == "rows":
         return _moved(position(), step, partitions.start, partitions.end)
     peers = rows.peers
     if edge == 0:
-        return peers.end if is_end else peers.start
+        return peers.end if is_after else peers.start
     first, after = peers.number_at(partitions.start), peers.number_at(partitions.end - 1) + 1
     return peers.start_of(_moved(peers.number, step, first, after))
 
@@ -65,18 +67,22 @@ def _moved(number: Expr, step: int, least: Expr, most: Expr) -> Expr:
     return moved if step <= 1 else when(moved > most).then(most).otherwise(moved)
 
 
-def _searched(rows: Arrangement, limit: Expr, is_end: bool) -> Expr:
+def _searched(rows: Arrangement, limit: Expr, is_after: bool) -> Expr:
     """Null keys have null limits, so they reach each other and no other key."""
     space, (key,) = rows.space, rows.order_by
     operands = rows.sorted(key.expr), rows.sorted(limit)
     own, other = (space.column(each).signature for each in operands)
-    assert (own.logical.kind, own.logical.unit) == (other.logical.kind, other.logical.unit)
+    if (own.logical.kind, own.logical.unit) != (other.logical.kind, other.logical.unit):
+        operands = space.stored(operands[0].cast(other.logical.arrow)), operands[1]
+        own = space.column(operands[0]).signature
     largest = max(map(abs, (*own.bounds, *other.bounds)))
     is_wide = own.logical.kind is not Kind.FLOAT and largest > _NARROW_KEYS
     detail = key.descending, key.nulls_first, is_wide
     keys, limits = (space.column(Expr("rising", (each,), detail)) for each in operands)
     starts, ends = map(space.column, (rows.partitions.start, rows.partitions.end))
-    return space.add(places(space.backend.search(keys, limits, starts, ends, is_end), space.length))
+    return space.add(
+        places(space.backend.search(keys, limits, starts, ends, is_after), space.length)
+    )
 
 
 def value_at(rows: Arrangement, value: Expr, place: Expr) -> Expr:

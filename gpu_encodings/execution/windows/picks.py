@@ -103,10 +103,7 @@ class _Picking:
         if node._op != "quantile":
             return take(self._column(operand), total)
         quantile = node._detail
-        if (
-            quantile.interpolates
-            and schemas.type_of(self._rows.scan([operand]), operand).categories
-        ):
+        if quantile.interpolates and self._rows.signature(operand).logical.categories:
             operand = Expr("values", (operand,))
 
         def value_at(is_upper: bool) -> Expr:

@@ -9,12 +9,12 @@ from typing import Self, TypeAlias
 import pyarrow as pa
 
 from gpu_encodings.backends.devices import Backend
-from gpu_encodings.core.columns import AnyColumn, Column
+from gpu_encodings.core.columns import AnyColumn, Column, Signature
 from gpu_encodings.execution.batches import Batch, Relation
 from gpu_encodings.execution.work import Work
 from gpu_encodings.plan.expressions import Expr, col, column_name
-from gpu_encodings.plan.inputs import refuse_column
-from gpu_encodings.plan.logical.nodes import Node, Scan, unused_name
+from gpu_encodings.plan.logical import schemas
+from gpu_encodings.plan.logical.nodes import Node, Project, Scan, unused_name
 from gpu_encodings.plan.physical.operators import Compute
 
 Runner: TypeAlias = Callable[[Node], Batch]  # Gives a plan's result.
@@ -50,21 +50,18 @@ class Workspace:
         """Lets go of all columns but these."""
         self._columns = {name: self._columns[name] for name in kept}
 
-    @property
-    def names(self) -> list[str]:
-        return list(self._columns)
-
     def batch(self, exprs: Iterable[Expr]) -> Batch:
         """The columns that these read. Without the others, more passes share a lowered plan."""
         names = tuple(sorted({name for expr in exprs for name in expr._columns}))
-        for name in names:
-            if name not in self._columns:
-                refuse_column(self.names, name)
         return Batch(self.backend, names, [self._columns[name] for name in names], self.length)
 
     def scan(self, exprs: Iterable[Expr]) -> Scan:
         batch = self.batch(exprs)
         return Scan(Relation(batch, _NO_FIELDS), batch.names)
+
+    def signature(self, expr: Expr) -> Signature:
+        """That of an expression's values, which are not computed for it."""
+        return schemas.signature(Project(self.scan([expr]), {"": expr}), "")
 
     def column(self, expr: Expr) -> Column:
         """A column as it is stored, or else the values of an expression as a plain one."""

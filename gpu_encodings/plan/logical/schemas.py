@@ -90,7 +90,8 @@ def _signatures(node: Node) -> Signatures:
             results = tuple(map(_without_picks, aggregates.values()))
             return _lowered(Group(node.names, (*keys.values(),), results), below[0])
         case Window():
-            for key in *node.partition_by, *(key.expr for key in node.order_by):
+            limits = (limit for call in node.calls.values() for limit in call.extent.limits)
+            for key in *node.partition_by, *(key.expr for key in node.order_by), *limits:
                 type_of(node.input, key)  # It refuses one that cannot be computed on.
             return {**below[0], **{n: _of_call(call, below[0]) for n, call in node.calls.items()}}
         case Shared(number=str(number)):

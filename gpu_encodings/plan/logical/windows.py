@@ -43,6 +43,17 @@ def lifted(node: Node) -> Node:
     raise InvalidValueError("a window function cannot stand here: use with_columns first")
 
 
+def rolling(size: int, is_centred: bool) -> Extent:
+    after = (size - 1) // 2 if is_centred else 0
+    return Extent("rows", after + 1 - size, after)
+
+
+def rolling_by(key: Expr, size: int | str, closed: str) -> Extent:
+    """`size` is a difference of integers, or an interval of time."""
+    limit = key.dt.offset_by(f"-{size}") if isinstance(size, str) else key - size
+    return Extent("range", limit, 0, closed)
+
+
 class _Pending(NamedTuple):
     partition_by: tuple[Expr, ...]
     order_by: tuple[SortKey, ...]
@@ -106,26 +117,30 @@ class Windows:
         value = node._args[0]
         if op == "rank":
             ties = order if detail.method == "ordinal" else ()
-            by = SortKey(value, detail.descending), *ties
-            return self.add(op, Call(RANK_METHODS[detail.method], (value,)), keys, by)
+            ranked = SortKey(value, detail.descending), *ties
+            return self.add(op, Call(RANK_METHODS[detail.method], (value,)), keys, ranked)
         if op == "shift":
             return self.add(op, Call("shift", node._args, detail), keys, order)
         if op == "forward_fill":
             return aggregated(Expr("last", (value, ~value.is_null())), _UP_TO_HERE)
         if op == "backward_fill":
             return aggregated(Expr("first", (value, ~value.is_null())), _FROM_HERE)
-        family, name = op.split("_")
+        family, name, *_ = op.split("_")
         result = Expr(name, (value,))
         if family == "cum":
             total = aggregated(result, _FROM_HERE if detail else _UP_TO_HERE)
             return total if name == "count" else when(~value.is_null()).then(total)
-        after = (detail.size - 1) // 2 if detail.center else 0
         if detail.min_samples > 1:
             result = when(value.count() >= detail.min_samples).then(result)
-        return aggregated(result, Extent("rows", after + 1 - detail.size, after))
+        if not node._args[1:]:
+            return aggregated(result, rolling(detail.size, detail.center))
+        by = node._args[1]
+        call = Call("aggregate", (result,), extent=rolling_by(by, detail.size, detail.closed))
+        return when(~by.is_null()).then(self.add(op, call, keys, [SortKey(by)]))
 
     def add(self, stem: str, call: Call, keys: Sequence[Expr], order: Sequence[SortKey]) -> Expr:
         """The column that will hold a call's values."""
+        keys = [key for key in keys if key._per_row]  # A constant divides no rows.
         sorting = ((identity(key.expr), key.descending, key.nulls_first) for key in order)
         shared = tuple(map(identity, keys)), tuple(sorting)
         own = shared, str(call), tuple(map(identity, call.expressions))

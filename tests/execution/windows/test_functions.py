@@ -1,5 +1,7 @@
 """The window functions of an expression give what Polars' functions of the same names do."""
 
+from datetime import timedelta
+
 import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -36,6 +38,16 @@ FUNCTIONS = {
     "rolling_min": lambda c: c("f").rolling_min(5, min_samples=1, center=True),
     "rolling_max": lambda c: c("i").rolling_max(100, min_samples=1),
     "rolling_std": lambda c: c("f").rolling_std(6, min_samples=3),
+    "pct_change": lambda c: c("f").pct_change(),
+    **{
+        f"closed {closed}": lambda c, closed=closed: c("i").rolling_mean_by(
+            "o", "3i", closed=closed
+        )
+        for closed in ("left", "right", "both", "none")
+    },
+    "by days": lambda c: c("f").rolling_sum_by("day", timedelta(days=7), min_samples=3),
+    "by hours": lambda c: c("f").rolling_std_by("day", "36h"),
+    "by a month": lambda c: c("i").rolling_max_by("day", "1mo"),
     "nested": lambda c: (c("i") - c("i").shift()).cum_sum().rank("min"),
 }
 AGGREGATES = {
@@ -53,6 +65,7 @@ def check(table, function, rows=ROWS):
     query = table.with_columns(result=function(col))
     actual = query.to_arrow()
     assert actual["row"] == rows["row"]
+    assert actual.schema == query.schema
     assert_alike(actual["result"].to_pylist(), expected.to_list())
     return actual
 
@@ -117,6 +130,18 @@ def test_calls_with_the_same_keys_share_a_sort(table):
     query = table.select(*(each.over("k") for each in (i.cum_sum(), i.shift(), i.rolling_max(3))))
     assert query.explain().count("window ") == 1
     assert "for each k" in query.explain()
+
+
+def test_keys_that_never_fall_are_not_sorted(device, monkeypatch):
+    monkeypatch.delattr(arrangement.stage_runner, "order_by")
+    rows = ROWS.append_column("week", [[row // 7 for row in range(len(ROWS))]]).slice(3)
+    table = ge.table(rows, device=device).slice(2)
+    check(table, lambda c: c("i").cum_sum().over("week", order_by="row"), rows.slice(2))
+
+
+def test_a_window_may_read_no_column(table):
+    counts = table.filter(col("row") < 3).select(n=ge.len().over(), r=ge.lit(1).cum_sum())
+    assert counts.to_arrow().to_pydict() == {"n": [3, 3, 3], "r": [1, 2, 3]}
 
 
 def test_a_call_that_nothing_reads_is_not_computed(table):
@@ -188,6 +213,9 @@ def test_over_files_in_batches(tmp_path, monkeypatch):
         (ValueError, "window_size must be 1", lambda x: x.rolling_sum(0)),
         (TypeError, "window_size must be an", lambda x: x.rolling_sum("2d")),
         (ValueError, "min_samples must be from", lambda x: x.rolling_mean(2, min_samples=3)),
+        (ValueError, "is not an interval", lambda x: x.rolling_sum_by("t", "a week")),
+        (ValueError, "more than zero", lambda x: x.rolling_sum_by("t", "-1d")),
+        (ValueError, "closed must be", lambda x: x.rolling_sum_by("t", 2, closed="open")),
         (ValueError, "over follows an aggregate", lambda x: (x + 1).over("k")),
         (TypeError, "over takes an expression", lambda x: x.sum().over(1)),
         (ValueError, "cannot be an aggregate", lambda x: x.sum().over(x.max())),

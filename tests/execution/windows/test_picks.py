@@ -44,9 +44,11 @@ def check(table, keys, rows=ROWS):
     frame = pl.from_arrow(rows)
     if keys:
         expected = frame.group_by(keys).agg(**aggregates(pl)).sort(keys, nulls_last=True)
-        actual = table.group_by(keys).agg(**aggregates(ge)).sort(keys).to_arrow()
+        query = table.group_by(keys).agg(**aggregates(ge)).sort(keys)
     else:
-        expected, actual = frame.select(**aggregates(pl)), table.agg(**aggregates(ge)).to_arrow()
+        expected, query = frame.select(**aggregates(pl)), table.agg(**aggregates(ge))
+    actual = query.to_arrow()
+    assert actual.schema == query.schema
     for name in expected.columns:
         assert_alike(actual[name].to_pylist(), expected[name].to_list(), name)
 
