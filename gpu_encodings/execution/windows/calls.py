@@ -40,7 +40,7 @@ def window(node: Window, batch: Batch, is_intermediate: bool, run: Runner) -> Ba
         totals = groups.for_each_row(space, node.partition_by, list(whole.values()))
         results.update(zip(whole, map(space.column, totals), strict=True))
     if len(whole) < len(node.calls):
-        rows = Arrangement(space, node.partition_by, node.order_by)
+        rows = Arrangement(space, groups.sortable(space, node.partition_by), node.order_by)
         for name, call in node.calls.items():
             if name not in whole:
                 results[name] = space.column(_value(rows, call))

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from gpu_encodings.core.columns import Column
 from gpu_encodings.core.dtypes import TEXT
 from gpu_encodings.core.logical_types import Kind
 from gpu_encodings.execution import stage_runner
-from gpu_encodings.execution.batches import places
+from gpu_encodings.execution.batches import Batch, places
 from gpu_encodings.execution.windows.arrangement import Arrangement
 from gpu_encodings.execution.windows.workspace import take
-from gpu_encodings.plan.expressions import AGGREGATES, Expr, lit, position, rewritten, when
+from gpu_encodings.plan.expressions import AGGREGATES, Expr, col, lit, position, rewritten, when
 from gpu_encodings.plan.logical.rewrites.means import rescaled_mean
 from gpu_encodings.plan.lowering.variances import ImpreciseError
 from gpu_encodings.plan.physical.operators import Group, stage
@@ -96,9 +97,11 @@ def aggregated(rows: Arrangement, expr: Expr, extent: Extent) -> Expr:
     start, end = map(space.stored, span(rows, extent))
     bounds = space.column(start), space.column(end)
 
-    def folded(aggregate: Expr) -> Expr:
-        group = stage([Group(("",), (), (aggregate,))])
-        (total,) = stage_runner.over_extents(group, space.batch([aggregate]), *bounds)
+    def folded(aggregate: Callable[[Expr], Expr], values: Expr, name: str = "places") -> Expr:
+        """`name` is what errors call the values."""
+        group = stage([Group(("",), (), (aggregate(col(name)),))])
+        batch = Batch(space.backend, (name,), [space.column(values)], space.length)
+        (total,) = stage_runner.over_extents(group, batch, *bounds)
         assert isinstance(total, Column)
         return space.add(total)
 
@@ -117,18 +120,19 @@ def aggregated(rows: Arrangement, expr: Expr, extent: Extent) -> Expr:
             place: Expr = when(start < end).then(start if name == "first" else end - 1)
             if node._args[1:]:
                 marked = when(rows.sorted(node._args[1])).then(position())
-                place = folded(marked.min() if name == "first" else marked.max())
+                place = folded(Expr.min if name == "first" else Expr.max, marked)
             return value_at(rows, value, place)
         if name in ("min", "max") and signature.logical.dtype is TEXT:
             # Strings compare as their places in another sort do.
             by_value = Arrangement(space, (), [SortKey(value)])
             ranks = rows.sorted(when(~value.is_null()).then(by_value.place_of_row))
-            return take(value, by_value.row_at(rows.unsorted(folded(Expr(name, (ranks,))))))
+            return take(value, by_value.row_at(rows.unsorted(folded(getattr(Expr, name), ranks))))
         value = rows.sorted(when(~value.is_null()).then(lit(True)) if name == "count" else value)
+        op, text = f"framed_{name}" if name in ("var", "std") else name, str(node._args[0])
         try:
-            total = folded(Expr(f"framed_{name}" if name in ("var", "std") else name, (value,)))
+            total = folded(lambda values: Expr(op, (values,)), value, text)
         except ImpreciseError:
-            total = folded(rescaled_mean(Expr("values", (value,))))
+            total = folded(rescaled_mean, Expr("values", (value,)), text)
         return rows.unsorted(total)
 
     return rewritten(expr, computed)

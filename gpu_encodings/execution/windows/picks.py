@@ -55,7 +55,7 @@ class _Picking:
         self._found: dict[Hashable, Expr] = {}  # The column of the groups that has each total.
         self._operands: dict[Hashable, Expr] = {}
         self._sorted: dict[Hashable, Expr] = {}
-        self._has_quantiles = False
+        self._sorted_keys: Sequence[Expr] | None = None  # Only quantiles sort the rows.
 
     def planned(self, node: Expr) -> Expr:
         if node._op in AGGREGATES and identity(node) not in self._needs:
@@ -66,8 +66,9 @@ class _Picking:
     def _total_for(self, node: Expr) -> Expr:
         match node._op, node._args:
             case "quantile", [value]:
-                self._has_quantiles = True
-                self._totals[identity(row_count())] = row_count()
+                if self._sorted_keys is None:
+                    self._sorted_keys = groups.sortable(self._rows, self._keys)
+                    self._totals |= {identity(t): t for t in (row_count(), *self._stand_ins())}
                 return value.count()
             case "first" | "last", [_, *condition]:
                 row = when(condition[0]).then(position()) if condition else position()
@@ -77,6 +78,11 @@ class _Picking:
                 return when(by == best).then(position()).min()
         return node
 
+    def _stand_ins(self) -> list[Expr]:
+        """The totals that give each group's sorted keys, if those are not its own."""
+        are_own = self._sorted_keys is self._keys
+        return [] if are_own else [key.min() for key in self._sorted_keys or ()]
+
     def group(self) -> list[Expr]:
         """Gives the keys' columns."""
         found = groups.grouped(self._rows, self._keys, list(self._totals.values()))
@@ -84,10 +90,11 @@ class _Picking:
         keys = columns[: len(self._keys)]
         self._found = dict(zip(self._totals, columns[len(keys) :], strict=True))
         self.groups = Workspace.of(found.to(self._rows.backend), self._rows.run)
-        if self._has_quantiles:
+        if self._sorted_keys is not None:
             # Sorted by their keys, the groups' rows follow each other as the groups do.
             space = Workspace.of(found, self._rows.run)
-            in_order = Arrangement(space, (), [SortKey(key) for key in keys])
+            by = [self._found[identity(total)] for total in self._stand_ins()] or keys
+            in_order = Arrangement(space, (), [SortKey(key) for key in by])
             before = self._found[identity(row_count())].sum().fill_null(0)
             starts = space.stored(extents.aggregated(in_order, before, _EARLIER))
             self._starts = self.groups.add(space.batch([starts]).to(self._rows.backend).columns[0])
@@ -125,6 +132,6 @@ class _Picking:
     def _order(self, operand: Expr) -> Expr:
         """The rows' numbers by group and value, with each group's nulls last."""
         if identity(operand) not in self._sorted:
-            rows = Arrangement(self._rows, self._keys, [SortKey(operand)])
+            rows = Arrangement(self._rows, self._sorted_keys or (), [SortKey(operand)])
             self._sorted[identity(operand)] = self.groups.add(self._rows.column(rows.rows))
         return self._sorted[identity(operand)]

@@ -123,7 +123,8 @@ def _without_picks(expr: Expr) -> Expr:
             least = Expr("interpolated", (least, least, count), (node._detail, str(node)))
         return when(count > 0).then(least)
 
-    return rewritten(expr, stand_in) if expr._ordered else expr
+    # One that reads a column outside an aggregate is refused, and so keeps its own words.
+    return rewritten(expr, stand_in) if expr._ordered and not expr._per_row else expr
 
 
 def _of_call(call: Call, given: Signatures) -> Signature | str:

@@ -102,7 +102,7 @@ def as_pair(value: Value) -> Op:
 def framed(site: Site, name: str, operand: Logical, deviations: Op, count: Op) -> Value:
     """The spread of a window's extent. Values that are not finite give NaN, and never infinity."""
     overflowed = ops.less(ops.constant(sys.float_info.max), deviations)
-    site = Site(col(f"{name.removeprefix('framed_')} in a window"), site.slots)
+    site = Site(col(str(site.expr).removeprefix("framed_")), site.slots)
     value = _of_sample(name, operand, deviations, count)
     return site.check(value, overflowed, ArithmeticOverflowError, "overflows float64")
 

@@ -178,5 +178,5 @@ def test_a_sliding_variance_does_not_cancel(base):
 def test_a_sum_is_exact_or_raises():
     values = [2**62, 2**62 - 1, -(2**62), 2**62]
     assert column_over(values, "cpu", RUNNING) == [2**62, 2**63 - 1, 2**62 - 1, 2**63 - 1]
-    with refused(OverflowError, "overflows int64"):
+    with refused(OverflowError, r"sum\(v\) overflows int64"):
         column_over([2**62] * 2, "cpu", RUNNING)

@@ -16,6 +16,7 @@ import pytest
 import gpu_encodings as ge
 from gpu_encodings import col
 from gpu_encodings.execution.scans import batching
+from gpu_encodings.execution.windows import groups
 from gpu_encodings.plan.expressions import Expr
 from gpu_encodings.plan.windows import INTERPOLATIONS, Quantile
 from tests.engines.dask.test_merging import sharded
@@ -59,6 +60,22 @@ def test_beside_other_aggregates(device, keys):
     check(ge.table(ROWS, device=device), keys)
 
 
+def test_groups_of_strings_without_codes_are_numbered(monkeypatch):
+    monkeypatch.setattr(groups, "LEAST_NUMBERED", 0)
+    table = ge.table(ROWS, {"name": ge.Plain}, "cpu")
+    check(table, ["b", "name"])
+    sums = table.select(col("i").cum_sum().over("name")).to_arrow()[0].to_pylist()
+    assert sums == pl.from_arrow(ROWS).select(pl.col("i").cum_sum().over("name"))["i"].to_list()
+
+
+def test_errors_name_what_was_written():
+    table = ge.table(ROWS, device="cpu")
+    with refused(ValueError, r"i \+ median\(f\) uses a column outside an aggregate"):
+        table.agg(col("i") + col("f").median()).to_arrow()
+    with refused(ZeroDivisionError, r"sum\(i\) // "):
+        table.agg(col("i").sum() // col("row").first()).to_arrow()
+
+
 def test_after_a_filter_and_over_files(tmp_path, monkeypatch):
     monkeypatch.setattr(batching, "batch_bytes", lambda _: 1)
     pq.write_table(ROWS, tmp_path / "rows.parquet", row_group_size=400)
@@ -67,9 +84,13 @@ def test_after_a_filter_and_over_files(tmp_path, monkeypatch):
     assert "quantiles" in scan.agg(col("f").median()).explain()
 
 
-def test_no_rows_give_nulls(device):
+@pytest.mark.host_subset("kept", one_in=2)
+@pytest.mark.parametrize("kept", [["median"], list(aggregates(ge))], ids=len)
+def test_no_rows_give_nulls(device, kept):
     none = ge.table(ROWS, device=device).filter(col("row") < 0)
-    assert set(none.agg(**aggregates(ge)).to_arrow().to_pylist()[0].values()) == {None}
+    assert set(none.agg([aggregates(ge)[n] for n in kept]).to_arrow().to_pylist()[0].values()) == {
+        None
+    }
     assert len(none.group_by("k").agg(col("f").median()).to_arrow()) == 0
 
 
