@@ -244,6 +244,10 @@ class Plan:
     def sliced(self) -> tuple[int, ...]:
         """The columns whose strings are cut. A view cannot start or end within an FSST code."""
         programs = self.body.programs
-        cut = (op.args[0] for program in programs for op in program.ops if op.kind in _CUTS)
+        cut = [op.args[0] for program in programs for op in program.ops if op.kind in _CUTS]
+        finals = self.body.finals.programs if isinstance(self.body, Aggregation) else ()
+        if any(op.kind in _CUTS for program in finals for op in program.ops):
+            # A total is a view of one of the strings that were read.
+            cut = [op for program in programs for op in program.ops]
         texts = (op for op in ops.ordered(cut) if op.dtype is TEXT)
         return tuple({op.detail.column: None for op in texts if op.kind in ("read", "gather")})
