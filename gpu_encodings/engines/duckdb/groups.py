@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from gpu_encodings.api.tables import Query
-from gpu_encodings.engines.duckdb import aggregates, terms, trees
+from gpu_encodings.engines.duckdb import aggregates, grouping_sets, terms, trees, windows
 from gpu_encodings.engines.duckdb.rows import (
     Condition,
     Names,
@@ -15,24 +15,26 @@ from gpu_encodings.engines.duckdb.rows import (
     uncorrelated,
 )
 from gpu_encodings.engines.duckdb.terms import Column, Term
-from gpu_encodings.engines.duckdb.translate import Translator
+from gpu_encodings.engines.duckdb.translate import Translator, constant
 from gpu_encodings.engines.duckdb.trees import Declined, Tree
-from gpu_encodings.engines.duckdb.types import FLOATS
+from gpu_encodings.engines.duckdb.types import BOOLEAN, FLOATS, SqlType, sql_type
 from gpu_encodings.engines.groups import grouped
-from gpu_encodings.plan.expressions import Expr, col, column_name, identity, row_count
+from gpu_encodings.plan.expressions import Expr, col, column_name, identity, lit, row_count, when
 from gpu_encodings.plan.logical.nodes import Aggregate, Node
+from gpu_encodings.plan.windows import SortKey
+
+_BIGINT = sql_type({"id": "BIGINT"})
 
 
 def aggregate(operator: Tree, rows: Rows, names: Names) -> Rows:
     groups, calls = operator["groups"], operator["expressions"]
-    sets = [sorted(each) for each in operator["grouping_sets"]]
-    if sets not in ([], [list(range(len(groups)))]) or operator["grouping_functions"]:
-        raise Declined("grouping sets have no kernel")
+    if grouping_sets.has_sets(operator):
+        return _aggregate_sets(operator, uncorrelated(rows, names), names)
+    if any(map(_needs_window, calls)):
+        rows, calls = _with_windows(uncorrelated(rows, names), groups, calls, names)
     translator = Translator(rows.columns)
     keys = [_key(translator, translator.term(each)) for each in groups]
-    totals = _sharing_totals(
-        [aggregates.aggregate(translator, call) for call in calls], calls, bool(keys)
-    )
+    totals = _totals(translator, calls, bool(keys))
     if rows.outer and not _is_separable(rows, keys, totals):
         return aggregate(operator, uncorrelated(rows, names), names)
 
@@ -42,13 +44,94 @@ def aggregate(operator: Tree, rows: Rows, names: Names) -> Rows:
         for key in keys
     ]
     for total, call in zip(totals, calls, strict=True):
-        stem = trees.function_name(call).removesuffix("_star")
-        columns.append(terms.mapped(total, lambda expr, stem=stem: grouping.total(expr, stem)))  # type: ignore[misc]
+        columns.append(total._replace(expr=grouping.total(total.expr, _stem(call))))
     pending: list[Condition] = []
     for condition in rows.pending:
         key = as_key(condition, rows.outer.names if rows.outer else set())
         pending.append(key._replace(right=grouping.by(key.right)) if key else condition)
     return Rows(grouping.over(rows.node), tuple(columns), rows.outer, tuple(pending))
+
+
+def _aggregate_sets(operator: Tree, rows: Rows, names: Names) -> Rows:
+    groups, calls = operator["groups"], operator["expressions"]
+    if any(map(aggregates.needs_distinct_rows, calls)):
+        raise Declined("in grouping sets, DISTINCT has a kernel only for count")
+    rows, calls = _with_windows(rows, groups, calls, names)
+    translator, sets = Translator(rows.columns), grouping_sets.Sets(operator, names)
+    keys = [_key(translator, translator.term(each)) for each in groups]
+    totals = _totals(translator, calls, bool(keys))
+    node = rows.node
+    if steps := grouping_sets.in_two_steps([total.expr for total in totals], names):
+        finest = _Grouping(names, steps[0])
+        keys = [key._replace(expr=finest.key(key)) for key in keys]
+        node, values = finest.over(node), steps[1]
+    else:
+        of_real_rows = _totals(translator, calls, bool(keys), sets.is_real)
+        values = [sets.in_input_order(total.expr) for total in of_real_rows]
+
+    grouping = _Grouping(names)
+    grouping.by(sets.number)
+    keys = [key._replace(expr=sets.key(at, key.expr)) for at, key in enumerate(keys)]
+    columns = [key._replace(expr=grouping.key(key)) for key in keys]
+    for total, value, call in zip(totals, values, calls, strict=True):
+        columns.append(total._replace(expr=grouping.total(value, _stem(call))))
+    columns += (Term(sets.grouping(each), _BIGINT) for each in operator["grouping_functions"])
+    return Rows(grouping.over(sets.paired(node)), tuple(columns))
+
+
+def _stem(call: Tree) -> str:
+    return trees.function_name(call).removesuffix("_star")
+
+
+def _is_sort_key(bound: Tree) -> bool:
+    """DuckDB writes `first(x ORDER BY y)` as the x that has the least such key of y."""
+    return trees.function_name(bound) == "create_sort_key"
+
+
+def _is_ordered(call: Tree) -> bool:
+    args = call["children"]
+    return _stem(call).startswith("arg_") and len(args) == 2 and _is_sort_key(args[1])
+
+
+def _needs_window(call: Tree) -> bool:
+    return _is_ordered(call) or aggregates.needs_distinct_rows(call)
+
+
+def _with_windows(
+    rows: Rows, groups: Sequence[Tree], calls: Sequence[Tree], names: Names
+) -> tuple[Rows, list[Tree]]:
+    """The same aggregates without DISTINCT or ORDER BY, over rows that windows have numbered."""
+    translator, node, columns = Translator(rows.columns), rows.node, list(rows.columns)
+
+    def reference(value: Expr, kind: SqlType) -> Tree:
+        columns.append(Term(value, kind))
+        return trees.reference(len(columns) - 1, {"id": kind.name})
+
+    plain = []
+    for call in calls:
+        args, test = call["children"], call.get("filter")
+        if aggregates.needs_distinct_rows(call):
+            keep = translator.value(test) if test else lit(True)
+            values = [when(keep).then(translator.value(each)) for each in args]
+            keys = [*map(translator.value, groups), keep, *values]
+            node, number = windows.numbered(node, keys, (), names)
+            is_first = reference(keep & (number == 1), BOOLEAN)
+            call = {**call, "aggregate_type": "NON_DISTINCT", "filter": is_first}
+        elif _is_ordered(call):
+            order = _order_of(translator, args[1]["children"])
+            node, rank = windows.numbered(node, (), order, names, "rank")
+            call = {**call, "children": [args[0], reference(rank, _BIGINT)]}
+        plain.append(call)
+    return Rows(node, tuple(columns)), plain
+
+
+def _order_of(translator: Translator, args: Sequence[Tree]) -> list[SortKey]:
+    """In a sort key's arguments, each value is followed by its order, as in 'ASC NULLS LAST'."""
+    orders = [str(constant(each)).upper() for each in args[1::2]]
+    return [
+        SortKey(translator.value(value), order.startswith("DESC"), order.endswith("FIRST"))
+        for value, order in zip(args[::2], orders, strict=True)
+    ]
 
 
 def distinct(rows: Rows, names: Names) -> Rows:
@@ -65,10 +148,10 @@ def _key(translator: Translator, term: Term) -> Term:
 class _Grouping:
     """Gathers keys and aggregates, and gives the column that each becomes."""
 
-    def __init__(self, names: Names) -> None:
+    def __init__(self, names: Names, totals: dict[str, Expr] | None = None) -> None:
         self._names = names
         self._keys: dict[str, Expr] = {}
-        self._totals: dict[str, Expr] = {}
+        self._totals = dict(totals or {})
         self._floats: set[str] = set()
         self._known: dict[object, str] = {}
 
@@ -119,8 +202,11 @@ def _is_separable(rows: Rows, keys: Sequence[Term], totals: Sequence[Term]) -> b
     )
 
 
-def _sharing_totals(totals: list[Term], calls: Sequence[Tree], has_keys: bool) -> list[Term]:
+def _totals(
+    translator: Translator, calls: Sequence[Tree], has_keys: bool, among: Expr | None = None
+) -> list[Term]:
     """DuckDB makes an average from sum and count, unless groups need neither of them."""
+    totals = [aggregates.aggregate(translator, call, among) for call in calls]
     asked = {identity(total.expr) for total in totals}
 
     def shared(total: Term, call: Tree) -> Term:

@@ -11,7 +11,7 @@ from typing import cast
 import pyarrow as pa
 
 from gpu_encodings.api.tables import Table, table
-from gpu_encodings.engines.duckdb import databases, groups, trees
+from gpu_encodings.engines.duckdb import databases, groups, set_operations, trees, windows
 from gpu_encodings.engines.duckdb.joins import Joiner
 from gpu_encodings.engines.duckdb.rows import (
     Names,
@@ -32,8 +32,7 @@ from gpu_encodings.engines.duckdb.trees import Declined, Tree
 from gpu_encodings.engines.duckdb.types import sql_type
 from gpu_encodings.plan.expressions import Expr, can_fail, col, conjuncts, lit
 from gpu_encodings.plan.logical import nodes
-from gpu_encodings.plan.logical.joins import Key
-from gpu_encodings.plan.logical.nodes import Limit, Node, Project, Scan, Sort, Union
+from gpu_encodings.plan.logical.nodes import Limit, Node, Scan, Sort
 
 _JOINS = ("COMPARISON_JOIN", "ANY_JOIN", "CROSS_PRODUCT", "DELIM_JOIN")
 
@@ -83,7 +82,8 @@ class Planner:
             case "EXPRESSION_GET":
                 return self._values(operator)
             case "UNION" | "INTERSECT" | "EXCEPT":
-                return self._set_operation(operator)
+                parts = [self._plain(self.rows(each)) for each in inputs]
+                return set_operations.combine(operator, parts, self.names)
         if len(inputs) != 1:
             raise _no_kernel(operator)
         return self.above(operator, self.rows(inputs[0]))
@@ -98,6 +98,8 @@ class Planner:
                 return replace(rows, columns=trees.picked(rows.columns, operator["projection_map"]))
             case "AGGREGATE_AND_GROUP_BY":
                 return groups.aggregate(operator, rows, self.names)
+            case "WINDOW":
+                return windows.window(operator, self._plain(rows), self.names)
             case "DISTINCT":
                 return self._distinct(operator, self._plain(rows))
             case "ORDER_BY":
@@ -191,13 +193,15 @@ class Planner:
 
     def _distinct(self, operator: Tree, rows: Rows) -> Rows:
         targets = operator["distinct_targets"]
-        if operator["distinct_type"] != "DISTINCT":
-            raise Declined("DISTINCT ON has no kernel")
-        if not all(map(trees.is_reference, targets)):
-            raise Declined("collations have no kernel")
-        if len(trees.references(targets)) < len(rows.columns):
-            raise Declined("DISTINCT is sorted by something that is not selected")
-        return groups.distinct(rows, self.names)
+        is_whole_rows = len(trees.references(targets)) == len(rows.columns)
+        if is_whole_rows and all(map(trees.is_reference, targets)):
+            return groups.distinct(rows, self.names)
+        # The other columns are those of each group's first row.
+        translator = Translator(rows.columns)
+        order = windows.sort_keys(translator, operator.get("order_by", {}).get("orders", ()))
+        keys = list(map(translator.value, targets))
+        node, number = windows.numbered(rows.node, keys, order, self.names)
+        return Rows(nodes.Filter(node, number == 1), rows.columns)
 
     def _sort(self, operator: Tree, rows: Rows) -> Rows:
         translator = Translator(rows.columns)
@@ -211,31 +215,6 @@ class Planner:
         columns = trees.picked(rows.columns, operator["projections"])
         return Rows(Sort(rows.node, by, descending), columns)
 
-    def _set_operation(self, operator: Tree) -> Rows:
-        kind, translator = trees.kind(operator), Translator(())
-        parts = [self._plain(self.rows(each)) for each in operator["children"]]
-        values = [list(map(translator.operand, part.columns)) for part in parts]
-        kinds = [translator.computed(column).type for column in parts[0].columns]
-        if kind != "UNION":
-            if operator["setop_all"] or len(parts) != 2:
-                raise Declined(f"{kind} ALL has no kernel")
-            keys = [Key(a, b, null_safe=True) for a, b in zip(*values, strict=True)]
-            node = connect(
-                parts[0].node, parts[1].node, "anti" if kind == "EXCEPT" else "semi", keys
-            )
-        else:
-            names = [self.names.new(_stem(value)) for value in values[0]]
-            alike: list[Node] = [
-                Project(
-                    part.node,
-                    {n: v.cast(k.arrow) for n, v, k in zip(names, own, kinds, strict=True)},
-                )
-                for part, own in zip(parts, values, strict=True)
-            ]
-            node, values[0] = _union(alike), list(map(col, names))
-        rows = Rows(node, tuple(map(Term, values[0], kinds)))
-        return rows if operator["setop_all"] else groups.distinct(rows, self.names)
-
 
 def is_step(operator: Tree) -> bool:
     """Whether it is translated on its own, from the rows of its one input."""
@@ -248,16 +227,6 @@ def _is_volatile(bounds: Sequence[Tree]) -> bool:
     return not databases.functions().volatile.isdisjoint(
         map(trees.function_name, trees.walk(bounds))
     )
-
-
-def _stem(value: Expr) -> str:
-    return str(value._detail) if value._op == "column" else "value"
-
-
-def _union(parts: Sequence[Node]) -> Node:
-    """Halving keeps the copies of each row few."""
-    half = len(parts) // 2
-    return Union(_union(parts[:half]), _union(parts[half:])) if half else parts[0]
 
 
 def _no_kernel(operator: Tree) -> Declined:

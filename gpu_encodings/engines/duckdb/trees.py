@@ -61,6 +61,11 @@ def is_reference(bound: Tree) -> bool:
     return bool(bound.get("expression_class") == "BOUND_REF")
 
 
+def reference(index: int, return_type: Tree) -> Tree:
+    kind = "BOUND_REF"
+    return {"expression_class": kind, "type": kind, "index": index, "return_type": return_type}
+
+
 def references(tree: Any) -> set[int]:
     """The positions of the input's columns that some expressions read."""
     return {each["index"] for each in walk(tree) if is_reference(each)}

@@ -37,6 +37,11 @@ GRAMMAR = {
             "extract(dow from {moment})",
             "week({moment})",
             "minute(ts)",
+            "round({exact}, 1)",
+            "round({exact}, -1)",
+            "least({exact}, {exact})",
+            "length({text})",
+            "date_diff('month', {moment}, {moment})",
             "(dt - date '1970-01-05')",
         ],
     ),
@@ -49,6 +54,10 @@ GRAMMAR = {
             "({float} / {float})",
             "(f * f - f)",
             "abs({float})",
+            "round({float}, 1)",
+            "floor({float})",
+            "sqrt({float})",
+            "greatest({float}, {float})",
             "cast({exact} as double)",
             "cast({exact} as float)",
             "case when {test} then {float} end",
@@ -56,7 +65,14 @@ GRAMMAR = {
     ),
     "text": (
         ["s", "v", "'a'"],
-        ["coalesce({text}, 'é')", "case when {test} then {text} else 'z' end", "upper({text})"],
+        [
+            "coalesce({text}, 'é')",
+            "case when {test} then {text} else 'z' end",
+            "upper({text})",
+            "trim({text}, 'a')",
+            "substring({text}, k, 2)",
+            "({text} || {text})",
+        ],
     ),
     "moment": (
         ["dt", "ts"],
@@ -65,6 +81,8 @@ GRAMMAR = {
             "(dt + 40)",
             "cast(ts as date)",
             "(ts - interval 1 month)",
+            "({moment} + interval (k) month)",
+            "date_trunc('week', {moment})",
         ],
     ),
     "test": (
@@ -141,12 +159,13 @@ GRAMMAR = {
 }
 
 
-def generate(draw, symbol, depth=3):
-    leaves, branches = GRAMMAR[symbol]
+def generate(draw, symbol, depth=3, grammar=GRAMMAR):
+    leaves, branches = grammar[symbol]
     is_branch = branches and depth > 0 and draw.random() < 0.6
     first, *others = draw.choice(branches if is_branch else leaves).split("{")
     parts = (part.split("}") for part in others)
-    return first + "".join(generate(draw, s, depth - bool(branches)) + rest for s, rest in parts)
+    depth -= bool(branches)
+    return first + "".join(generate(draw, s, depth, grammar) + rest for s, rest in parts)
 
 
 @pytest.fixture(scope="module")

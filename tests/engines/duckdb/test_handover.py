@@ -23,7 +23,7 @@ def streaming(monkeypatch):
 
 def test_large_results_are_streamed(both, streaming):
     both.check("select a.s, b.d from t a join t b on a.id = sign(b.id) * b.id where a.i > 0")
-    both.check("select count(id), median(i) from t")
+    both.check("select count(id), bit_or(i) from t")
     both.check("select unnest([id]) from t", ordered=True)
     both.check("select id, round(avg(d), 1) from t group by id", strict=True)
 
@@ -31,7 +31,7 @@ def test_large_results_are_streamed(both, streaming):
 def test_duckdb_knows_the_size_of_a_stream(streaming):
     tables = {"t": ge.table({"a": range(5000)}, device="cpu")._plan}
     with borrowed(tables) as session:
-        statement = Preparer(session, "select median(a) from t", tables).statement()
+        statement = Preparer(session, "select bit_or(a) from t", tables).statement()
     sent = statement.tables["t"]
     rows, connection = sent.result.rows(), duckdb.connect()
     assert isinstance(rows, results.Stream)

@@ -120,32 +120,35 @@ STRICT = [
 ]
 # DuckDB runs the operators at the top of these, over the rows of a join or an aggregate.
 FINISHED = [
-    "select k, sum(i), rank() over (order by sum(i)) r from t group by k qualify r < 3",
+    "select k, sum(i), rank() over (order by sum(i)) r, bit_or(k) over () from t group by k "
+    "qualify r < 3",
     "select k, sum(sum(i)) over (order by k desc rows between 1 preceding and current row), "
-    "lag(k, 2, 7) over (partition by k > 0 order by k nulls first) from t group by k",
-    "select k, count(*) over (), max(avg(d)) over (order by k) from t group by k",
+    "lag(k, 2, 7) over (partition by k > 0 order by k nulls first), bit_or(k) over () "
+    "from t group by k",
+    "select k, count(*) over (), max(avg(d)) over (order by k), bit_or(k) over () "
+    "from t group by k",
     "select median(i), string_agg(v, '''' order by id, n) filter (n > 10) from t join o using (k)",
-    "select upper(s), quantile_disc(d, 0.3), sum(distinct n) from t join o using (k) group by 1",
-    "select k, b, sum(n) from t join o using (k) group by rollup (k, b)",
+    "select upper(s), quantile_disc(d, 0.3), sum(distinct n), bit_or(n) from t join o using (k) "
+    "group by 1",
+    "select k, b, bit_or(n) from t join o using (k) group by rollup (k, b)",
 ]
 DECLINED = [
     ("select id from t where s collate nocase = 'a'", "collation"),
     ("select id from t order by s collate nocase, id limit 50", "collation"),
     ("select id from t order by id limit 10 percent", "LIMIT"),
-    ("select id, sum(i) over (order by id desc) from t order by id limit 3", "WINDOW"),
+    ("select id, bit_or(i) over (order by id desc) from t order by id limit 3", "bit_or"),
     ("select id from t where i + random() > 5000", "random"),
-    ("select median(i) from t", "has no kernel"),
-    ("select sum(distinct k) from t", "DISTINCT"),
-    ("select k, b, sum(i), grouping(k) from t group by rollup (k, b)", "grouping sets"),
-    ("select k, grouping(k) from t join o using (k) group by rollup (k)", "grouping sets"),
-    ("select distinct on (k) k from t", "DISTINCT ON"),
+    ("select bit_or(i) from t", "has no kernel"),
+    (
+        "select k, grouping(k), sum(distinct n) from t join o using (k) group by cube (k)",
+        "DISTINCT",
+    ),
     ("select count(*) <= 9 from t where i > 0 using sample 9 rows", "SAMPLE"),
     ("select count(*) from t tablesample 9 rows", "SAMPLE"),
     ("select id, n from t positional join o where i > 0", "POSITIONAL JOIN"),
     ("select id, n from t asof join o on t.id >= o.n where o.k = 1", "ASOF JOIN"),
     ("select id, n from t asof join o on t.id >= o.n where i > 0", "ASOF JOIN"),
     ("select k, (select max(n) from o, range(1) where o.k = t.k) from t group by k", "range"),
-    ("select k from t intersect all select k from o", "INTERSECT ALL"),
     (
         "with recursive t(j) as (select count(*) from t union all select j + 1 from t "
         "where j < 303) from t",
