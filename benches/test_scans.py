@@ -11,7 +11,7 @@ import pytest
 
 import gpu_encodings as ge
 from benches.report.rows import WALL
-from benches.test_tpch_whole import assert_same_answer
+from benches.workloads import assert_same_answer
 from tests import lineitem
 from tests.engines.duckdb.tpch_queries import QUERIES, TABLES
 

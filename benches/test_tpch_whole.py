@@ -9,11 +9,11 @@ The large rows are at `--scale-factor` times `--copies`, where DuckDB only check
 import importlib
 import time
 
-import pyarrow as pa
 import pytest
 
 import gpu_encodings as ge
 from benches.report.rows import DEVICE, WALL
+from benches.workloads import assert_same_answer
 from tests import lineitem
 from tests.engines.duckdb.tpch_queries import QUERIES, TABLES
 
@@ -61,19 +61,6 @@ def duckdb(suite, tmp_path_factory):
 @pytest.fixture(scope="module")
 def duckdb_over_large_files(large_suite, tmp_path_factory):
     return duckdb_over(large_suite, "views", tmp_path_factory.mktemp("duckdb"))
-
-
-def assert_same_answer(found, expected):
-    """Rows that tie under `ORDER BY` may come in any order, and floats may round otherwise."""
-    assert found.schema.names == expected.schema.names
-    assert found.schema.types == expected.schema.types
-    both = [sorted(zip(*t.to_pydict().values(), strict=True)) for t in (found, expected)]
-    assert len(both[0]) == len(both[1])
-    for index, kind in enumerate(expected.schema.types):
-        ours, theirs = ([row[index] for row in rows] for rows in both)
-        if pa.types.is_floating(kind):
-            theirs = [None if each is None else pytest.approx(each, rel=1e-9) for each in theirs]
-        assert ours == theirs
 
 
 @pytest.fixture

@@ -16,6 +16,8 @@ from benches.report.targets import Target
 UNMEASURED = "not measured"
 _WORKLOAD_MODULES = (
     "tpch_whole",
+    "tpcds",
+    "h2o",
     "clickbench",
     "first_calls",
     "scans",

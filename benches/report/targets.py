@@ -151,6 +151,8 @@ def _workloads() -> Iterator[Target]:
     yield _faster("tpch_sql_total", "DuckDB", 20)
     yield from (_faster(f"tpch_sql[{number}]", "DuckDB", 4) for number in range(1, 23))
     yield _faster("tpch_polars_total", "Polars", 15)
+    yield _faster("tpcds_total", "DuckDB", 5)
+    yield _faster("h2o_total", "DuckDB", 10)
     yield _faster("scan_sql[1]", "DuckDB", 2)
     yield _faster("scan_sql[6]", "DuckDB", 1.2)
     yield _faster("scan_sql_total", "DuckDB", 1.5)
