@@ -31,6 +31,7 @@ from gpu_encodings.plan.physical.operators import (
 
 def called(work: Work, step: HostCall) -> Work:
     """`work` gives the step's input."""
+    schemas.signatures(step)  # It refuses wrong types before any work is done.
     *given, result = step.names
     kinds = {name: schemas.signature(step.input, name).logical for name in step.arguments}
     keys: dict[str, Expr] = {}
