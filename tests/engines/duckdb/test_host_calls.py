@@ -62,6 +62,40 @@ def test_the_work_above_a_function_stays_here(both, query):
     assert both.explain(query).endswith(ASKED)
 
 
+@pytest.mark.parametrize(
+    "value",
+    [
+        r"regexp_replace(s, '^a(.)b$', '\1')",
+        r"regexp_replace(s, '^(A).*$', '\1', 'i')",
+        "regexp_replace(s, '.', 'x', 'g')",
+        "regexp_extract(s, '(a)(.)', 2)",
+        "regexp_extract(s, '(a)(.)', ['p', 'q']).q",
+        "regexp_matches(s, '^A', 'i')",
+        "regexp_matches(s, 'a.b', 'l')",
+        "regexp_full_match(s, 'a.*')",
+        "strftime('%d', ts)",
+        "try_strptime(k::varchar, ['%Y', '%d'])",
+        "printf('%5.1f %s', x, s)",
+        "format('{:>4}', i)",
+        "s glob 'a*'",
+        "list_sort([s, v], 'desc')[1]",
+        "list_aggregate([k, h], 'sum')",
+        "date_part(['year', 'doy'], dt).doy",
+        "{'p': s, 'q': k}",
+        "map([1], [s])[k]",
+        "ceil(d)::varchar || round(d, -1) || trunc(w, 1)",
+        "md5(s collate nocase) || (s collate nocase = 'a')",
+        "contains(s collate nocase, 'A')",
+        "list_transform([k], lambda p: p + h)",
+        "time_bucket(interval 5 day, ts::timestamptz, 'Asia/Tokyo')",
+        "s::json ->> '$.a'",
+    ],
+)
+def test_constant_arguments_keep_their_meaning(both, value):
+    """DuckDB prepares such calls as it binds them, and turns some into others."""
+    both.check_or_fail(f"select id, max(({value})::varchar) from t where id < 60 group by id")
+
+
 def test_rows_keep_their_order(both):
     for query in [
         "select id, s from t where md5(s) > '5'",
