@@ -60,10 +60,12 @@ def atomic_peeks(monkeypatch):
 
 @pytest.mark.usefixtures("unpooled", "atomic_peeks")
 def test_the_selection_launches_every_kernel_and_reader(kernel_device, tmp_path, monkeypatch):
-    if kernel_device != GPU:
-        # Every kernel must fit in the shared memory of compute capability 7.5.
-        monkeypatch.setattr(devices.resolve(kernel_device).runtime, "shared_limit", 64 << 10)
     with watching(kernel_device) as calls:
+        if kernel_device != GPU:
+            selection.groups(kernel_device)  # With less shared memory, it would use no buckets.
+            # Every kernel must fit in the shared memory of compute capability 7.5.
+            monkeypatch.setattr(devices.resolve(kernel_device).runtime, "shared_limit", 64 << 10)
+            launch._sized.cache_clear()
         selection.run(kernel_device, tmp_path)
     launched = set(re.findall(r"\w+", "".join(calls.sources)))
     wanted = in_headers() - ({"SizesToOffsets"} if lacks_nvcomp(kernel_device) else set())

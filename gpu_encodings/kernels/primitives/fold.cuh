@@ -85,7 +85,7 @@ template <int Threads, class Monoid, class Value, class Total> struct Fold {
   GE_INLINE void run() const {
     const u64 row = thread_row<Threads>();
     if (row >= tree.count) return;
-    u64 low = starts.at(row), high = ends.at(row);
+    u64 low = starts.get(row), high = ends.get(row);
     auto total = tree.nothing();
     if (low < high && low % 2) total = tree.leaf(low++);
     if (low < high && high % 2) total = Monoid::combine(total, tree.leaf(--high));

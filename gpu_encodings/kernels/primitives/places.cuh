@@ -10,7 +10,7 @@ struct Places {
   void* values;
   u64 width;
 
-  GE_INLINE u64 at(u64 row) const {
+  GE_INLINE u64 get(u64 row) const {
     return width == 4 ? load(static_cast<const u32*>(values) + row)
                       : load(static_cast<const u64*>(values) + row);
   }
@@ -57,7 +57,7 @@ template <int Threads> struct Invert {
 
   GE_INLINE void run() const {
     const u64 row = thread_row<Threads>();
-    if (row < count) places.set(order.at(row), row);
+    if (row < count) places.set(order.get(row), row);
   }
 };
 
@@ -73,7 +73,7 @@ template <int Threads, class T> struct Search {
     const u64 row = thread_row<Threads>();
     if (row >= count) return;
     const T limit = load(limits + row);
-    u64 low = starts.at(row), high = ends.at(row);
+    u64 low = starts.get(row), high = ends.get(row);
     while (low < high) {
       const u64 middle = (low + high) / 2;
       const T key = load(keys + middle);
