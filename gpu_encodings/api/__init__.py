@@ -2,5 +2,6 @@
 
 Start with `tables.py`, and `verbs.py`, whose methods build a query's plan. `arrays.py` has single
 columns, whose operations run at once. Rows come in through `read.py` from files, and through
-`table_inputs.py` from memory.
+`table_inputs.py` from memory, and `concat.py` appends them. They leave through `exports.py`, and
+`display.py` prints them.
 """

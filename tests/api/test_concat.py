@@ -126,6 +126,20 @@ def test_any_slices_end_to_end_are_their_rows(seed, tmp_path):
         assert totals[0] == totals[1]
 
 
+@pytest.mark.usefixtures("scaled_down")
+@pytest.mark.parametrize("run", [100, 128])
+@pytest.mark.parametrize("step", [0, 1])
+def test_runs_end_at_a_cut_only_if_their_values_do(run, step, device):
+    """The first table's own runs go on past its slice, or end just there."""
+    keys = np.arange(6000) // run
+    later = keys[:5000] + keys[4095] + step
+    first, second = (ge.table({"k": k}, {"k": ge.RunEnd}, device) for k in (keys, later))
+    both = ge.concat([first.slice(0, 4096), second])["k"]
+    found = [each.to_arrow().to_pylist() for each in ge.reduce_by_key(both, both, "count")]
+    expected = np.unique(np.concatenate([keys[:4096], later]), return_counts=True)
+    assert found == [each.tolist() for each in expected]
+
+
 def test_an_append_encodes_only_the_new_rows_and_a_tile(device, monkeypatch):
     ids = np.arange(300_500)
     old = ge.table({"id": ids}, {"id": ge.BitPacked}, "cpu").to_device(device)

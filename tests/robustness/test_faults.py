@@ -121,6 +121,8 @@ EXPORTS = {
     "reader": lambda table: table.select("n").to_reader().read_all(),
     "device array": lambda table: table["n"].__arrow_c_device_array__(),
     "tensor": lambda table: table["n"].canonicalize().__dlpack__(copy=True),
+    "matrix": lambda table: table.select("n", again="n").to_tensor(),
+    "appended": lambda table: ge.concat([table.select("n").collect()] * 2),
 }
 
 

@@ -1,7 +1,7 @@
 """Exports batches through Arrow's C Device Stream interface.
 
 Neither pyarrow nor NumPy has such a stream to lend its callbacks, so these are written in Python,
-against the rule in `structs.py`. The batches and schemas that they hand out are still pyarrow's.
+with the risks that `structs.py` names. The batches that they hand out are still pyarrow's.
 
 The capsule has no destructor, because one is often called while an exception is pending, which a
 callback would lose. Instead the garbage collector releases the streams of forgotten capsules.

@@ -1,8 +1,9 @@
 """The C structs of Arrow's device interface and of DLPack, and the capsules that hold them.
 
-No callback is written in Python. One made with ctypes loses an exception that is pending when it is
-called, and crashes once the interpreter has gone. So exports fill in structs that pyarrow or NumPy
-made for a stand-in: their native callbacks free it, and with it the memory that it keeps alive.
+A callback made with ctypes loses an exception that is pending when it is called, and crashes once
+the interpreter has gone. So exports fill in structs that pyarrow or NumPy made for a stand-in:
+their native callbacks free it, and with it the memory that it keeps alive. Only a device stream
+cannot do that.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""Kernels on the host, under the limits and the policies of compute capability 7.5."""
+"""Compute capability 7.5: kernels compile for it, and run on the host under its limits."""
 
 import numpy as np
 import pyarrow as pa
@@ -6,8 +6,12 @@ import pytest
 
 import gpu_encodings as ge
 from gpu_encodings import col
+from gpu_encodings.backends.gpu.cuda.compiler import compile_source, has_quick_build
+from gpu_encodings.backends.gpu.cuda.source import assemble
+from gpu_encodings.backends.gpu.parquet import records
 from gpu_encodings.testing.host.runtime import HostRuntime
 from tests.backends.policies.runtimes import DEVICE, install
+from tests.io.files.parquet.test_pages import KERNELS as PARQUET_KERNELS
 from tests.spy import watching
 from tests.targets import HOST, TARGETS
 
@@ -41,3 +45,11 @@ def test_the_widest_groups_fit_in_shared_memory(keys, kernel, monkeypatch):
     with watching(DEVICE) as calls:
         assert totals(table.to_device(DEVICE)) == totals(table)
     assert min(each.threads for each in calls.launches if each.name == kernel) >= 64
+
+
+@pytest.mark.parametrize("kernel", PARQUET_KERNELS, ids=lambda kernel: kernel.name)
+def test_a_parquet_kernel_compiles(kernel):
+    """Those of queries take their turn in `test_plans.py`."""
+    pytest.importorskip("cuda.core")
+    source = assemble(kernel, records._POLICY, None, ())
+    assert compile_source(source, "sm_75", is_quick=has_quick_build(source)).startswith(b"\x7fELF")

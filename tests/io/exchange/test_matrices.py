@@ -37,6 +37,7 @@ def test_a_tensor_is_rows_by_columns(dtype, device):
 def test_a_tensor_is_made_and_shared_without_a_download(kernel_device, monkeypatch):
     table = ge.table(COLUMNS, device=kernel_device).slice(7, 2500)
     runtime = devices.resolve(kernel_device).runtime
+    table.to_tensor("float32")  # Loading a kernel downloads its layout.
     monkeypatch.setitem(vars(runtime), "download", None)
     tensor = table.to_tensor("float32")
     capsule = tensor.__dlpack__(max_version=(1, 0))
