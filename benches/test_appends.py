@@ -43,3 +43,17 @@ def test_appended(timed, wall_ms, record, tables, name, tmp_path):
     assert_same_rows(result, query(whole).to_arrow())
     table.save(tmp_path / "appended.arrow")
     assert query(ge.read(tmp_path / "appended.arrow")).to_arrow() == result
+
+
+@pytest.mark.parametrize("cut", ["on a tile", "within a tile"])
+def test_several_saved(timed, wall_ms, record, tables, cut, tmp_path):
+    _, whole, _ = tables
+    step = -(-len(whole) // 4096) * 1024 + (cut == "within a tile")
+    parts = [tmp_path / f"{index}.arrow" for index in range(4)]
+    for index, path in enumerate(parts):
+        whole.slice(index * step, step).save(path)
+    whole.save(tmp_path / "whole.arrow")
+    table, ms = timed(lambda: ge.read(parts), 3)
+    peers = {"one file": wall_ms(lambda: ge.read(tmp_path / "whole.arrow"))}
+    record(f"Read 4 saved tables that end {cut}", {WALL: ms}, wall_peers=peers)
+    assert_same_rows(tpch.q1(table).to_arrow(), tpch.q1(whole).to_arrow())
