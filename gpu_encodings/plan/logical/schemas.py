@@ -90,9 +90,7 @@ def _signatures(node: Node) -> Signatures:
             results = tuple(map(_without_picks, aggregates.values()))
             return _lowered(Group(node.names, (*keys.values(),), results), below[0])
         case Window():
-            limits = (limit for call in node.calls.values() for limit in call.extent.limits)
-            for key in *node.partition_by, *(key.expr for key in node.order_by), *limits:
-                type_of(node.input, key)  # It refuses one that cannot be computed on.
+            _check_keys(node)
             return {**below[0], **{n: _of_call(call, below[0]) for n, call in node.calls.items()}}
         case Shared(number=str(number)):
             return {**below[0], number: Signature(INT64, False, (0, _MOST_ROWS), True)}
@@ -107,6 +105,17 @@ def _signatures(node: Node) -> Signatures:
             return {name: _either(name, below[0][name], below[1][name]) for name in node.names}
     same: Signatures = below[0]
     return same
+
+
+def _check_keys(node: Window) -> None:
+    limits = [limit for call in node.calls.values() for limit in call.extent.limits]
+    for expr in *node.partition_by, *limits:
+        type_of(node.input, expr)  # It refuses one that cannot be computed on.
+    for key in node.order_by:
+        if type_of(node.input, key.expr).categories and limits:
+            raise InvalidTypeError(
+                f"{key.expr} has ordered categories, which are no distance apart: cast it first"
+            )
 
 
 def _without_picks(expr: Expr) -> Expr:

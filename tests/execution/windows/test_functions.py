@@ -240,6 +240,9 @@ def test_a_wrong_column_is_named(table):
         table.select(col("name").cum_sum()).to_arrow()
     with refused(ValueError, "aggregate inside a window function"):
         table.group_by("k").agg(col("i").sum().rank())
+    levels = pa.DictionaryArray.from_arrays([0, 1], [30, 10], ordered=True)
+    with refused(TypeError, "x has ordered categories"):
+        ge.table({"x": levels}, device="cpu").select(col("x").rolling_sum_by("x", 5)).to_arrow()
     lists = ge.table(pa.table({"x": [[1], [2]], "i": [2, 1]}), device="cpu")
     assert lists.filter(col("i").rank() == 1).to_arrow()["x"].to_pylist() == [[2]]
     with refused(TypeError, "not computed on"):
