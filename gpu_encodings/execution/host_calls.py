@@ -6,17 +6,19 @@ two cross the bus, and the look-up fuses with whatever the pass does next.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from gpu_encodings.core.logical_types import Kind, Logical
-from gpu_encodings.execution import joining, reloading
+from gpu_encodings.execution import joining, ordering, reloading
+from gpu_encodings.execution.batches import Batch
 from gpu_encodings.execution.work import Work
 from gpu_encodings.plan.expressions import Expr, col
 from gpu_encodings.plan.logical import schemas
-from gpu_encodings.plan.logical.nodes import unused_name
+from gpu_encodings.plan.logical.nodes import Limit, unused_name
 from gpu_encodings.plan.logical.rewrites.host_calls import HostCall
 from gpu_encodings.plan.physical.operators import (
     Compute,
@@ -27,6 +29,9 @@ from gpu_encodings.plan.physical.operators import (
     Probe,
     selecting,
 )
+
+# Under a limit, functions meet the values of this many rows first.
+FIRST_ROWS = 1 << 14
 
 
 def called(work: Work, step: HostCall) -> Work:
@@ -56,6 +61,18 @@ def called(work: Work, step: HostCall) -> Work:
     table = joining.build(Work(rows), Index(names, null_safe, (result,), Need.ROWS))
     look_up = Probe("left", names, (result,), keeps_order=True)
     return joining.probe(keyed, look_up, table, (*given, *names)).then(selecting(step.names))
+
+
+def first_rows(source: Batch, work_on: Callable[[Batch], Work], node: Limit) -> Batch:
+    """Functions meet ever more of the source's rows, until enough of them pass."""
+    needed = node.offset + node.count
+    length = max(needed, FIRST_ROWS)
+    while True:
+        part = source if length >= source.length else source.slice(0, length)
+        found = ordering.limit(work_on(part), needed, 0)
+        if found.length >= needed or part is source:
+            return ordering.limit(Work(found), node.count, node.offset)
+        length *= 8
 
 
 def _of_values(kind: Logical) -> Logical:

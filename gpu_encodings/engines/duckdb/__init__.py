@@ -20,8 +20,9 @@ from gpu_encodings.engines.duckdb.inputs import Given
 from gpu_encodings.engines.duckdb.parameters import Parameters
 from gpu_encodings.engines.duckdb.preparing import Preparer
 from gpu_encodings.engines.duckdb.session import borrowed
-from gpu_encodings.engines.duckdb.statements import Statement
+from gpu_encodings.engines.duckdb.statements import Original, Statement
 from gpu_encodings.engines.duckdb.trees import Declined
+from gpu_encodings.plan.logical.rewrites.host_calls import calls_host
 
 # DuckDB may not meet these: its HUGEINT is wider, it may skip the row that is at fault, and it has
 # none of our planner's limits.
@@ -70,6 +71,11 @@ def _attempted(
             answer = use(statement)
         except errors.UnreadableError:
             raise  # DuckDB would be sent the same rows, and more.
+        except errors.OutOfMemoryError as error:
+            # DuckDB needs no table of a function's distinct values.
+            if isinstance(statement, Original) or not calls_host(statement.result.query._plan):
+                raise
+            return _left_to_duckdb(query, values, tables, strict, use, error)
         except (Declined, *_FAULTS) as error:
             # With its literals in sight, DuckDB may find a plan that does not meet the fault.
             if not (is_from_template or reuse.has_changed(special, tables)):

@@ -16,8 +16,7 @@ from gpu_encodings.engines.duckdb.results import Result, Stream
 from gpu_encodings.engines.duckdb.session import Heading
 from gpu_encodings.engines.duckdb.stand_ins import StandIn
 from gpu_encodings.engines.duckdb.trees import Declined, quoted
-from gpu_encodings.plan.host_functions import HostFunction
-from gpu_encodings.plan.logical.rewrites import optimize
+from gpu_encodings.plan.logical.rewrites.host_calls import calls_host
 
 
 @dataclass(frozen=True)
@@ -32,7 +31,7 @@ class Whole:
 
     def lines(self) -> Iterator[str]:
         yield self.result.query.explain()
-        is_asked = HostFunction in optimize(self.result.query._plan).kinds
+        is_asked = calls_host(self.result.query._plan)
         yield f"DuckDB runs {'only functions of distinct values' if is_asked else 'nothing'}"
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from gpu_encodings.engines.polars import grouping, joins, ordering
+from gpu_encodings.engines.polars import grouping, joins, ordering, reshaping
 from gpu_encodings.engines.polars.rows import Rows
 from gpu_encodings.engines.polars.source import Plugin, Source
 from gpu_encodings.engines.polars.terms import UNSHOWN, Reader, Term, last_word
@@ -119,6 +119,8 @@ def translate(step: Step, inputs: Sequence[Rows]) -> Rows:
             return _part(rows, view.slice)
         case "Join":
             return _join(step, *inputs)
+        case "MapFunction":
+            return reshaping.mapped(inputs[0], view.function, step.schema)
     raise Declined("it is not supported")
 
 
@@ -151,6 +153,9 @@ def _projection(step: Step, rows: Rows) -> Rows:
         shared = {name: term for name, term in terms.items() if term.has_aggregate}
         values = {name: rows.value(term) for name, term in terms.items() if name not in shared}
         return replace(rows, columns={**rows.columns, **values}, shared={**rows.shared, **shared})
+    if step.kind != "HStack" and len(terms) == 1 and reshaping.is_selection(*terms.values()):
+        ((name, term),) = terms.items()
+        return reshaping.selected(rows, name, term)
     if step.kind != "HStack" and not any(is_per_row(t, rows) for t in terms.values()):
         if not any(term.has_aggregate for term in terms.values()):
             raise Declined("it selects only literals")

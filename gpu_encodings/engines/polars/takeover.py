@@ -13,7 +13,7 @@ from functools import cached_property
 import polars as pl
 
 from gpu_encodings.api.tables import Query, Table, table
-from gpu_encodings.core.errors import ArithmeticOverflowError
+from gpu_encodings.core.errors import ArithmeticOverflowError, OutOfMemoryError
 from gpu_encodings.engines.polars import steps, translations
 from gpu_encodings.engines.polars.rows import Rows
 from gpu_encodings.engines.polars.steps import Step
@@ -22,6 +22,7 @@ from gpu_encodings.engines.polars.terms import Reader
 from gpu_encodings.engines.polars.translations import Translation
 from gpu_encodings.engines.polars.values import Declined, Level, declining
 from gpu_encodings.plan.logical.nodes import Node
+from gpu_encodings.plan.logical.rewrites.host_calls import calls_host
 from gpu_encodings.plan.logical.rewrites.sharing import is_one_pass
 from gpu_encodings.plan.logical.traversal import inputs_first
 
@@ -193,7 +194,10 @@ class Takeover:
             # Running now keeps the caller's thread, with its stream and its tuning.
             try:
                 result = (query if step is self._root else self._over_collected(query)).to_arrow()
-            except ArithmeticOverflowError as error:
+            except (ArithmeticOverflowError, OutOfMemoryError) as error:
+                # Polars needs no table of a function's distinct values.
+                if isinstance(error, OutOfMemoryError) and not calls_host(query._plan):
+                    raise
                 # Only the data can show this, so `explain` could not have told of it.
                 warnings.warn(f"{step} is left to Polars: {error}", RuntimeWarning, stacklevel=2)
                 raise Declined(str(error)) from error

@@ -9,7 +9,9 @@ import pyarrow.parquet as pq
 import pytest
 
 import gpu_encodings as ge
+from gpu_encodings.core import errors
 from gpu_encodings.engines.duckdb import host_calls
+from gpu_encodings.execution import reloading
 from tests.engines.duckdb.reference import Both
 
 ASKED = "DuckDB runs only functions of distinct values"
@@ -171,6 +173,15 @@ def test_a_result_that_kernels_would_misread_is_left_to_duckdb(value, texts):
         ge.sql(query, both.tables, strict=True)
     with pytest.warns(RuntimeWarning, match="a function gives"):
         both.check(query)
+
+
+def test_values_that_do_not_fit_on_the_device_are_left_to_duckdb(both, monkeypatch):
+    def full(*_):
+        raise errors.OutOfMemoryError("the device is full")
+
+    monkeypatch.setattr(reloading, "from_arrow", full)
+    with pytest.warns(RuntimeWarning, match="the device is full"):
+        both.check("select count(*) from t where sha1(v) > '5'")
 
 
 def test_files_are_scanned(both, tmp_path):

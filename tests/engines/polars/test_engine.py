@@ -106,7 +106,6 @@ DECLINED = {
     "AsOf joins": lambda x: x.head(5).join_asof(x.head(5), on=t),
     "on List": lambda x: x.group_by(k, maintain_order=True).agg(n),
     "follows expressions for 'f'": lambda x: x.with_columns(f.reverse()).sort(f, n),
-    "follows MapFunction": lambda x: x.with_row_index().select(pl.max("index")),
 }
 
 

@@ -9,7 +9,9 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import gpu_encodings as ge
+from gpu_encodings.core import errors
 from gpu_encodings.engines.polars import Engine, host_calls, scan
+from gpu_encodings.execution import reloading
 
 STRICT = Engine(strict=True)
 s, t, x, i, u, row = map(pl.col, ["s", "t", "x", "i", "u", "row"])
@@ -101,6 +103,16 @@ def test_polars_computes_functions_of_the_final_rows_itself(frame):
     lines = STRICT.explain(frame.sort(row).head(3).select(s.str.reverse()))
     assert "Polars runs expressions for 's'" in lines
     assert "distinct value" not in lines
+
+
+def test_values_that_do_not_fit_on_the_device_are_left_to_polars(frame, monkeypatch):
+    def full(*_):
+        raise errors.OutOfMemoryError("the device is full")
+
+    monkeypatch.setattr(reloading, "from_arrow", full)
+    with pytest.warns(RuntimeWarning, match="the device is full"):
+        found = frame.select(s.str.zfill(9).max()).collect(engine=Engine())
+    assert_frame_equal(found, OWN.select(s.str.zfill(9).max()))
 
 
 def test_an_error_is_polars_own(frame):

@@ -24,6 +24,7 @@ from gpu_encodings.plan.host_functions import HostFunction
 from gpu_encodings.plan.logical.nodes import (
     Aggregate,
     Filter,
+    Join,
     Limit,
     Node,
     Project,
@@ -33,7 +34,7 @@ from gpu_encodings.plan.logical.nodes import (
     unused_name,
     with_columns,
 )
-from gpu_encodings.plan.logical.traversal import transform
+from gpu_encodings.plan.logical.traversal import inputs_first, transform
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -50,6 +51,12 @@ class HostCall(Project):
             f"{self.function.engine} computes {self.function.name} on the host, once for each "
             f"distinct value of {', '.join(self.arguments)}{rows}, as {self.names[-1]}"
         )
+
+
+def calls_host(root: Node) -> bool:
+    """Of a plan that may not have been rewritten, and so may have conditions in its joins."""
+    tests = (node.condition for node in inputs_first(root) if isinstance(node, Join))
+    return HostFunction in root.kinds or any(test is not None and test._on_host for test in tests)
 
 
 def lift_host_calls(root: Node) -> Node:

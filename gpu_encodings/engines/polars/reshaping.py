@@ -1,0 +1,89 @@
+"""Steps that are other steps in disguise: row indices, unpivots, and selects that drop rows."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import polars as pl
+
+from gpu_encodings.engines.polars import grouping, ordering
+from gpu_encodings.engines.polars.rows import Rows
+from gpu_encodings.engines.polars.terms import Term, column
+from gpu_encodings.engines.polars.values import Declined, Level, Value, limits, within
+from gpu_encodings.engines.polars.windows import beside_rows, is_per_row
+from gpu_encodings.plan.logical.windows import Windows
+from gpu_encodings.plan.windows import Call
+
+# Each gives other rows than those of its first operand.
+_SELECTIONS = ("unique", "drop_nulls", "Filter", "Sort")
+
+
+def mapped(rows: Rows, function: Sequence[Any], schema: Mapping[str, Any]) -> Rows:
+    """What Polars' plan calls a `MapFunction`."""
+    match function:
+        case "hint_sorted", _:
+            return rows
+        case "row_index", name, offset:
+            return _indexed(rows.in_order(), name, offset or 0, schema[name])
+        case "unpivot", index, [_, *_] as sources, variable, value:
+            parts = [_melted(rows, index, each, variable, value, schema) for each in sources]
+            return ordering.concatenated(parts, schema, keeps_order=True)
+    raise Declined(f"{function[0]} is not supported")
+
+
+def _indexed(rows: Rows, name: str, offset: int, dtype: Any) -> Rows:
+    bounds = offset, offset + rows.most
+    if not within(bounds, limits(dtype)):
+        raise Declined(f"an index of {rows.most:,} rows from {offset:,} may not fit {dtype}")
+    windows = Windows(rows.node)
+    number = windows.add(name, Call("row_number"), (), ())
+    index = Value(number + (offset - 1), dtype, Level.ROW, bounds)
+    return replace(rows, node=windows.node(), columns={name: index, **rows.columns})
+
+
+def _melted(
+    rows: Rows,
+    index: Sequence[str],
+    source: str,
+    variable: str,
+    value: str,
+    schema: Mapping[str, Any],
+) -> Rows:
+    """The rows that an unpivot makes of one column."""
+    given = column(source, rows.columns[source].dtype)
+    if given.dtype != schema[value]:
+        given = Term("Cast", schema[value], (given,), (0,))
+    terms = {variable: Term("Literal", pl.String(), (), (source,)), value: given}
+    columns = {name: rows.columns[name] for name in index}
+    return replace(rows, columns=columns | {name: rows.value(t) for name, t in terms.items()})
+
+
+def is_selection(term: Term) -> bool:
+    return term.name in _SELECTIONS and bool(term.args)
+
+
+def selected(rows: Rows, name: str, term: Term) -> Rows:
+    """A select of only this column."""
+    if not is_selection(term):
+        rows, (term,) = _per_row(rows, [term])
+        return replace(rows, columns={name: rows.value(term)}, shared={})
+    source = term.args[0]
+    if term.name == "Filter":
+        rows, (source, test) = _per_row(rows, term.args)
+        return replace(rows.filter(test), columns={name: rows.value(source)}, shared={})
+    rows, own = selected(rows, name, source), column(name, term.dtype)
+    if term.name == "unique":
+        (keeps_order,) = term.options
+        return grouping.distinct(rows, None, "first" if keeps_order else "any", keeps_order)
+    if term.name == "drop_nulls":
+        return rows.where([~rows.key(own).expr.is_null()])
+    is_stable, nulls_last, descending = term.options
+    return ordering.sort(rows, [own], [descending], [nulls_last], is_stable)
+
+
+def _per_row(rows: Rows, terms: Sequence[Term]) -> tuple[Rows, list[Term]]:
+    if not all(is_per_row(term, rows) for term in terms):
+        raise Declined("rows are selected from an aggregate or a literal")
+    return beside_rows(rows, terms)
