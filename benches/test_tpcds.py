@@ -3,7 +3,7 @@
 Wall time from the query to an Arrow result, warm, under `strict`, on tables loaded as generated.
 The queries are those in `$GPU_ENCODINGS_PUBLIC_FILES/tpcds`. DuckDB has the rows in its own memory
 and all cores, and its second run is timed. The first calls are made on many threads at once, and
-their time lasts until every kernel is fully built.
+wait for each kernel's full build.
 """
 
 from functools import partial

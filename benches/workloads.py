@@ -8,23 +8,22 @@ from concurrent.futures import ThreadPoolExecutor
 import pyarrow as pa
 import pytest
 
-import gpu_encodings as ge
 from benches.report.rows import DEVICE, WALL
+from gpu_encodings.backends.gpu.cuda import tiers
 
-FIRST, LOAD = "first calls s", "load s"
+FIRST, LOAD = "all first calls s", "load s"
 
 
 def compile_all(calls, threads=None):
-    """Makes each first call, many at once, and waits until all kernels are fully built."""
+    """Makes each first call, many at once. No quick build is made, since none would be timed."""
 
     def attempt(call):
         # One that fails does so again in its own test, and costs the others nothing.
-        with contextlib.suppress(Exception):
+        with contextlib.suppress(Exception), tiers.full_builds_only():
             call()
 
     with ThreadPoolExecutor(threads or pa.cpu_count()) as pool:
         list(pool.map(attempt, calls))
-    ge.wait_for_kernels()
 
 
 def second_call(call):
