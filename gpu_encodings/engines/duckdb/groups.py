@@ -21,6 +21,7 @@ from gpu_encodings.engines.duckdb.types import BOOLEAN, FLOATS, SqlType, sql_typ
 from gpu_encodings.engines.groups import grouped
 from gpu_encodings.plan.expressions import Expr, col, column_name, identity, lit, row_count, when
 from gpu_encodings.plan.logical.nodes import Aggregate, Node
+from gpu_encodings.plan.logical.uniqueness import is_unique
 from gpu_encodings.plan.windows import SortKey
 
 _BIGINT = sql_type({"id": "BIGINT"})
@@ -137,6 +138,8 @@ def _order_of(translator: Translator, args: Sequence[Tree]) -> list[SortKey]:
 def distinct(rows: Rows, names: Names) -> Rows:
     translator, grouping = Translator(()), _Grouping(names)
     keys = [_key(translator, translator.computed(column)) for column in rows.columns]
+    if is_unique(rows.node, set(filter(None, (column_name(key.expr) for key in keys)))):
+        return Rows(rows.node, tuple(keys))
     columns = tuple(key._replace(expr=grouping.key(key)) for key in keys)
     return Rows(grouping.over(rows.node), columns)
 

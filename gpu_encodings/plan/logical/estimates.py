@@ -55,7 +55,9 @@ def _size(node: Node) -> Size:
             drops = node.kind in ("semi", "anti") or (
                 node.kind == "inner" and others[0].is_filtered
             )
-            return Size(first.streamed, scanned, first.is_filtered or drops)
+            is_product = not node.left_keys and node.kind in ("inner", "left", "full")
+            pairs = first.streamed * (max(others[0].rows, 1) if is_product else 1)
+            return Size(pairs, scanned, first.is_filtered or drops)
         case Aggregate():
             groups = min(first.rows, _combinations(node, node.keys))
             return Size(groups, scanned, first.is_filtered)

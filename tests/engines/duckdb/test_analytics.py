@@ -179,6 +179,14 @@ def test_first_and_last_follow_the_input_in_every_grouping_set():
     assert set(found["same"].to_pylist()) == {True}
 
 
+def test_rows_that_are_distinct_already_are_not_grouped_again():
+    both = Both({"t": data.mixed(), "o": data.other()})
+    query = "select distinct k, b from t except select k, n > 10 from o except select 1, true"
+    both.check(query, strict=True)
+    assert both.explain(query).count("group by k, b") == 1
+    both.check("select distinct k from (select distinct k, b from t)", strict=True)
+
+
 def test_a_cube_of_many_keys_is_two_group_bys():
     both = Both({"t": data.mixed(20)})
     query = "select k, h, i, b, s, v, e, dt, sum(d) from t group by cube (k, h, i, b, s, v, e, dt)"

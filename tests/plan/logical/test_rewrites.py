@@ -127,6 +127,29 @@ def test_a_semi_join_moves_below_an_aggregate_by_its_keys(right):
     assert rows(query) == [(3, 46)]
 
 
+def test_an_anti_join_asks_about_groups_and_not_their_rows(right):
+    query = right.group_by("j").agg(col("y").sum()).join(table(j=[3]), "j", "anti")
+    assert Join not in rewritten(query, Aggregate)[0].kinds
+    assert rows(query) == [(1, 5), (4, 8)]
+
+
+@pytest.mark.parametrize("how", ["inner", "semi", "anti"])
+def test_a_filtered_table_reaches_each_part_of_a_union(right, how):
+    parts = [right.filter(col("y") > 5), right.select("j", col("y") * 2).rename({"y * 2": "y"})]
+    query = ge.concat(parts).join(table(j=[3, 4]).filter(col("j") < 4), "j", how)
+    (union,) = rewritten(query, Union)
+    assert all(Join in part.kinds for part in union.inputs)
+    matched, others = [(3, 12), (3, 40), (3, 6), (3, 80)], [(1, 10), (4, 16), (4, 8)]
+    assert rows(query) == (others if how == "anti" else matched)
+
+
+def test_a_semi_join_reduces_a_right_side_that_repeats_its_rows():
+    many = table(k=[row % 50 for row in range(500)])
+    query = table(k=[7, -1]).join(many.join(many, "k"), "k", "semi")
+    assert [join.kind for join in rewritten(query, Join)] == ["semi", "inner", "semi"]
+    assert rows(query) == [(7,)]
+
+
 def test_a_semi_join_stays_above_a_step_that_reads_the_order_of_its_rows(right):
     ordered = right.sort("j")
     numbered = ordered.with_columns(position().alias("place"))

@@ -21,7 +21,7 @@ from gpu_encodings.plan.logical.nodes import (
     unused_name,
 )
 from gpu_encodings.plan.logical.rewrites.join_trees import Equality, assemble
-from gpu_encodings.plan.logical.rewrites.key_filters import pushed
+from gpu_encodings.plan.logical.rewrites.key_filters import pushed, spares_work
 from gpu_encodings.plan.logical.rewrites.sharing import shared
 from gpu_encodings.plan.logical.traversal import inputs_first, spine
 
@@ -96,10 +96,12 @@ def _with_reduced_build(join: Join) -> Node:
     A bitmap of a table's keys costs no more than that filter would, so it is built as it is.
     """
     left, right = size(join.left), size(join.right)
-    is_cheap = join.kind in MEMBERSHIP and Aggregate not in join.right.kinds
-    if is_cheap or not join.left_keys or left.rows * 2 > right.scanned:
+    is_sparing = spares_work(join.right, join.right_keys)
+    is_cheap = join.kind in MEMBERSHIP and not (is_sparing or Aggregate in join.right.kinds)
+    reached = right.scanned if is_sparing else right.streamed
+    if is_cheap or not join.left_keys or left.rows * 2 > reached:
         return join
-    if not left.is_filtered and left.rows * 64 > right.scanned:
+    if not left.is_filtered and left.rows * 64 > reached:
         return join  # It probably has every key.
     if isinstance(join.right, Aggregate) and join.right.input in spine(join.left):
         return join  # The groups are those of the left side's own rows.

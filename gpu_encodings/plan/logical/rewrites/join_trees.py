@@ -23,7 +23,6 @@ from gpu_encodings.plan.expressions import Expr, col, renamed
 from gpu_encodings.plan.logical import estimates, schemas
 from gpu_encodings.plan.logical.estimates import size
 from gpu_encodings.plan.logical.nodes import (
-    Aggregate,
     Filter,
     Join,
     JoinKind,
@@ -31,8 +30,7 @@ from gpu_encodings.plan.logical.nodes import (
     Project,
     Shared,
 )
-from gpu_encodings.plan.logical.rewrites.key_filters import pushed
-from gpu_encodings.plan.logical.traversal import spine
+from gpu_encodings.plan.logical.rewrites.key_filters import pushed, spares_work
 
 # Bounds that allow this many times more values than a relation has rows say nothing of its keys.
 _SPARSE = 64
@@ -230,14 +228,14 @@ class _Builder:
     def _reduced(self, branch: _Branch) -> Node:
         """The relation, filtered by the tables of smaller branches that are built anyway."""
         plan = branch.relation
-        # A child filters by its own join, unless that is above an aggregate and this can go below.
-        has_aggregate = any(isinstance(node, Aggregate) for node in spine(plan))
-        if branch is self._branches[0] and not has_aggregate:
-            return plan
+        is_root = branch is self._branches[0]
         for other in self._branches[1:]:
             is_smaller = other.scanned < size(branch.relation).scanned
             has_keys = other.keys and other.keys.keys() <= branch.columns.keys()
-            is_new = has_aggregate or other not in branch.children
-            if other.filters and is_smaller and has_keys and is_new:
+            if not (other.filters and is_smaller and has_keys):
+                continue
+            # A parent is filtered by the join itself, unless this one can come sooner.
+            is_joined = is_root or other in branch.children
+            if not is_joined or spares_work(plan, tuple(branch.columns[k] for k in other.keys)):
                 plan = pushed(self._join(plan, branch.columns, other, "semi"))
         return plan
