@@ -9,6 +9,7 @@ import pytest
 import gpu_encodings as ge
 from benches import hits
 from benches.data import duckdb_over
+from benches.workloads import LOAD, Totals
 
 ROWS = 20_000_000
 NUMBERS = range(43)
@@ -23,7 +24,9 @@ class Workload:
         lines = path.read_text("utf-8").splitlines()
         self.queries = [line.rstrip(";") for line in lines if line.startswith("SELECT")]
         source = hits.table(rows)
-        self.tables, self.duckdb = {"hits": ge.table(source)}, duckdb_over(hits=source)
+        self.totals, self.duckdb = Totals(), duckdb_over(hits=source)
+        with self.totals.adding(LOAD):
+            self.tables = {"hits": ge.table(source)}
 
     def theirs(self, number):
         return self.duckdb.sql(self.queries[number]).to_arrow_table()

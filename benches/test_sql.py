@@ -11,7 +11,8 @@ import pytest
 
 import gpu_encodings as ge
 from benches.report.rows import DEVICE, WALL
-from benches.test_tpch_whole import Suite, assert_same_answer, duckdb_over
+from benches.test_tpch_whole import Suite, duckdb_over
+from benches.workloads import assert_same_answer
 from tests.engines.duckdb.tpch_queries import QUERIES
 
 # There are more of these than there are calls.
