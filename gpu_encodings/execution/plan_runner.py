@@ -146,19 +146,30 @@ class Run:
         return self._room
 
     def perform(self, task: Task) -> None:
+        first = task.pipelines[0]
+        if isinstance(task, Materialise) and isinstance(task.node, Limit) and _calls_host(first):
+            builds = list(map(self._take, first.builds))
+            self.results[task] = host_calls.first_rows(
+                self._source(first),
+                lambda rows: self._probing(rows, first, iter(builds)),
+                task.node,
+            )
+            return
         works = list(map(self.work, task.pipelines))
         if isinstance(task, Build):
             self.results[task] = joining.build(self._on_device(works[0]), task.sink)
         else:
             self.results[task] = self._materialise(task, *works)
 
-    def work(self, pipeline: Pipeline) -> Work:
+    def _source(self, pipeline: Pipeline) -> Batch:
         source = pipeline.source
         if isinstance(source, Scan):
-            batch = batch_of(source).select(source.columns)
-        else:
-            batch = cast(Batch, self._take(source))
-        if not (pipeline.builds or (pipeline.steps and HostFunction in pipeline.steps[-1].kinds)):
+            return batch_of(source).select(source.columns)
+        return cast(Batch, self._take(source))
+
+    def work(self, pipeline: Pipeline) -> Work:
+        batch = self._source(pipeline)
+        if not (pipeline.builds or _calls_host(pipeline)):
             return Work(batch, pipeline.operators)
         return self._probing(batch, pipeline, map(self._take, pipeline.builds))
 
@@ -200,6 +211,11 @@ class Run:
             return _shared(work, node.number)
         first, second = (self._on_device(each).run() for each in (work, *others))
         return copying.concatenate(first, second)
+
+
+def _calls_host(pipeline: Pipeline) -> bool:
+    """Whether its steps, or those that gave its source, call a host function."""
+    return bool(pipeline.steps) and HostFunction in pipeline.steps[-1].kinds
 
 
 def _aggregate(node: Aggregate, work: Work) -> Batch:

@@ -10,6 +10,7 @@ import pytest
 
 import gpu_encodings as ge
 from gpu_encodings import col
+from gpu_encodings.execution import host_calls
 from gpu_encodings.plan.expressions import Expr
 from gpu_encodings.plan.host_functions import HostFunction
 from tests.engines.dask.test_merging import sharded
@@ -136,6 +137,13 @@ def test_a_guarded_argument_raises_only_where_it_is_needed(on_cpu):
 def test_head_spares_it_the_later_rows(on_cpu):
     assert values(on_cpu.with_columns(p=printed(n)).select("p").head(1)) == ["(0,)"]
     assert seen == [(0,)]
+
+
+def test_head_after_a_filter_asks_for_more_rows_only_as_needed(on_cpu, monkeypatch):
+    monkeypatch.setattr(host_calls, "FIRST_ROWS", 8)
+    assert values(on_cpu.filter(printed(n) > "(9").select(n).head(3)) == [9, 90, 91]
+    assert max(seen) == (511,)
+    assert values(on_cpu.filter(printed(n) == "(4999,)").select(n).head(3)) == [4999]
 
 
 def test_it_may_stand_anywhere(on_cpu):
