@@ -248,7 +248,9 @@ class Strings:
 
     def head(self, n: int) -> Expr:
         """The first `n` characters, or if it is negative, all but the last `-n`."""
-        return self.slice(0, self.len_chars() + n if _is_integer(n) and n < 0 else n)
+        if not _is_integer(n):
+            raise InvalidTypeError(f"head takes an integer, not {n!r}")
+        return self.slice(0, self.len_chars() + n if n < 0 else n)
 
     def tail(self, n: int) -> Expr:
         """The last `n` characters, or if it is negative, all but the first `-n`."""
