@@ -176,18 +176,4 @@ GE_INLINE bool equal(Text a, Text b) {
   return true;
 }
 
-template <class Cursor> GE_INLINE u64 fold_bytes(u64 seed, Cursor cursor) {
-#pragma unroll 1
-  for (; !cursor.done(); cursor.advance()) seed = (seed ^ cursor.byte()) * 0x100000001b3 + 1;
-  return seed;
-}
-static __device__ __noinline__ u64 fold_coded(u64 seed, Text text) {
-  return fold_bytes(seed, CodedCursor(text));
-}
-
-// A digest of the bytes, which does not depend on how they are stored.
-GE_INLINE u64 fold(u64 seed, Text text) {
-  return is_coded(text) ? fold_coded(seed, text) : fold_bytes(seed, PlainCursor(text));
-}
-
 }  // namespace ge

@@ -90,6 +90,7 @@ class Program:
     def is_light(self) -> bool:
         """Whether it needs so few registers that a policy may limit them."""
         is_plain = not (self.functions or self.by_row or self.has_probes)
+        is_plain = is_plain and not any(op.kind in ops.ELEMENTARY for op in self.ops)
         return is_plain and len(self.ops) <= 10 and ops.registers(self.ops) <= 52
 
     @cached_property

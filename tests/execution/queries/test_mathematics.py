@@ -73,6 +73,7 @@ def test_floats_round_by_the_value_that_they_hold(device):
         (x.clip(upper_bound=0.5), [-1, 3], [-1.0, 0.5]),
         (x.fill_nan(0), [math.nan, 1.0, None], [0.0, 1.0, None]),
         (x.is_finite(), [math.nan, -math.inf, 1.0, None], [False, False, True, None]),
+        (x.is_between(1, 3, "left"), [0, 1, 3, None], [False, True, False, None]),
         (x.is_not_null(), [1, None], [True, False]),
         (x.radians().sin().arcsin().degrees().round(9), [30, -90], [30.0, -90.0]),
     ],

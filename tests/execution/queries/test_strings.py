@@ -123,3 +123,9 @@ def test_work_above_a_new_string_stays_on_the_device(device):
 def test_a_bad_argument_is_refused(call, error, message):
     with refused(error, message):
         call()
+
+
+def test_a_groups_extreme_is_cut_by_its_bytes_and_not_its_codes(device):
+    table = ge.table({"n": [0, 1] * 300, "s": WORDS[:600]}, {"s": ge.FSST}, device)
+    found = table.group_by("n").agg(cut=s.max().str.slice(2, 5)).sort("n").to_arrow()
+    assert found["cut"].to_pylist() == [max(WORDS[first:600:2])[2:7] for first in (0, 1)]
