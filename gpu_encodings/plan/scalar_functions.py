@@ -128,7 +128,9 @@ class ScalarFunctions:
             raise InvalidTypeError(f"cast takes a pyarrow type, such as pa.int64(), not {type!r}")
         return self._call("cast", detail=type)
 
-    def is_between(self, lower_bound: object, upper_bound: object, closed: builtins.str = "both") -> Expr:
+    def is_between(
+        self, lower_bound: object, upper_bound: object, closed: builtins.str = "both"
+    ) -> Expr:
         _one_of("closed", closed, ("both", "left", "right", "none"))
         above = self._call(">=" if closed in ("both", "left") else ">", lower_bound)
         return above & self._call("<=" if closed in ("both", "right") else "<", upper_bound)

@@ -1,5 +1,7 @@
 """Lengths, trims, ILIKE and the functions that make new strings, against Python's."""
 
+# The Greek letters are meant.
+# ruff: noqa: RUF001
 import random
 import re
 from datetime import date
@@ -51,7 +53,16 @@ def test_characters_are_stripped_from_the_ends(device, encoding):
 @pytest.mark.host_subset("encoding", one_in=3)
 def test_ilike_takes_every_case_of_a_letter(device, encoding):
     # The last three have too many states for an automaton.
-    patterns = ["", "%k%", "é%", "%\u212a_É%", "%A%b%😀", "%é________k%", "%K_______a", "A" * 127 + "É%"]
+    patterns = [
+        "",
+        "%k%",
+        "é%",
+        "%\u212a_É%",
+        "%A%b%😀",
+        "%é________k%",
+        "%K_______a",
+        "A" * 127 + "É%",
+    ]
     for pattern in patterns:
         regex = re.compile(pattern.lower().replace("%", ".*").replace("_", "."), re.DOTALL)
         expected = each(lambda word, regex=regex: bool(regex.fullmatch(word.lower())))
@@ -115,7 +126,7 @@ def test_work_above_a_new_string_stays_on_the_device(device):
         (lambda: s.str.head(None), TypeError, "takes an integer"),
         (lambda: ge.concat_str(s, separator=1), TypeError, "separator"),
         (lambda: computed(s.str.len_chars(), s=[b"a"]), TypeError, "needs strings"),
-        (lambda: computed(s.str.to_uppercase(), s=[1]), TypeError, "to_uppercase"),
+        (lambda: computed(s.str.to_uppercase(), s=[1]), TypeError, "int64"),
         (lambda: computed(ge.concat_str(s, s), s=[b"a"]), TypeError, "needs strings"),
         (lambda: computed(s.str.slice(s), s=["a"]), TypeError, "integer positions"),
     ],

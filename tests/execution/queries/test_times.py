@@ -82,11 +82,36 @@ def in_zone(expr, zone, text, device="cpu"):
 @pytest.mark.parametrize(
     ("zone", "expr", "given", "expected"),
     [
-        ("America/New_York", t.dt.truncate("1h"), "2020-11-01 01:30-05:00", "2020-11-01 01:00-05:00"),
-        ("America/New_York", t.dt.truncate("1h"), "2020-11-01 01:30-04:00", "2020-11-01 01:00-04:00"),
-        ("America/New_York", t.dt.truncate("1mo"), "2020-03-31 23:30-04:00", "2020-03-01 00:00-05:00"),
-        ("America/New_York", t.dt.truncate("160m"), "2020-03-08 03:10-04:00", "2020-03-08 03:00-04:00"),
-        ("America/New_York", t.dt.truncate("160m"), "2820-03-08 03:10-04:00", "2820-03-08 03:00-04:00"),
+        (
+            "America/New_York",
+            t.dt.truncate("1h"),
+            "2020-11-01 01:30-05:00",
+            "2020-11-01 01:00-05:00",
+        ),
+        (
+            "America/New_York",
+            t.dt.truncate("1h"),
+            "2020-11-01 01:30-04:00",
+            "2020-11-01 01:00-04:00",
+        ),
+        (
+            "America/New_York",
+            t.dt.truncate("1mo"),
+            "2020-03-31 23:30-04:00",
+            "2020-03-01 00:00-05:00",
+        ),
+        (
+            "America/New_York",
+            t.dt.truncate("160m"),
+            "2020-03-08 03:10-04:00",
+            "2020-03-08 03:00-04:00",
+        ),
+        (
+            "America/New_York",
+            t.dt.truncate("160m"),
+            "2820-03-08 03:10-04:00",
+            "2820-03-08 03:00-04:00",
+        ),
         ("America/Havana", t.dt.truncate("1d"), "2020-11-01 09:00-05:00", "2020-11-01 00:00-04:00"),
         ("America/Havana", t.dt.truncate("1d"), "2020-03-08 09:00-04:00", "2020-03-08 01:00-04:00"),
         ("+05:30", t.dt.truncate("1h"), "2020-01-01 09:10+05:30", "2020-01-01 09:00+05:30"),
@@ -96,8 +121,18 @@ def in_zone(expr, zone, text, device="cpu"):
         ("Europe/Oslo", t.dt.offset_by("-1d"), "2020-03-30 02:30+02:00", "2020-03-29 03:30+02:00"),
         ("Europe/Oslo", t.dt.offset_by("1d"), "2020-10-24 02:30+02:00", "2020-10-25 02:30+02:00"),
         ("Europe/Oslo", t.dt.offset_by("-1d"), "2020-10-26 02:30+01:00", "2020-10-25 02:30+01:00"),
-        ("UTC", t.dt.convert_time_zone("Asia/Tokyo"), "2020-01-01 20:00Z", "2020-01-02 05:00+09:00"),
-        ("UTC", t.dt.replace_time_zone("Europe/Oslo"), "2020-10-25 02:30Z", "2020-10-25 02:30+01:00"),
+        (
+            "UTC",
+            t.dt.convert_time_zone("Asia/Tokyo"),
+            "2020-01-01 20:00Z",
+            "2020-01-02 05:00+09:00",
+        ),
+        (
+            "UTC",
+            t.dt.replace_time_zone("Europe/Oslo"),
+            "2020-10-25 02:30Z",
+            "2020-10-25 02:30+01:00",
+        ),
         ("Europe/Oslo", t.dt.replace_time_zone(None), "2020-07-01 10:00Z", "2020-07-01 12:00"),
     ],
     ids=str,
@@ -121,7 +156,9 @@ def test_an_expression_with_a_zone_and_an_interval_is_pickled():
     assert computed(pickle.loads(pickle.dumps(expr)), MOMENTS[-4:]) == computed(expr, MOMENTS[-4:])
 
 
-@pytest.mark.parametrize("parts", [(2021, 2, t), (t, 2, 29), (2021, t, 1), (t * 10**17, 1, 1)], ids=str)
+@pytest.mark.parametrize(
+    "parts", [(2021, 2, t), (t, 2, 29), (2021, t, 1), (t * 10**17, 1, 1)], ids=str
+)
 def test_a_date_that_does_not_exist_raises_unless_its_row_is_null(parts):
     with refused(ValueError, "does not exist"):
         computed(ge.date(*parts), [29])
