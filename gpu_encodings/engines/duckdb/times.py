@@ -17,7 +17,7 @@ from gpu_encodings.engines.duckdb.types import INTEGERS, TIMESTAMPS, ZONED, SqlT
 from gpu_encodings.plan.expressions import Expr, lit, when
 
 _TZ = "TIMESTAMP WITH TIME ZONE"
-_MOMENTS = ("DATE", "TIMESTAMP", _TZ)
+_MOMENTS = ("DATE", "TIMESTAMP", *ZONED)
 _TIMESTAMP = TIMESTAMPS["TIMESTAMP"]
 _SECOND = 10**6
 _DAY = 86_400 * _SECOND
@@ -65,7 +65,7 @@ _BUCKET_MONTHS, _BUCKET_MICROS = 360, 10959 * _DAY
 
 
 def has_times(call: Call) -> bool:
-    return not {*_MOMENTS, *ZONED, "TIME", "INTERVAL"}.isdisjoint([*call.kinds, call.type.name])
+    return not {*_MOMENTS, "TIME", "INTERVAL"}.isdisjoint([*call.kinds, call.type.name])
 
 
 def function(call: Call) -> Expr:
@@ -75,9 +75,9 @@ def function(call: Call) -> Expr:
             # In a zone, the years before 1 count upward, as those BC do.
             year = _local(args[0]).dt.year()
             return Expr("max_horizontal", (year, 1 - year))
-        case _, [kind] if name in _CALENDAR_PARTS and kind in (*_MOMENTS, *ZONED):
+        case _, [kind] if name in _CALENDAR_PARTS and kind in _MOMENTS:
             return _CALENDAR_PARTS[name](_local(args[0]))
-        case _, [kind] if name in _CLOCK_PARTS and kind in (*_MOMENTS, *ZONED, "TIME"):
+        case _, [kind] if name in _CLOCK_PARTS and kind in (*_MOMENTS, "TIME"):
             return _CLOCK_PARTS[name](_local(args[0]))
         case "+" | "-", ["DATE" | "INTEGER", "DATE" | "INTEGER"]:
             a, b = (each.value for each in args)
@@ -87,7 +87,7 @@ def function(call: Call) -> Expr:
             return _finite(_moved(args[0], args[1], 1 if name == "+" else -1), call.type)
         case "+", ["INTERVAL", kind] if kind in _MOMENTS:
             return _finite(_moved(args[1], args[0], 1), call.type)
-        case "date_trunc" | "datetrunc", ["VARCHAR", kind] if kind in (*_MOMENTS, *ZONED):
+        case "date_trunc" | "datetrunc", ["VARCHAR", kind] if kind in _MOMENTS:
             return _truncated(args[1], _unit(args[0].constant))
         case "time_bucket", ["INTERVAL", "DATE" | "TIMESTAMP"]:
             return _bucket(args[1].value, **args[0].constant)
@@ -101,8 +101,8 @@ def function(call: Call) -> Expr:
         case "make_timestamp", [_, _, _, _, _, _]:
             parts = [each.value for each in args[:5]]
             return _finite(Expr("datetime", (*parts, _whole(args[5]), lit(0))), call.type)
-        case "timezone", ["VARCHAR", kind] if kind in ("TIMESTAMP", _TZ):
-            convert = zones.local if kind == _TZ else zones.placed
+        case "timezone", ["VARCHAR", kind] if kind in TIMESTAMPS or kind in ZONED:
+            convert = zones.local if kind in ZONED else zones.placed
             return _finite(convert(args[1].value, zones.zone(args[0].constant)), call.type)
     return _from_1970(call)
 
@@ -180,12 +180,15 @@ def _whole(seconds: Call) -> Expr:
 def _truncated(moment: Call, unit: _Unit) -> Expr:
     if moment.type.name not in ZONED:
         return moment.value.dt.truncate(unit.period)
-    zone = zones.zone()
-    clock = zones.local(moment.value, zone)
+    value, zone = moment.value, zones.zone()
+    if moment.type.name != _TZ:
+        # Nanoseconds go first, since a cast of the result would keep groups from being dense.
+        value = value.dt.convert_time_zone("UTC").dt.truncate("1us").cast(ZONED[_TZ])
+    clock = zones.local(value, zone)
     start = clock.dt.truncate(unit.period)
     # Minutes and less keep their offset, even in an hour that the clocks repeat.
     keeps_offset = 0 < unit.micros <= 60 * _SECOND and not zone.is_utc
-    return moment.value - (clock - start) if keeps_offset else zones.placed(start, zone)
+    return value - (clock - start) if keeps_offset else zones.placed(start, zone)
 
 
 def _bucket(moment: Expr, months: int, days: int, micros: int) -> Expr:
@@ -203,7 +206,7 @@ def _bucket(moment: Expr, months: int, days: int, micros: int) -> Expr:
 def _boundaries(unit: _Unit, start: Call, end: Call) -> Expr:
     """How many periods begin between two moments. Weeks are only seven days each."""
     is_weeks = unit.micros > _DAY
-    if start.type.name == _TZ and (is_weeks or not zones.zone().is_utc):
+    if start.type.name in ZONED and (is_weeks or not zones.zone().is_utc):
         raise Declined("DuckDB has its own way to count periods in a time zone")
 
     def count(moment: Expr) -> Expr:
@@ -238,7 +241,7 @@ def _interval(given: Call) -> tuple[Expr | None, int, int, int]:
 def _moved(moment: Call, interval: Call, sign: int) -> Expr:
     count, *parts = _interval(interval)
     months, days, micros = (sign * part for part in parts)
-    value, zone = moment.value, zones.zone() if moment.type.name == _TZ else None
+    value, zone = moment.value, zones.zone() if moment.type.name in ZONED else None
     if zone and sum(map(bool, parts)) > 1:
         raise Declined("in a time zone, DuckDB has its own order for the parts of an interval")
 

@@ -14,7 +14,7 @@ from gpu_encodings.plan.lowering.values import (
     resolve,
 )
 from gpu_encodings.plan.physical import ops
-from gpu_encodings.plan.physical.ops import TRUE
+from gpu_encodings.plan.physical.ops import FALSE, TRUE
 from gpu_encodings.plan.physical.programs import Fault, merged, only_where
 
 
@@ -39,7 +39,10 @@ def when(site: Site, *operands: Operand) -> Value:
     result = calls.only_needed_where(reached, result)
     op, valid = result.op, result.valid
     for taken, value in reversed(branches):
-        op, valid = ops.choose(taken, value.op, op), ops.choose(taken, value.valid, valid)
+        # What lies under a null is never seen, and a bare column keeps its codes and bounds.
+        is_bare = valid is FALSE and value.op.kind in ("read", "gather")
+        op = value.op if is_bare else ops.choose(taken, value.op, op)
+        valid = ops.choose(taken, value.valid, valid)
     return Value(result.logical, op, valid, merged(faults, only_where(reached, result.faults)))
 
 

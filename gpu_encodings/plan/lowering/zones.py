@@ -20,11 +20,11 @@ def own_zone(kind: Logical) -> Zone:
 
 def local(value: Value, zone: Zone | None = None) -> Op:
     """What clocks show at an instant, in its unit. Values of other types are local already."""
-    if value.kind is not Kind.ZONED:
+    if value.kind is not Kind.ZONED or (zone := zone or own_zone(value.logical)).is_utc:
         return value.op
     per_second = int(1 / value.logical.unit)
     second = _folded(ops.floor_divide(value.op, per_second))
-    changes, offsets = (zone or own_zone(value.logical)).changes(second.bounds)
+    changes, offsets = zone.changes(second.bounds)
     return plus(value.op, times(_looked_up(offsets, _period(changes, second)), per_second))
 
 
@@ -47,6 +47,8 @@ class Readings(NamedTuple):
 
 def readings(clock: Op, kind: Logical, zone: Zone) -> Readings:
     """`clock` is a local time, in the unit of `kind`."""
+    if zone.is_utc:
+        return Readings(clock, clock, clock)
     per_second = int(1 / kind.unit)
     whole = ops.floor_divide(clock, per_second)
     second = _folded(whole)
@@ -75,7 +77,7 @@ def _period(edges: NDArray, second: Op) -> Op | None:
 
 def _looked_up(table: NDArray, period: Op | None) -> Op:
     if period is None:
-        return ops.fixed(int(table[0])) if table[0] else ops.constant(0)
+        return ops.fixed(int(table[0]))
     bounds, dtype = (int(table.min()), int(table.max())), I32 if table.itemsize == 4 else I64
     return ops.make("lookup", dtype, period, detail=_Table(table), bounds=bounds)
 

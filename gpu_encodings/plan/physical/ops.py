@@ -228,6 +228,8 @@ def low_bits(op: Op, bits: int) -> Op:
 
 
 def less(a: Op, b: Op) -> Op:
+    if a is b:
+        return FALSE
     if a.dtype.kind == "int" and (a.bounds[1] < b.bounds[0] or a.bounds[0] >= b.bounds[1]):
         return TRUE if a.bounds[1] < b.bounds[0] else FALSE
     return make("less", BOOL, *_common(a, b))

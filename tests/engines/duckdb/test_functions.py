@@ -102,7 +102,7 @@ FAMILIES = {
         *each("time_bucket(interval '{}', dt)", "7 hour", "2 day", "5 year"),
     ],
     "offsets": [
-        *(f"{x} {op} interval {n}" for x in ("dt", "ts", "tz") for op in "+-" for n in INTERVALS),
+        *(f"{x} {op} interval {n}" for x in ("dt", "ts", "tz", "zn") for op in "+-" for n in INTERVALS),
         *("ts - interval '2 month 1 day -2 hour'", "interval 1 month + dt", "dt + i", "dt - du"),
         *("dt + i * interval '1 month 2 day'", "last_day(dt)", "last_day(ts)", "last_day(tz)"),
     ],
@@ -110,6 +110,8 @@ FAMILIES = {
         *("make_date(i * 400, abs(j) + 1, 28)", "make_timestamp(2000 + i, 2, 28, abs(j), 5, 0)"),
         *each("epoch({})", "dt", "ts", "ts - tu"),
         *each("epoch_ms({})", "dt", "ts", "l // 1000"),
+        *each("{} at time zone 'Asia/Tokyo'", "zn", "tn"),
+        *each("date_diff('{}', zn, zn + interval (i) second)", "day", "second", "millisecond"),
         *("epoch_us(ts)", "epoch_us(tz)", "make_timestamp(l)", "to_timestamp(y)"),
         *(
             "to_timestamp(l / 1e6)",
@@ -221,8 +223,10 @@ def test_functions_in_a_zone_around_its_changes(in_zone, zone, changes):
     days = [start + timedelta(shift) for start in starts for shift in (-31, -29, -1, 0, 1, 30)]
     instants = [day + timedelta(minutes=25 * n, seconds=7) for day in days for n in range(58)]
     tz = pa.array(instants, pa.timestamp("us", "UTC"))
+    in_range = [each if each.year < 2262 else None for each in instants]
+    zn = pa.array(in_range, pa.timestamp("ns", "UTC"))
     both = Both(
-        {"t": pa.table({"id": range(len(tz)), "tz": tz, "ts": tz.cast(pa.timestamp("us"))})}
+        {"t": pa.table({"id": range(len(tz)), "tz": tz, "zn": zn, "ts": tz.cast(pa.timestamp("us"))})}
     )
     both.connection.execute("SET TimeZone = ?", [zone]).fetchall()
     in_zone(zone)
@@ -231,6 +235,8 @@ def test_functions_in_a_zone_around_its_changes(in_zone, zone, changes):
         [
             *each("extract({} from tz)", *PARTS),
             *each("date_trunc('{}', tz)", *UNITS),
+            *("hour(zn)", "zn::date", "date_trunc('hour', zn)", "date_trunc('day', zn)"),
+            *each("zn + interval 1 {}", "month", "day"),
             *(f"tz {op} interval 1 {unit}" for op in "+-" for unit in ("month", "day", "hour")),
             *("tz::date", "tz::timestamp", "ts::timestamptz", "ts::date::timestamptz"),
             *each(f"{{}} at time zone '{zone}'", "tz", "ts"),
