@@ -187,6 +187,8 @@ def divide(kind: str, a: Op, b: Op) -> Op:
     if kind == "modulo":
         most = max(-b_low, b_high, 1) - 1
         bounds = max(min(a_low, 0), -most), min(max(a_high, 0), most)
+    elif a_low >= 0 and b_low > 0:
+        bounds = a_low // b_high, a_high // b_low
     elif b_low >= 0:
         bounds = -(max(-a_low, 0) // max(b_low, 1)), max(a_high, 0) // max(b_low, 1)
     else:

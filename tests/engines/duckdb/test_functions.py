@@ -102,7 +102,12 @@ FAMILIES = {
         *each("time_bucket(interval '{}', dt)", "7 hour", "2 day", "5 year"),
     ],
     "offsets": [
-        *(f"{x} {op} interval {n}" for x in ("dt", "ts", "tz", "zn") for op in "+-" for n in INTERVALS),
+        *(
+            f"{x} {op} interval {n}"
+            for x in ("dt", "ts", "tz", "zn")
+            for op in "+-"
+            for n in INTERVALS
+        ),
         *("ts - interval '2 month 1 day -2 hour'", "interval 1 month + dt", "dt + i", "dt - du"),
         *("dt + i * interval '1 month 2 day'", "last_day(dt)", "last_day(ts)", "last_day(tz)"),
     ],
@@ -145,7 +150,7 @@ def assert_same(both, expressions):
     expected, found = both.connection.sql(query).to_arrow_table(), ge.sql(query, both.tables)
     last = both.explain(query).splitlines()[-1]
     # DuckDB only names the zone of a TIMESTAMPTZ that it is handed.
-    assert re.search(r"runs nothing|ZONE: SELECT (r\S+ AS c\d+,? )+FROM", last), last
+    assert re.search(r"runs nothing|(ZONE|_NS): SELECT (r\S+ AS c\d+,? )+FROM", last), last
     assert found.schema == expected.schema
     ours, theirs = (each.sort_by("id").columns[1:] for each in (found, expected))
     for text, a, b in zip(expressions, ours, theirs, strict=True):
@@ -177,6 +182,14 @@ def test_kernels_give_them_too(kernel_device):
     draw = random.Random(1)
     chosen = [draw.choice(each) for each in FAMILIES.values()]
     assert_same(Both({"t": rows()}, kernel_device), [*chosen, "substring(s, i, j)", "round(y, 2)"])
+
+
+def test_a_total_by_month_has_dense_groups():
+    year = pa.array(range(1356998400, 1388534400, 86400), pa.timestamp("s")).cast("timestamp[ns]")
+    both = Both({"t": pa.table({"ts": year})})
+    query = "select date_trunc('month', ts), count(*) from t group by 1"
+    both.check(query, strict=True)
+    assert int(re.search(r"up to ([\d,]+) dense keys", both.explain(query))[1]) < 500
 
 
 def test_powers_and_logarithms_are_the_c_librarys_on_the_cpu():
@@ -226,7 +239,11 @@ def test_functions_in_a_zone_around_its_changes(in_zone, zone, changes):
     in_range = [each if each.year < 2262 else None for each in instants]
     zn = pa.array(in_range, pa.timestamp("ns", "UTC"))
     both = Both(
-        {"t": pa.table({"id": range(len(tz)), "tz": tz, "zn": zn, "ts": tz.cast(pa.timestamp("us"))})}
+        {
+            "t": pa.table(
+                {"id": range(len(tz)), "tz": tz, "zn": zn, "ts": tz.cast(pa.timestamp("us"))}
+            )
+        }
     )
     both.connection.execute("SET TimeZone = ?", [zone]).fetchall()
     in_zone(zone)
