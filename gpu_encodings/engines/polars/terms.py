@@ -29,6 +29,7 @@ _OPERANDS = {
     "BinaryExpr": ("left", "right"),
     "Cast": ("expr",),
     "Filter": ("input", "by"),
+    "Sort": ("expr",),
     "Ternary": ("predicate", "truthy", "falsy"),
 }
 _CLOCK = re.compile(r"(\d\d:\d\d:\d\d)(?:\.(\d+))?")
@@ -136,6 +137,8 @@ class Reader:
                 return self._literal(node.value, dtype)
             case "Cast":
                 options = (node.options,)
+            case "Sort":
+                options = node.options
             case "BinaryExpr":
                 name = last_word(node.op)
             case "Agg":

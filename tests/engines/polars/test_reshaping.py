@@ -20,6 +20,9 @@ IN_ORDER = [
     lambda f: f.select(x.unique(maintain_order=True).drop_nulls()),
     lambda f: f.select((i % 3).filter(row > 9).unique(maintain_order=True)),
     lambda f: f.select(row.filter(i > i.mean())),
+    lambda f: f.select(s.unique().sort()),
+    lambda f: f.select(i.sort(descending=True)),
+    lambda f: f.select(i.sort(nulls_last=True)),
     lambda f: f.select(i.cum_sum().drop_nulls()),
 ]
 
