@@ -119,6 +119,9 @@ def _primitives() -> Iterator[Target]:
         uniform = f"group_by[{bits}-uniform]"
         yield _faster(uniform, "PyTorch", 1)
         yield _beside(f"group_by[{bits}-skewed]", uniform, "on uniform keys", 1.5)
+    yield _floor("group_by[20-uniform]", 4)
+    yield _floor("group_by[24-uniform]", 8)
+    yield _floor("group_by_sparse_keys[20]", 8)
     yield _floor("trend_sum", 1.3)
     for policy in JOBS:
         yield _of(f"tuned[{policy}]", "jobs slower than untuned", 0, "jobs slower")
@@ -132,10 +135,13 @@ def _queries() -> Iterator[Target]:
     for query in ("q1", "q6"):
         yield from (_overhead(row, 0.5) for row in (query, f"warm_call[{query}]"))
         yield _faster(f"warm_call[{query}]", "DuckDB", 50)
-        yield from (_overhead(row, 5) for row in (f"sql[{query}]", f"polars[decimal-{query}]"))
+        yield _overhead(f"polars[decimal-{query}]", 5)
+        yield _slower(f"appended[{query}]", "loaded whole", 2)
         yield _of(f"limited[{query}-quarter]", "GB/s from the host", 40, "GB/s", False)
         names = "peak GPU GB", "limit GB"
         yield _between(f"limited[{query}-quarter]", "of its memory limit", 1, names)
+    yield from (_overhead(f"sql[{name}]", 1) for name in ("q1", "q6", "q6-params"))
+    yield from (_overhead(f"sql[{name}]", 3) for name in ("q3", "q3-params", "q5", "q8"))
     yield _of("sum_by_key[l_orderkey]", "ms", 25, WALL)
     yield _faster("large_result", "DuckDB", 2)
     for pair in ("decimal", "float", "int", "filter"):
@@ -151,6 +157,8 @@ def _workloads() -> Iterator[Target]:
     yield _faster("tpch_sql_total", "DuckDB", 20)
     yield from (_faster(f"tpch_sql[{number}]", "DuckDB", 4) for number in range(1, 23))
     yield _faster("tpch_polars_total", "Polars", 15)
+    yield _faster("clickbench_total", "DuckDB", 20)
+    yield from (_faster(row, "DuckDB", 1) for row in ("clickbench_worst", "clickbench[28]"))
     yield _faster("tpcds_total", "DuckDB", 5)
     yield _faster("h2o_total", "DuckDB", 10)
     yield _faster("scan_sql[1]", "DuckDB", 2)
