@@ -190,8 +190,11 @@ class Run:
         return self.results[task] if self._readers[task] else self.results.pop(task)
 
     def _on_device(self, work: Work) -> Work:
-        is_there = work.batch.backend is self.device
-        return work if is_there else work._replace(batch=work.batch.to(self.device))
+        if work.batch.backend is self.device:
+            return work
+        # The table of a host function's results is where the rows are, so it is probed there.
+        work = Work(work.run()) if work.sides else work
+        return work._replace(batch=work.batch.to(self.device))
 
     def _materialise(self, task: Materialise, work: Work, *others: Work) -> Batch:
         node = task.node
