@@ -19,12 +19,16 @@ import pyarrow as pa
 from gpu_encodings.backends import devices
 from gpu_encodings.backends.devices import Backend
 from gpu_encodings.core.columns import Column, Partition
-from gpu_encodings.core.dtypes import TILE_ROWS
+from gpu_encodings.core.dtypes import TEXT, TILE_ROWS
+from gpu_encodings.core.logical_types import logical
+from gpu_encodings.core.nodes import Node
 from gpu_encodings.encodings import registry
 from gpu_encodings.encodings.arrow.stretches import of_chunks
-from gpu_encodings.encodings.prefix import prefix
+from gpu_encodings.encodings.compress.coded import over_codes
+from gpu_encodings.encodings.prefix import prefix, uncut
 from gpu_encodings.execution import canonical
 from gpu_encodings.execution.column_loader import ColumnLoader, loader_like
+from gpu_encodings.execution.factoring import factored
 from gpu_encodings.execution.loading import encode_again, load
 
 # A partition of this many rows is as quick to query as a larger one, so it is never merged.
@@ -33,6 +37,7 @@ SETTLED_ROWS = 1 << 18
 FEW_ROWS = 1 << 13
 # One between the two is merged unless it has this many times as many rows as follow it.
 _GROWTH = 4
+_CODES = logical(pa.uint32())
 # Rows that are merged are decoded on the host if their partitions take at most this much.
 _HOST_BYTES = 1 << 16
 
@@ -79,6 +84,10 @@ def _rows_to_share(column: Column, after: int) -> int:
     return 0
 
 
+def _has_codes(node: Node) -> bool:
+    return getattr(node.encoding, "arrow_form", None) == "dictionary" and "codes" in node.children
+
+
 class _Builder:
     """Collects a column's partitions, and the rows that wait to be encoded together."""
 
@@ -101,7 +110,7 @@ class _Builder:
         self.partitions += *others, last if is_whole or is_last else self._cut(rows)
 
     def encode(self, rows: Column, is_last: bool) -> None:
-        """Many rows keep their own encodings, and as numbers they never leave a GPU."""
+        """Many rows keep their own encodings, and as numbers or codes they never leave a GPU."""
         if rows.length < SETTLED_ROWS:
             self._waiting.append(rows)
             return
@@ -109,9 +118,8 @@ class _Builder:
         stop = rows.length - (0 if is_last else (rows.length - start) % TILE_ROWS)
         self._waiting.append(rows.slice(0, start))
         self.flush()
-        loader = self._loader(rows.partitions[0], is_model=True)
-        body = encode_again(loader, rows.slice(start, stop - start), self._source)
-        self.partitions += body.partitions
+        body = rows.slice(start, stop - start)
+        self.partitions += self._codes_again(body) or self._values_again(body)
         self._waiting.append(rows.slice(stop, rows.length - stop))
 
     def flush(self) -> None:
@@ -125,6 +133,38 @@ class _Builder:
         (column,), _ = load([loader], stretches, sum(each.length for each in waiting))
         assert isinstance(column, Column)
         self.partitions += column.partitions
+
+    def _values_again(self, rows: Column) -> Sequence[Partition]:
+        loader = self._loader(rows.partitions[0], is_model=True)
+        return encode_again(loader, rows, self._source).partitions
+
+    def _codes_again(self, rows: Column) -> Sequence[Partition]:
+        """For a dictionary of strings, if it is one. No string is decoded."""
+        first = rows.partitions[0]
+        is_coded = all(_has_codes(uncut(part.values)) for part in rows.partitions)
+        found = factored(rows, self._source) if is_coded and rows.logical.dtype is TEXT else None
+        if not found:
+            return ()
+        pairs = zip(found.codes.partitions, rows.partitions, strict=True)
+        partitions = [replace(codes, validity=own.validity) for codes, own in pairs]
+        loader = ColumnLoader(self._label, _CODES.arrow, None, self._backend, trusts=True)
+        loader.follow(replace(first, values=uncut(first.values).children["codes"]))
+        codes = encode_again(
+            loader, Column(_CODES, partitions, rows.offset, rows.length), self._source
+        )
+        stored = found.column(self._source).partitions[0].values
+        row_bytes = (first.text_bytes or 0) / uncut(first.values).length
+        # They share the dictionary of all these rows, so none counts as loaded from its own.
+        return [
+            Partition(
+                over_codes(part.values, stored),
+                part.validity,
+                None,
+                text_bytes=int(row_bytes * part.values.length),
+                forced=first.forced,
+            )
+            for part in codes.partitions
+        ]
 
     def _decoded(self, rows: Column) -> pa.ChunkedArray:
         """Small partitions come in many shapes, and on a GPU each would need a new kernel."""

@@ -11,7 +11,7 @@ import pytest
 
 import gpu_encodings as ge
 from gpu_encodings import col
-from gpu_encodings.execution import appending, partitioning
+from gpu_encodings.execution import appending, canonical, partitioning
 from gpu_encodings.execution.column_loader import ColumnLoader
 from gpu_encodings.execution.factoring import factored
 from tests.errors import refused
@@ -138,6 +138,22 @@ def test_runs_end_at_a_cut_only_if_their_values_do(run, step, device):
     found = [each.to_arrow().to_pylist() for each in ge.reduce_by_key(both, both, "count")]
     expected = np.unique(np.concatenate([keys[:4096], later]), return_counts=True)
     assert found == [each.tolist() for each in expected]
+
+
+@pytest.mark.usefixtures("scaled_down")
+def test_many_strings_of_a_dictionary_are_moved_as_codes(device, monkeypatch):
+    source = rows(0, 9000).select(["word"])
+    table = ge.table(source, device="cpu").to_device(device)
+    decoded, to_arrow = [], canonical.to_arrow
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            canonical, "to_arrow", lambda *given: decoded.append(given[0]) or to_arrow(*given)
+        )
+        both = ge.concat([table.slice(0, 100), table])
+    assert sum(each.length for each in decoded if each.type == pa.string()) == 1024
+    assert both.to_arrow() == pa.concat_tables([source[:100], source])
+    expected = both["word"].to_arrow().to_pylist().count("word 4")
+    assert len(both.filter(word="word 4").collect()) == expected
 
 
 def test_an_append_encodes_only_the_new_rows_and_a_tile(device, monkeypatch):
