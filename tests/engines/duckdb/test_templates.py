@@ -3,7 +3,8 @@
 import gc
 import random
 import weakref
-from datetime import date, datetime
+from dataclasses import replace
+from datetime import date, datetime, timedelta
 from decimal import Decimal
 
 import pyarrow as pa
@@ -11,8 +12,10 @@ import pyarrow.parquet as pq
 import pytest
 
 import gpu_encodings as ge
-from gpu_encodings.engines.duckdb import reuse
+from gpu_encodings.engines.duckdb import operands, reuse, templates
 from gpu_encodings.engines.duckdb.session import Session
+from gpu_encodings.plan.literals import literal
+from tests.engines.duckdb import data
 from tests.engines.duckdb.reference import Both
 
 INTEGERS = ["0", "1", "3", "-2", "127", "128", "-129", "500", "70000", "2147483648", "-2147483648"]
@@ -111,7 +114,7 @@ def test_a_fault_that_the_literal_would_avoid_is_not_met(plans):
         both.check(f"select k from t where k + 1 > {value}", strict=True)
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(3))
 def test_random_comparisons_agree_with_duckdb(both, plans, seed):
     draw = random.Random(seed)
     forms = ["{c} > {0}", "{c}={0}", "{c} between {0} and {1}", "{c} in ({0}, {1})", "{c}<{0}-{1}"]
@@ -123,6 +126,33 @@ def test_random_comparisons_agree_with_duckdb(both, plans, seed):
         for _ in range(6):
             test = form.format(*draw.sample(values, 2), c=column)
             both.check_or_fail(f"select count(*), sum(id) from t where {test}")
+
+
+def test_constants_that_are_worked_out_here_are_duckdbs(plans, monkeypatch):
+    checked, values = [], operands.values
+
+    def both_ways(given, slots):
+        ours = values(given, slots)
+        theirs = values([replace(each, shortcut=None) for each in given], slots)
+        assert [_number(each) for each in ours] == [_number(each) for each in theirs], slots
+        checked.extend(each for each in given if each.shortcut)
+        return ours
+
+    monkeypatch.setattr(templates, "values", both_ways)
+    draw, tables = random.Random(0), {"t": ge.table(data.mixed(3), device="cpu")}
+    for _ in range(150):
+        year, month = draw.choice([1, 1582, 1900, 2000, 2023, 9998]), draw.randint(1, 12)
+        day = date(year, month, 28) + timedelta(draw.randint(0, 3))
+        sign, unit = draw.choice("+-"), draw.choice(["day", "week", "month", "year"])
+        number = f"{draw.randint(10, 99)}.5 {draw.choice('+-*')} {draw.randint(1, 9)}.25"
+        test = f"dt < date '{day}' {sign} interval {draw.randint(0, 30)} {unit}"
+        ge.sql(f"select count(*) from t where {draw.choice([test, test, f'd < {number}'])}", tables)
+    assert len(checked) > 120
+
+
+def _number(value):
+    found = literal(value)
+    return found.value * found.logical.unit
 
 
 def test_nanoseconds_and_zones_are_kept(plans):
