@@ -30,6 +30,11 @@ from gpu_encodings.plan.logical.substitution import Substitution
 
 # Within a slot. The types of these depend on those of their arguments, and not on the values.
 _ARITHMETIC = re.compile(r"__cast|[-+*]|trunc|to_(year|month|week|day|hour|minute|second)s")
+# The last four come of a plan that is misread, or of a translation that looks into a slot.
+_NO_TEMPLATE = (
+    *(Declined, Error, trees.Unfolded, RecursionError),
+    *(LookupError, TypeError, ValueError, AttributeError),
+)
 
 
 @dataclass(frozen=True)
@@ -51,18 +56,19 @@ class Template:
 
 def template(preparer: Preparer, split: Split, usual: Whole | Finished) -> Template | None:
     """Of the statement that `preparer` has. None unless it is right, and as good as the `usual`."""
-    operands: dict[Operand, Literal] = {}
     try:
-        if not _means_the_same(preparer, split):
-            return None
-        plan = preparer.session.plan(split.text, split.kept)
-        plan = _with_stand_ins(plan, lambda bound: _stand_in(bound, split, operands))
-        statement = preparer.divided(plan)
-        node = statement.result.query._plan
-        optimized = optimize(node)
-        is_as_good = _filtered(optimized) == _filtered(optimize(usual.result.query._plan))
-    except (Declined, Error, trees.Unfolded, RecursionError, LookupError, TypeError, ValueError):
+        return _template(preparer, split, usual) if _means_the_same(preparer, split) else None
+    except _NO_TEMPLATE:
         return None
+
+
+def _template(preparer: Preparer, split: Split, usual: Whole | Finished) -> Template | None:
+    operands: dict[Operand, Literal] = {}
+    plan = preparer.session.plan(split.text, split.kept)
+    statement = preparer.divided(_with_stand_ins(plan, lambda b: _stand_in(b, split, operands)))
+    node = statement.result.query._plan
+    optimized = optimize(node)
+    is_as_good = _filtered(optimized) == _filtered(optimize(usual.result.query._plan))
     if not is_as_good or statement.refusal != usual.refusal:
         return None
     # Files are planned as they are read.

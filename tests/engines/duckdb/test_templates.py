@@ -51,6 +51,7 @@ def plans(monkeypatch):
         ("select n from o where k in (select k from t where i > {})", ["900", "990", "999"]),
         ("select k from t group by k having sum(i) > {}", ["0", "900", "-900"]),
         ("select i > {0} p, count(*) from t group by i > {0}", ["0", "900", "-900"]),
+        ("select id from t qualify rank() over (order by i) <= {}", ["1", "2", "90"]),
         ("select md5(s) from t where i > {}", ["0", "900", "-900"]),
         ("select count(*) from t where md5(s) > {}", ["'1'", "'9'", "'c'"]),
     ],
@@ -106,6 +107,12 @@ def test_a_plan_that_would_filter_fewer_scans_is_not_shared(both, plans):
     for value in range(3):
         lines = both.explain(f"select sum(n) from t join o on t.k = o.k where o.k > {value}")
         assert lines.count(f"> {value}") == 2
+
+
+def test_a_condition_that_is_too_deep_to_share_is_planned_each_time(both, plans):
+    for value in range(3):
+        tests = " or ".join(f"i + {number} = {value}" for number in range(400))
+        both.check(f"select count(*) from t where {tests}", strict=True)
 
 
 def test_a_fault_that_the_literal_would_avoid_is_not_met(plans):
