@@ -7,6 +7,7 @@ from typing import cast
 import pyarrow as pa
 
 from gpu_encodings.core.columns import Column
+from gpu_encodings.core.dtypes import TILE_ROWS
 from gpu_encodings.execution import canonical, copying, stage_runner
 from gpu_encodings.execution.batches import Batch
 from gpu_encodings.execution.work import Work
@@ -30,6 +31,8 @@ FIRST_ROWS = 1 << 20
 HOST_ROWS = 1 << 12
 # Top-k deals rows into about so many shares, unless each would have only these few.
 LEAST_SHARES, _LEAST_SHARE_ROWS = 1 << 9, 8
+# It deals only one tile in up to so many, but at least these rows.
+_MOST_STEP, LEAST_SAMPLED = 16, 1 << 18
 # Top-k carries up to this many columns along with its keys. More are fetched afterwards.
 _MOST_CARRIED = 4
 
@@ -94,10 +97,12 @@ def _threshold(
 ) -> pa.Scalar | None:
     """A key that at least `count` rows reach, and seldom many more, or None if too few have one.
 
-    The rows are dealt into shares, and each of the `count` best shares has a row that reaches it.
+    Some rows are dealt into shares, and each of the `count` best shares has a row that reaches it.
     """
     best = key.max() if descending else key.min()
-    bests = work.then(Group(("share", "best"), (position() % shares,), (best,))).run()
+    step = min(max(work.batch.length // LEAST_SAMPLED, 1), _MOST_STEP) * TILE_ROWS
+    sampled = Work(work.batch, (Keep(position() % step < TILE_ROWS), *work.operators))
+    bests = sampled.then(Group(("share", "best"), (position() % shares,), (best,))).run()
     if bests.length < count:
         return None
     ranked = sort(bests.select(("best",)), Order((col("best"),), (descending,)), True)

@@ -41,6 +41,7 @@ def sorted_lengths(monkeypatch):
     """Gives top-k a threshold in a small table, and records how many rows each sort is given."""
     lengths, order = [], stage_runner._sorted
     monkeypatch.setattr(ordering, "LEAST_SHARES", 32)
+    monkeypatch.setattr(ordering, "LEAST_SAMPLED", 1024)
     monkeypatch.setattr(
         stage_runner, "_sorted", lambda *args: lengths.append(args[-1].length) or order(*args)
     )
