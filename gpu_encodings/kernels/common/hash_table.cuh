@@ -83,28 +83,41 @@ struct WordTable : Slots {
 // side with its warp's. A slot's word is part of the key's hash, and then its number.
 template <class... Parts> struct TupleTable : Slots {
   using Key = Tuple<Parts...>;
-  // The number that a slot has until its key has been written.
+  // The number that a slot has until it has been given one.
   static constexpr u32 busy = no_slot - 1;
   u64 room;  // For so many keys, which fill at most half of the slots.
   void* parts[sizeof...(Parts)];
 
-  static GE_INLINE u32 tag_of(u64 hashed) { return hashed >> 33; }
-
   template <class T> static GE_INLINE bool unwritten(T part) { return part == T(empty_word); }
   static GE_INLINE bool unwritten(Text part) { return part.extent == empty_word; }
+  static GE_INLINE bool seems_unwritten(Tuple<>) { return false; }
+  template <class... Some> static GE_INLINE bool seems_unwritten(Tuple<Some...> key) {
+    return unwritten(key.first) || seems_unwritten(key.rest);
+  }
+
+  // A fence would empty L1. So a slot may be seen before its key's parts are, and a reader waits
+  // for those. Only a key that seems unwritten needs a fence, and the lowest bit of its tag says
+  // so.
+  static GE_INLINE u32 tag_of(u64 hashed, Key key) {
+    return hashed >> 34 << 1 | seems_unwritten(key);
+  }
+
   template <class T> static GE_INLINE bool same(T a, T b) { return equal(a, b); }
   static GE_INLINE bool same(Text a, Text b) { return same_text(a, b); }
 
-  GE_INLINE bool holds(u32, Tuple<>) const { return true; }
+  GE_INLINE bool holds(u64, Tuple<>) const { return true; }
   template <class First, class... Rest>
-  GE_INLINE bool holds(u32 number, Tuple<First, Rest...> key) const {
-    const First* held = static_cast<First*>(parts[sizeof...(Parts) - 1 - sizeof...(Rest)]) + number;
+  GE_INLINE bool holds(u64 word, Tuple<First, Rest...> key) const {
+    const First* held =
+        static_cast<First*>(parts[sizeof...(Parts) - 1 - sizeof...(Rest)]) + u32(word);
     First part = load_cached(held);
-    if (unwritten(part)) {  // L1 may have a copy from before the key was written.
+    if (unwritten(part)) part = load_fresh(held);
+    while (unwritten(part)) {
       __threadfence();
       part = load_fresh(held);
+      if (word >> 32 & 1) break;
     }
-    return same(part, key.first) && holds(number, key.rest);
+    return same(part, key.first) && holds(word, key.rest);
   }
 
   GE_INLINE void write(u32, Tuple<>) const {}
@@ -131,7 +144,7 @@ template <class... Parts> struct TupleTable : Slots {
     const u64 number = next_number();
     const u64 word = u64(tag) << 32 | (number < room ? u32(number) : no_slot);
     number < room ? write(number, key) : report_crowding();
-    __threadfence();
+    if (tag & 1) __threadfence();
     atomicExch(words + slot, word);
     return word;
   }
@@ -139,7 +152,7 @@ template <class... Parts> struct TupleTable : Slots {
   // Lanes meet after the inner loop, so that a warp writes or compares all its keys at once.
   static __device__ __noinline__ Found probe(TupleTable table, Key key) {
     const u64 hashed = hash(0, key);
-    const u32 tag = tag_of(hashed);
+    const u32 tag = tag_of(hashed, key);
     for (u32 slot = hashed & table.mask, probes = 1;; slot = (slot + 1) & table.mask) {
       u64 held;
       for (;; slot = (slot + 1) & table.mask) {
@@ -151,19 +164,20 @@ template <class... Parts> struct TupleTable : Slots {
       if (is_new) held = table.add(slot, tag, key);
       while (u32(held) == busy) held = *static_cast<volatile u64*>(table.words + slot);
       if (held >> 32 != tag || u32(held) == no_slot) return {no_slot, false};
-      if (is_new || table.holds(u32(held), key)) return {u32(held), is_new};
+      if (is_new || table.holds(held, key)) return {u32(held), is_new};
     }
   }
 
   static __device__ __noinline__ u32 search(TupleTable table, Key key) {
     const u64 hashed = hash(0, key);
+    const u32 tag = tag_of(hashed, key);
     for (u32 slot = hashed & table.mask;; slot = (slot + 1) & table.mask) {
       u64 held;
-      while ((held = load(table.words + slot)) != empty_word && held >> 32 != tag_of(hashed)) {
+      while ((held = load(table.words + slot)) != empty_word && held >> 32 != tag) {
         slot = (slot + 1) & table.mask;
       }
       if (held == empty_word) return no_slot;
-      if (table.holds(u32(held), key)) return u32(held);
+      if (table.holds(held, key)) return u32(held);
     }
   }
 

@@ -70,7 +70,7 @@ GE_INLINE bool mean_the_same(u64 codes, const SymbolTable* a, const SymbolTable*
 
 // `equal`, for strings that have the same digest. A column's partitions mostly have copies of one
 // symbol table, so those are nearly always stored alike, and need not be decoded.
-static __device__ __noinline__ bool same_text(Text a, Text b) {
+GE_INLINE bool same_text(Text a, Text b) {
   const bool coded = is_coded(a);
   const u64 size = coded ? code_count(a) : a.extent;
   bool alike = coded == is_coded(b) && size == (coded ? code_count(b) : b.extent);

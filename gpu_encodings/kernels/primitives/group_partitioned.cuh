@@ -10,19 +10,21 @@
 
 namespace ge {
 
-// A row is packed into a record of a word or two. This is a value's place in one.
+// A row is packed into a record of one word. This is a value's place in it.
 template <class T, int Start, int Bits> struct BitField {
-  static GE_INLINE void put(u64* record, T value) {
-    if constexpr (Bits > 0) {
-      record[Start / 64] |= (bit_cast<RawBits<T>>(value) & ~u64(0) >> (64 - Bits)) << Start % 64;
+  static GE_INLINE u64 packed(T value) {
+    if constexpr (Bits == 0) {
+      return 0;
+    } else {
+      return (bit_cast<RawBits<T>>(value) & ~u64(0) >> (64 - Bits)) << Start;
     }
   }
-  // A signed type's sign is extended. One that takes no bits is the one that counts add.
-  static GE_INLINE T get(const u64* record) {
+  // A signed type's sign is extended. A value that takes no bits is the one that counts add.
+  static GE_INLINE T of(u64 record) {
     if constexpr (Bits == 0) {
       return 1;
     } else {
-      const u64 top = record[Start / 64] << (64 - Bits - Start % 64);
+      const u64 top = record << (64 - Bits - Start);
       return bit_cast<T>(RawBits<T>(T(-1) < T(0) ? i64(top) >> (64 - Bits) : top >> (64 - Bits)));
     }
   }
@@ -31,39 +33,39 @@ template <class T, int Start, int Bits> struct BitField {
 // An accumulator's value, and a bit for its mask unless that always holds. With Omitted, a row in
 // which it holds is added at once, and gets no record.
 template <class E, class Value, class Holds, bool Omitted> struct Recorded : E {
-  template <class Row> static GE_INLINE void put(u64* record, Row row, bool holds) {
-    Value::put(record, get<E::index>(row));
-    Holds::put(record, holds);
-  }
-  template <class Give> static GE_INLINE void give_from(const u64* record, Give give) {
-    if (!Omitted && Holds::get(record)) give(Value::get(record));
-  }
   static constexpr bool omitted = Omitted;
+
+  template <class Row> static GE_INLINE u64 packed(Row row, bool holds) {
+    return Value::packed(get<E::index>(row)) | Holds::packed(holds);
+  }
+  template <class Give> static GE_INLINE void give_from(u64 record, Give give) {
+    if (!Omitted && Holds::of(record)) give(Value::of(record));
+  }
 };
 
 // Each block of the first kernel has a queue of its own for each bucket.
-template <int Words> struct Queues {
+struct Queues {
   u64* records;
   u32* lengths;
   u64 buckets, blocks, capacity;
   u64 bucket_bits;  // A bucket has two to this power of groups.
 
   GE_INLINE u32& length(u32 bucket, u32 block) const { return lengths[block * buckets + bucket]; }
-  GE_INLINE u64* at(u32 bucket, u32 block, u32 place) const {
-    return records + ((bucket * blocks + block) * capacity + place) * Words;
+  GE_INLINE u64* of(u32 bucket, u32 block) const {
+    return records + (bucket * blocks + block) * capacity;
   }
 };
 
 // A block stages one tile of each warp in shared memory, and then appends each bucket's records
 // together. Stores to neighbouring addresses cost several times less than scattered ones.
-template <int Threads, class Program, class Keys, bool Lists, int Words, class Key, class... E>
+template <int Threads, class Program, class Keys, bool Lists, class Key, class... E>
 struct ScatterGroups {
   using Direct = GroupShared<Threads, Program, Keys, true, Lists, E...>;
   static constexpr u32 shared_bytes = Direct::shared_bytes;
   // A bucket whose queue might overflow starts from this count, so that it seems full.
   static constexpr u32 closed = 1u << 31;
   Direct direct;
-  Queues<Words> queues;
+  Queues queues;
   u64 places;  // In the stage, for each bucket.
 
   GE_INLINE u32* counts() const { return direct.table.end(); }
@@ -85,12 +87,8 @@ struct ScatterGroups {
       const bool is_wanted = home < u32(direct.table.groups) && home != hot;
       const u32 place = is_wanted ? atomicAdd(counts() + bucket, 1u) : closed;
       if (place < u32(places)) {
-        u64 record[Words] = {};
-        Key::put(record, key.first);
-        (E::put(record, row, masks.holds(E::index, slot)), ...);
-#pragma unroll
-        for (int i = 0; i < Words; ++i)
-          stage()[(bucket * u32(places) + place) * Words + i] = record[i];
+        stage()[bucket * u32(places) + place] =
+            (Key::packed(key.first) | ... | E::packed(row, masks.holds(E::index, slot)));
       } else {
         left |= keep & 1u << slot;
       }
@@ -104,13 +102,12 @@ struct ScatterGroups {
   }
 
   GE_INLINE void append_stage() const {
-    const u32 span = u32(places) * Words, reciprocal = ~0u / span + 1;
+    const u32 reciprocal = ~0u / u32(places) + 1;
 #pragma unroll 4
-    for (u32 word = threadIdx.x; word < u32(queues.buckets) * span; word += Threads) {
-      const u32 bucket = __umulhi(word, reciprocal), offset = word - bucket * span;
-      if (offset < staged(bucket) * Words) {
-        queues.at(bucket, blockIdx.x, lengths()[bucket])[offset] = stage()[word];
-      }
+    for (u32 i = threadIdx.x; i < u32(queues.buckets) * u32(places); i += Threads) {
+      const u32 bucket = __umulhi(i, reciprocal), place = i - bucket * u32(places);
+      if (place < staged(bucket))
+        queues.of(bucket, blockIdx.x)[lengths()[bucket] + place] = stage()[i];
     }
   }
 
@@ -151,18 +148,34 @@ struct ScatterGroups {
 };
 
 // Some blocks share each bucket, and each of their warps takes a queue at a time.
-template <int Threads, class Keys, int Words, class Key, class... E> struct SumBuckets {
+template <int Threads, class Keys, class Key, class... E> struct SumBuckets {
   static constexpr u32 shared_bytes = 0, warps = Threads / 32;
-  static constexpr int in_flight = 8 / Words;  // Records for each thread.
+  static constexpr int in_flight = 8;  // Records for each thread.
+  static constexpr bool is_hashed = !same_type<Keys, DenseKeys>;
   using Table = GroupTable<Threads, 0, false, E...>;
   Keys keys;
   Totals<sizeof...(E)> totals;
-  Queues<Words> queues;
+  Queues queues;
   u64 groups, blocks_per_bucket;
 
-  GE_INLINE void add(const Table& table, const u64* record) const {
-    const u32 group = keys.insert_and_find(tuple(Key::get(record))).slot;
-    const u32 entry = group - u32(table.first_group);
+  // A copy of the bucket's slots, with the keys that this block has met.
+  static GE_INLINE u64* met(const Table& table) { return reinterpret_cast<u64*>(table.end()); }
+
+  GE_INLINE u32 group_of(const Table& table, u64 key) const {
+    const u32 first = table.first_group, home = keys.home(tuple(key));
+    if constexpr (!is_hashed) return home;
+    for (u32 entry = home - first; entry < u32(table.groups); ++entry) {
+      const u64 held = peek(met(table) + entry);
+      if (held == key) return first + entry;
+      if (held == empty_word) break;
+    }
+    const u32 group = keys.insert_and_find(tuple(key)).slot;
+    if (group - first < u32(table.groups)) atomicExch(met(table) + (group - first), key);
+    return group;
+  }
+
+  GE_INLINE void add(const Table& table, u64 record) const {
+    const u32 group = group_of(table, Key::of(record)), entry = group - u32(table.first_group);
     if (entry < u32(table.groups)) {
       table.add_to(entry, [&](auto a, auto give) GE_INLINE_LAMBDA { a.give_from(record, give); });
     } else if (group != no_slot) {  // Its search ran on into another bucket's slots.
@@ -176,17 +189,17 @@ template <int Threads, class Keys, int Words, class Key, class... E> struct SumB
     const u32 bucket = blockIdx.x / u32(blocks_per_bucket), lane = threadIdx.x % 32;
     const u64 entries = u64(1) << queues.bucket_bits, first = bucket * entries;
     const Table table = {totals, first, smaller(entries, groups - first), entries, 0};
+    for (u32 i = threadIdx.x; is_hashed && i < entries; i += Threads) met(table)[i] = empty_word;
     table.open();
     u32 queue = blockIdx.x % u32(blocks_per_bucket) * warps + threadIdx.x / 32;
     for (; queue < u32(queues.blocks); queue += u32(blocks_per_bucket) * warps) {
       const u32 length = queues.length(bucket, queue);
-      const u64* records = queues.at(bucket, queue, 0);
+      const u64* records = queues.of(bucket, queue);
       for (u32 place = lane; place < length; place += 32 * in_flight) {
-        u64 loaded[in_flight][Words];
+        u64 loaded[in_flight];
 #pragma unroll
-        for (int i = 0; i < in_flight * Words; ++i) {
-          const u32 own = smaller(place + i / Words * 32, length - 1);
-          loaded[i / Words][i % Words] = load_once(records + own * Words + i % Words);
+        for (int i = 0; i < in_flight; ++i) {
+          loaded[i] = load_once(records + smaller(place + i * 32, length - 1));
         }
 #pragma unroll
         for (int i = 0; i < in_flight; ++i) {

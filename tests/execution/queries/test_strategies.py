@@ -138,7 +138,7 @@ def test_a_group_whose_sum_overflows_raises(device, strategy):
 @pytest.mark.parametrize("strategy", ["buckets", "hashed buckets"], indirect=True)
 def test_rows_that_find_no_room_in_a_bucket_are_added(kernel_device, strategy, monkeypatch):
     table, columns, keys = load(strategy, kernel_device)
-    aggregates = [("min", "signed"), ("sum", "float")]
+    aggregates = [("min", "signed"), ("sum", "flag")]
     for stage, queue in [(1.5, 1.2), (0.1, 1.2), (0.1, 0)]:
         monkeypatch.setattr(group_partitioned, "STAGE_SLACK", stage)
         monkeypatch.setattr(group_partitioned, "QUEUE_SLACK", queue)
@@ -155,7 +155,7 @@ def test_a_group_of_zeros_is_found_when_key_and_value_fill_a_word(kernel_device,
     table = table_of(columns, kernel_device, dict.fromkeys(columns, ge.Plain))
     with watching(kernel_device) as calls:
         assert_groups(table, columns, ["key"], [("sum", "x")])
-    assert any("WordTable, 1, BitField<u64, 0, 40>" in source for source in calls.sources)
+    assert any("WordTable, BitField<u64, 0, 40>" in source for source in calls.sources)
 
 
 def test_truncated_times_are_dense_keys(device):

@@ -163,8 +163,8 @@ def _accumulate(
         strategy, choice = choose(runtime, plan, reduction)
         buckets = None
         if strategy in (Strategy.GLOBAL, Strategy.HASHED) and not choice.is_given:
-            buckets = group_partitioned.plan(runtime, reduction, frame, groups)
-            choice = buckets.choice if buckets else choice
+            buckets = group_partitioned.plan(runtime, reduction, frame, groups, bool(table))
+            choice = group_partitioned.CHOICE if buckets else choice
         count = len(reduction.accumulators)
         addresses, remaining = remaining[:count], remaining[count:]
         words = locks, *addresses

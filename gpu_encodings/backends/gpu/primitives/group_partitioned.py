@@ -20,52 +20,38 @@ from gpu_encodings.plan.physical import ops
 from gpu_encodings.plan.physical.ops import TRUE, Op
 from gpu_encodings.plan.physical.programs import Frame, Reduction
 
-# With fewer rows or groups, atomics in L2 are as quick.
-LEAST_ROWS, LEAST_GROUPS = 1 << 25, 1 << 19
-THREADS = 256
-TABLE_BYTES = 64 << 10  # For a bucket's groups.
-# With more buckets, a block would stage too few records of each to store them together.
-LEAST_BUCKETS, MOST_BUCKETS = 128, 1024
+# A block stages one tile for each of its warps, which takes nearly all of its shared memory.
+CHOICE = Choice(GroupByPolicy(512, 1), "fixed by the size of the stage")
+SUMMING = GroupByPolicy(1024, 1)
+# With fewer rows or groups, or less shared memory, atomics in L2 are as quick.
+LEAST_ROWS, LEAST_GROUPS, LEAST_SHARED_BYTES = 1 << 25, 1 << 19, 160 << 10
+# The more buckets, the fewer records of each are stored together.
+LEAST_BUCKETS, MOST_BUCKETS = 64, 1024
 # The stage and the queues have this many times the places that even keys would fill.
 STAGE_SLACK, QUEUE_SLACK = 1.5, 1.2
-_MOST_WORDS = 2
+_RECORD_BYTES = 8
 _CACHE_ENTRIES = 256
-_SUMMING_BLOCKS_PER_SM = 6
+_SUMMING_BLOCKS_PER_SM = 2
 _FREE_SHARE = 4  # The queues may take one part in so many of the device's free memory.
 _HEADER = "primitives/group_partitioned.cuh"
 
 
-class _Record(NamedTuple):
-    words: int
-    types: tuple[str, ...]  # Template arguments: the key's field, then each accumulator's.
-
-
 class Partitioning(NamedTuple):
-    record: _Record
-    bucket_bits: int  # A bucket has two to this power of groups.
+    fields: tuple[str, ...]  # Of a record, as template arguments: the key, then each accumulator.
     buckets: int
-    places: int  # In a block's stage, for each bucket.
-    shared_bytes: int  # Of the cache, the buckets' counts and the stage.
-    table_bytes: int  # Of one bucket's groups.
-
-    @property
-    def choice(self) -> Choice:
-        """A block stages one tile for each of its warps."""
-        return Choice(GroupByPolicy(THREADS, 1), "fixed by the size of the stage")
+    bucket_bits: int  # A bucket has two to this power of groups.
+    entry_bytes: int  # For each of those in shared memory.
 
 
 class _Packer:
-    """Gives each field the first word that has room for it."""
+    """Lays fields side by side."""
 
     def __init__(self) -> None:
-        self.taken: list[int] = []
+        self.bits = 0
 
     def field(self, dtype: DType | str, bits: int) -> str:
-        if not any(taken + bits <= 64 for taken in self.taken):
-            self.taken.append(0)
-        word = next(word for word, taken in enumerate(self.taken) if taken + bits <= 64)
-        self.taken[word] += bits
-        return f"BitField<{dtype}, {64 * word + self.taken[word] - bits}, {bits}>"
+        self.bits += bits
+        return f"BitField<{dtype}, {self.bits - bits}, {bits}>"
 
     def value(self, op: Op) -> str:
         if op.dtype.kind != "int":
@@ -73,74 +59,81 @@ class _Packer:
         low, high = op.bounds
         if low == high == 1:
             return self.field(op.dtype, 0)
-        unsigned = f"u{8 * op.dtype.size}"
         bits = max(max(~low, high).bit_length() + (low < 0), 1)
-        return self.field(op.dtype if low < 0 else unsigned, bits)
+        return self.field(op.dtype if low < 0 else f"u{8 * op.dtype.size}", bits)
 
 
 @lru_cache(maxsize=1024)
-def _record(reduction: Reduction) -> _Record | None:
-    """Only a pass that keeps every row, and whose rows pack into few words, has one."""
+def _fields(reduction: Reduction) -> tuple[str, ...] | None:
+    """Only a pass that keeps every row, and whose rows each pack into a word, has them."""
     program = reduction.program
     key = program.values[len(reduction.accumulators) :]
     is_plain = program.keep is TRUE and not (program.has_probes or ops.remembers(program.masks))
     if not (is_plain and is_one_word(key) and all(op.dtype.size <= 8 for op in program.values)):
         return None
-    # An `any` mostly notes the rare rows that leave no other mark, and is not worth another word.
-    record = min((_packed(reduction, omits) for omits in (False, True)), key=lambda r: r.words)
-    return record if record.words <= _MOST_WORDS else None
+    # An `any` mostly notes the rare rows that leave no other mark, so it can do without its bit.
+    return _packed(reduction, omits_any=False) or _packed(reduction, omits_any=True)
 
 
-def _packed(reduction: Reduction, omits_any: bool) -> _Record:
+def _packed(reduction: Reduction, omits_any: bool) -> tuple[str, ...] | None:
     packer, entries = _Packer(), group_layouts.shared(reduction).types
-    types = [packer.value(reduction.program.values[-1])]
+    fields = [packer.value(reduction.program.values[-1])]
     for entry, each in zip(entries, reduction.accumulators, strict=True):
         is_omitted = omits_any and each.kind == "any" and each.mask is not TRUE
         value = packer.value(each.value)
         holds = packer.field("u32", int(each.mask is not TRUE and not is_omitted))
-        types.append(f"Recorded<{entry}, {value}, {holds}, {int(is_omitted)}>")
-    return _Record(len(packer.taken), tuple(types))
+        fields.append(f"Recorded<{entry}, {value}, {holds}, {int(is_omitted)}>")
+    return tuple(fields) if packer.bits <= 8 * _RECORD_BYTES else None
 
 
-def plan(runtime: Runtime, reduction: Reduction, frame: Frame, groups: int) -> Partitioning | None:
+def plan(
+    runtime: Runtime, reduction: Reduction, frame: Frame, groups: int, is_hashed: bool
+) -> Partitioning | None:
     """None where global atomics are as quick, or there is no memory to spare."""
-    if frame.length < LEAST_ROWS or groups < LEAST_GROUPS or not (record := _record(reduction)):
+    is_large = frame.length >= LEAST_ROWS and groups >= LEAST_GROUPS
+    fields = _fields(reduction) if is_large and runtime.shared_limit >= LEAST_SHARED_BYTES else None
+    if fields is None:
         return None
-    entry_bytes = max(group_layouts.shared(reduction).nbytes, 4)
-    entries = max(min(TABLE_BYTES // entry_bytes, groups // LEAST_BUCKETS), 4)
+    entry_bytes = max(group_layouts.shared(reduction).nbytes, 4) + 8 * is_hashed
+    entries = max(min(runtime.shared_limit // entry_bytes, groups // LEAST_BUCKETS), 4)
     bucket_bits = entries.bit_length() - 1
     buckets = -(-groups >> bucket_bits)
-    places = max(int(STAGE_SLACK * THREADS / 32 * TILE_ROWS / buckets), 2)
-    shared_bytes = _CACHE_ENTRIES * (entry_bytes + 4) + buckets * 8 * (1 + places * record.words)
-    # An eighth of shared memory is left to the readers.
-    if buckets > MOST_BUCKETS or shared_bytes > runtime.shared_limit * 7 // 8:
-        return None
     limits = (column.room for column in frame.columns if column.room is not None)
     room = min((runtime.free_bytes() // _FREE_SHARE, *limits))
-    if QUEUE_SLACK * frame.length * 8 * record.words > room:
+    if buckets > MOST_BUCKETS or QUEUE_SLACK * frame.length * _RECORD_BYTES > room:
         return None
-    table_bytes = entry_bytes << bucket_bits
-    return Partitioning(record, bucket_bits, buckets, places, shared_bytes, table_bytes)
+    return Partitioning(fields, buckets, bucket_bits, entry_bytes)
 
 
 def launch(
     current: Pass, found: Partitioning, totals: Sequence[int], groups: int, table: HashTable | None
 ) -> None:
-    record, bucket_bits, buckets, places, shared_bytes, table_bytes = found
-    runtime, lists = current.runtime, int(table is not None)
+    fields, buckets, bucket_bits, entry_bytes = found
     kind, keys = ("WordTable", table.words) if table else ("DenseKeys", (0,))
-    types = record.words, *record.types
-    scatter = Primitive("scatter_groups", _HEADER, "ScatterGroups", (kind, lists, *types))
+    runtime, lists = current.runtime, int(table is not None)
+    scatter = Primitive("scatter_groups", _HEADER, "ScatterGroups", (kind, lists, *fields))
+
+    def places(threads: int) -> int:
+        """In a block's stage, for each bucket."""
+        return max(int(STAGE_SLACK * threads / 32 * TILE_ROWS / buckets), 2)
+
+    def shared_bytes(threads: int) -> int:
+        """For the cache, and for each bucket two counts and its places."""
+        return _CACHE_ENTRIES * (entry_bytes + 4) + buckets * (8 + places(threads) * _RECORD_BYTES)
+
     blocks = current.resident_blocks(scatter, shared_bytes)
-    capacity = int(QUEUE_SLACK * current.rows / (blocks * buckets)) + 2 * places
-    records = current.empty(buckets * blocks * capacity * record.words, np.uint64)
+    threads = current.policy.threads
+    capacity = int(QUEUE_SLACK * current.rows / (blocks * buckets)) + 2 * places(threads)
+    records = current.empty(buckets * blocks * capacity, np.uint64)
     lengths = current.empty(buckets * blocks, np.uint32)
     runtime.fill(lengths, 0)
     queues = records.address, lengths.address, buckets, blocks, capacity, bucket_bits
-    cache = *totals, 0, groups, _CACHE_ENTRIES, 0
-    current.launch(scatter, *keys, *cache, *queues, places, more_shared=shared_bytes, resident=True)
+    arguments = *keys, *totals, 0, groups, _CACHE_ENTRIES, 0, *queues, places(threads)
+    current.launch(scatter, *arguments, more_shared=shared_bytes(threads), resident=True)
 
-    summing = Primitive("sum_buckets", _HEADER, "SumBuckets", (kind, *types))
-    sharing = -(-_SUMMING_BLOCKS_PER_SM * runtime.multiprocessors // buckets)
+    summing = Primitive("sum_buckets", _HEADER, "SumBuckets", (kind, *fields))
+    sharing = max(_SUMMING_BLOCKS_PER_SM * runtime.multiprocessors // buckets, 1)
     arguments = *keys, *totals, *queues, groups, sharing
-    current.launch_blocks(summing, buckets * sharing, *arguments, more_shared=table_bytes)
+    current.launch_blocks(
+        summing, SUMMING, buckets * sharing, entry_bytes << bucket_bits, arguments
+    )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
 from itertools import compress
@@ -202,10 +202,15 @@ class Pass:
         turns = max(MAX_BLOCK_ROWS // (self._tiles_per_warp * threads // 32 * TILE_ROWS), 1)
         return min(blocks, max(self.runtime.resident_blocks(kernel, threads), -(-blocks // turns)))
 
-    def resident_blocks(self, primitive: Primitive, more_shared: int) -> int:
-        """Fits a primitive, and returns the most blocks that a `resident` launch of it has."""
-        self.fit(primitive, more_shared)
-        kernels = (_sized(self.runtime, each, self.policy, more_shared) for each in self._kernels)
+    def resident_blocks(self, primitive: Primitive, more_shared: Callable[[int], int]) -> int:
+        """The most blocks that a `resident` launch has, once a primitive has been fitted.
+
+        `more_shared` gives the bytes that it needs beyond its own, for so many threads.
+        """
+        while self.fit(primitive) < more_shared(self.policy.threads) and self.policy.threads > 32:
+            self._adopt(halved(self.policy))
+        more = more_shared(self.policy.threads)
+        kernels = (_sized(self.runtime, each, self.policy, more) for each in self._kernels)
         return max(self._resident(kernel, self.blocks) for kernel in kernels)
 
     def fit_threads(self, primitive: Primitive) -> tuple[Kernel, int]:
@@ -223,12 +228,11 @@ class Pass:
         self.runtime.launch(kernel, max(-(-threads // per_block), 1), per_block, arguments)
 
     def launch_blocks(
-        self, primitive: Primitive, blocks: int, *arguments: int, more_shared: int = 0
+        self, primitive: Primitive, policy: Policy, blocks: int, shared: int, words: Sequence[int]
     ) -> None:
-        """Runs such a kernel on exactly that many blocks."""
-        kernel, threads = self.fit_threads(primitive)
-        kernel = _sized(self.runtime, kernel, self.policy, more_shared)
-        self.runtime.launch(kernel, blocks, threads, arguments)
+        """Runs such a kernel under a policy of its own, with so many bytes of shared memory."""
+        kernel = _sized(self.runtime, _kernel(self.runtime, primitive, policy), policy, shared)
+        self.runtime.launch(kernel, blocks, policy.threads, words)
 
 
 @contextmanager

@@ -7,6 +7,7 @@ import pyarrow as pa
 import pytest
 
 import gpu_encodings as ge
+from tests.targets import GPU
 
 
 def texts(seed):
@@ -25,3 +26,13 @@ def test_partitions_with_other_codes_give_the_same_groups(kernel_device, second)
     found = ge.concat(tables).group_by("s").agg(ge.len()).to_arrow().to_pydict()
     expected = Counter(text for _, rows in parts for text in rows)
     assert sorted(zip(*found.values(), strict=True)) == sorted(expected.items())
+
+
+def test_a_key_may_look_like_an_empty_slot(kernel_device):
+    rows = np.arange(200_000 if kernel_device == GPU else 3000)
+    wide = np.array([0, 2**64 - 1, 2**64 - 2], np.uint64)[rows % 3]
+    source = pa.table({"wide": wide, "s": (rows % 1000).astype(str)})
+    table = ge.table(source, dict.fromkeys(source.column_names, ge.Plain), kernel_device)
+    found = table.group_by("wide", "s").len().sort("wide", "s").to_arrow()
+    expected = source.group_by(["wide", "s"]).aggregate([([], "count_all")])
+    assert found.columns == expected.sort_by([("wide", "ascending"), ("s", "ascending")]).columns
