@@ -45,6 +45,7 @@ FEW_GROUPS = 4096
 MAX_SORT_ROWS = 1 << 32
 # Totals have no logical type. The results that read them were typed when they were planned.
 _UNTYPED = replace(INT64)
+_LENGTHS = stage([Compute(("",), (col("end") - col("start"),))])
 
 
 def run(stage: Stage, batch: Batch, sides: Sequence[Joined] = ()) -> Batch:
@@ -172,8 +173,13 @@ def over_extents(stage: Stage, batch: Batch, starts: Column, ends: Column) -> Se
     plan, frame = prepare(stage, batch)
     body, backend = plan.body, batch.backend
     assert isinstance(body, Aggregation)
-    totals = []
-    for kind, output, dtype in body.folds:
+    totals: list[AnyColumn] = []
+    for fold in body.folds:
+        if fold is None:
+            ranges = Batch(backend, ("start", "end"), [starts, ends], batch.length)
+            totals += run(_LENGTHS, ranges).columns
+            continue
+        kind, output, dtype = fold
         node = backend.fold(kind, backend.decode(output, frame, dtype), starts, ends)
         totals.append(Column(_UNTYPED, [Partition(node, None, None)], 0, batch.length))
     return _write_rows(body.finals, backend, Frame(totals, batch.length, frame.literals))[0]

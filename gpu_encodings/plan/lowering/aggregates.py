@@ -22,6 +22,16 @@ _ZERO, _ONE = ops.constant(0), ops.constant(1)
 _HALF = wide_decimal(0)
 
 
+def _uncast(value: Value) -> Value:
+    """Engines turn integers into doubles first, but the sums of integers are quicker and exact."""
+    op = value.op
+    if value.logical is FLOAT64 and op.kind == "cast" and op.args[0].dtype.kind == "int":
+        return (
+            replace(value, logical=INT64, op=op.args[0]) if ops.fits_double(op.args[0]) else value
+        )
+    return value
+
+
 class Aggregates:
     """Collects a stage's accumulators. Its results read total i as column i."""
 
@@ -52,11 +62,11 @@ class Aggregates:
             if not is_number and (name, each.kind) != ("sum", Kind.DURATION):
                 site.refuse(f"{each.logical} has no {name.removeprefix('framed_')}")
         if name in SPREADS:
-            return variances.spread(name, self._moments(value), self._count(value.valid))
+            return variances.spread(name, self._moments(_uncast(value)), self._count(value.valid))
         if name in COVARIANCES:
             assert other is not None
             both = ops.both(value.valid, other.valid)
-            x, y = replace(value, valid=both), replace(other, valid=both)
+            x, y = (replace(_uncast(each), valid=both) for each in (value, other))
             moments = self._moments(x), self._moments(y), self._products(x, y)
             return variances.covariance(name, site.detail, *moments, self._count(both))
         if name in ("framed_var", "framed_std"):

@@ -130,7 +130,10 @@ def covariance(name: str, ddof: int, x: Moments, y: Moments, products: Op, count
         result = ops.choose(ops.less(one, result), one, result)
         result = ops.choose(ops.less(result, ops.constant(-1.0)), ops.constant(-1.0), result)
         value = Value(FLOAT64, result, ops.less(_ZERO, count))
-    return _checked(name, value, ops.both(is_x_precise, is_y_precise))
+    is_precise = ops.both(is_x_precise, is_y_precise)
+    if name == "corr":  # That of one row is NaN, whatever the row holds.
+        is_precise = ops.either(is_precise, ops.equal(count, _ONE))
+    return _checked(name, value, is_precise)
 
 
 def _codeviations(x: Op, y: Op, products: Op, count: Op) -> Op:

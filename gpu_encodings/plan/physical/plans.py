@@ -197,12 +197,17 @@ class Aggregation:
         return [each for reduction in self.passes for each in reduction.accumulators]
 
     @cached_property
-    def folds(self) -> list[tuple[str, Output, DType]]:
-        """For a window, each accumulator's kind, what it takes from each row, and in which type."""
+    def folds(self) -> list[tuple[str, Output, DType] | None]:
+        """For a window, each accumulator's kind, what it takes from each row, and in which type.
+
+        None stands for one that only counts the rows.
+        """
         return [
-            (each.kind, output(INT64, each.value, each.mask, reduction.program.faults), each.dtype)
-            for reduction in self.passes
-            for each in reduction.accumulators
+            None
+            if each.kind == "count" and each.mask is ops.TRUE
+            else (each.kind, output(INT64, each.value, each.mask, own.program.faults), each.dtype)
+            for own in self.passes
+            for each in own.accumulators
         ]
 
     @cached_property

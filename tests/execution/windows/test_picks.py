@@ -15,6 +15,7 @@ import pytest
 
 import gpu_encodings as ge
 from gpu_encodings import col
+from gpu_encodings.execution import plan_runner
 from gpu_encodings.execution.scans import batching
 from gpu_encodings.execution.windows import groups
 from gpu_encodings.plan.expressions import Expr
@@ -199,6 +200,16 @@ def test_covariances_have_nine_digits(x, y):
     query = table.agg(ge.cov("x", "y"), ge.corr("x", "y"))
     for actual in query.to_arrow(), sharded(table, [1, 2])(query):
         assert list(actual.to_pylist()[0].values()) == pytest.approx(expected, rel=1e-9, abs=0)
+
+
+def test_integers_that_were_cast_need_no_second_pass(monkeypatch):
+    monkeypatch.delattr(plan_runner, "made_precise")
+    table = ge.table(
+        {"k": [1, 1, 2, 2, 3], "x": [5, 5, 1, 2, 7], "y": [1, 2, 4, 3, 0]}, device="cpu"
+    )
+    x, y = (col(name).cast(pa.float64()) for name in "xy")
+    found = table.group_by("k").agg(r=ge.corr(x, y), s=x.var()).sort("k").to_arrow().to_pydict()
+    assert_alike(found["r"] + found["s"], [math.nan, -1.0, math.nan, 0.0, 0.5, None])
 
 
 def test_a_constant_has_no_correlation():
