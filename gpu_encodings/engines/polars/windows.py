@@ -13,7 +13,7 @@ from gpu_encodings.engines.polars import aggregates, arithmetic
 from gpu_encodings.engines.polars.rows import Rows
 from gpu_encodings.engines.polars.terms import ALONG_ROWS, Term, column, last_word
 from gpu_encodings.engines.polars.values import Declined, Level, Value, hull, limits, within
-from gpu_encodings.plan.expressions import Expr, position, row_count, uses, when
+from gpu_encodings.plan.expressions import Expr, row_count, uses, when
 from gpu_encodings.plan.logical.windows import Windows, rolling, rolling_by
 from gpu_encodings.plan.windows import RANK_METHODS, WHOLE, Call, Extent, SortKey
 
@@ -176,9 +176,10 @@ class Lifter:
                 count = self._add(term, Call("aggregate", (row_count(),)), Over((*over.keys, x)))
                 return Value(count == 1 if term.name == "IsUnique" else count > 1, term.dtype)
             case "IsFirstDistinct" | "IsLastDistinct" if not over.order:
-                kept = position().min() if term.name == "IsFirstDistinct" else position().max()
-                row = self._add(term, Call("aggregate", (kept,)), Over((*over.keys, x)))
-                return Value(self._add(term, Call("row_number"), Over()) - 1 == row, term.dtype)
+                row = self._add(term, Call("row_number"), Over())
+                kept = row.min() if term.name == "IsFirstDistinct" else row.max()
+                chosen = self._add(term, Call("aggregate", (kept,)), Over((*over.keys, x)))
+                return Value(row == chosen, term.dtype)
         raise Declined(f"{term.name} of {value.dtype} is not supported with these options")
 
     def _rolled(self, term: Term, over: Over) -> Value | None:
@@ -232,12 +233,8 @@ def _reach(
 
 def _is_cumulated(name: str, value: Value) -> bool:
     """Polars refuses the extremes of other types, so we leave those to it."""
-    return (
-        name == "cum_count"
-        or value.dtype.is_numeric()
-        or value.dtype.is_temporal()
-        or (value.dtype == pl.Boolean)
-    )
+    is_ordered = value.dtype.is_numeric() or value.dtype.is_temporal()
+    return bool(is_ordered or value.dtype == pl.Boolean or name == "cum_count")
 
 
 def _reaching(most: int | None, ahead: bool) -> Extent:

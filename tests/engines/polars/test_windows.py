@@ -132,6 +132,9 @@ QUERIES = {
     "used twice": lambda x: x.select(a=i.cum_sum() + 1, b=i.cum_sum() * 2, c=i.cum_sum().over("k")),
     "sessions": lambda x: x.group_by((i.diff() > 900).cum_sum().alias("s")).len().sort("s"),
     "sorted by a rank": lambda x: x.sort(f.rank().over("k"), "row").head(20),
+    "filtered by its key": lambda x: x.select(
+        "k", n=pl.int_range(pl.len()), is_first=pl.col("k").is_first_distinct()
+    ).filter(pl.col("k") == 2),
     "row numbers": lambda x: x.filter(i > 0).select(pl.int_range(pl.len())),
     "first of sorted": lambda x: x.sort("f", "row").group_by("k").agg(row.first()).sort("k"),
     "no rows": lambda x: x.filter(row < 0).select(i.median(), f.first(), n=row.cum_sum().sum()),
