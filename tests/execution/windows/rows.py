@@ -22,6 +22,14 @@ _COLUMNS = {
     "day": (pa.date32(), lambda r: datetime.date(2020, 1, 1) + datetime.timedelta(r.randrange(90))),
     "b": (pa.bool_(), lambda r: r.random() < 0.8),
 }
+# Pairs of columns whose sums of products would cancel, overflow or vanish.
+HARD = {
+    "floats": ([1e15, 1e15 + 1, 1e15 + 2, 5.0], [3.0, 1.0, 0.5, None]),
+    "integers": ([17 * 10**17 + step for step in (0, 1, 5)], [-(2**63), 0, 2**63 - 1]),
+    "large": ([1e200, 3e200, 2e200], [1e-120, 3e-120, 4e-120]),
+    "decimals": ([Decimal("1.25"), Decimal("2.50"), Decimal("0.75")], [*map(Decimal, "113")]),
+    "offset": ([1e4 + step / 7 for step in range(9)], [1e4 + step % 4 / 3 for step in range(9)]),
+}
 
 
 def generated(length, seed=0, nulls=0.15):

@@ -3,7 +3,6 @@
 import math
 import random
 
-import duckdb
 import pyarrow as pa
 import pytest
 
@@ -15,6 +14,7 @@ from gpu_encodings.plan.windows import RUNNING, WHOLE, Call, Extent, SortKey
 from tests.errors import refused
 from tests.execution.windows.rows import assert_alike, generated
 
+duckdb = pytest.importorskip("duckdb")
 UNFRAMED = {
     "rank()": Call("rank"),
     "dense_rank()": Call("dense_rank"),

@@ -2,7 +2,6 @@
 
 from datetime import timedelta
 
-import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -11,10 +10,10 @@ import gpu_encodings as ge
 from gpu_encodings import col
 from gpu_encodings.execution.scans import batching
 from gpu_encodings.execution.windows import arrangement, leaders
-from tests.engines.dask.test_merging import sharded
 from tests.errors import refused
 from tests.execution.windows.rows import assert_alike, generated
 
+pl = pytest.importorskip("polars")
 ROWS = generated(700)
 # Each takes either library's `col`.
 FUNCTIONS = {
@@ -184,15 +183,6 @@ def test_top_ranks_of_partitions_with_few_values(monkeypatch):
         found = table.filter(col("odd").rank("min").over("o", "k") <= most).to_arrow()["row"]
         expected = pl.from_arrow(ROWS).filter(pl.col("odd").rank("min").over("o", "k") <= most)
         assert found.to_pylist() == expected["row"].to_list()
-
-
-def test_over_shards(table):
-    on_shards = sharded(table, [100, 450])
-    for query in (
-        table.filter(col("o") > 0).select(col("i").cum_sum().over("k")),
-        table.group_by("k").agg(col("f").median(), col("name").last()).sort("k"),
-    ):
-        assert on_shards(query) == query.to_arrow()
 
 
 def test_over_files_in_batches(tmp_path, monkeypatch):

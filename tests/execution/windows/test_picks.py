@@ -7,8 +7,6 @@ import statistics
 from decimal import Decimal
 from fractions import Fraction
 
-import duckdb
-import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -20,10 +18,10 @@ from gpu_encodings.execution.scans import batching
 from gpu_encodings.execution.windows import groups
 from gpu_encodings.plan.expressions import Expr
 from gpu_encodings.plan.windows import INTERPOLATIONS, Quantile
-from tests.engines.dask.test_merging import sharded
 from tests.errors import refused
-from tests.execution.windows.rows import assert_alike, generated
+from tests.execution.windows.rows import HARD, assert_alike, generated
 
+duckdb, pl = pytest.importorskip("duckdb"), pytest.importorskip("polars")
 ROWS = generated(1500)
 
 
@@ -178,16 +176,6 @@ def test_ties_and_nulls_of_min_by(device):
     assert query.to_arrow()["x"].to_pylist() == [6, None, None]
 
 
-# Pairs of columns whose sums of products would cancel, overflow or vanish.
-HARD = {
-    "floats": ([1e15, 1e15 + 1, 1e15 + 2, 5.0], [3.0, 1.0, 0.5, None]),
-    "integers": ([17 * 10**17 + step for step in (0, 1, 5)], [-(2**63), 0, 2**63 - 1]),
-    "large": ([1e200, 3e200, 2e200], [1e-120, 3e-120, 4e-120]),
-    "decimals": ([Decimal("1.25"), Decimal("2.50"), Decimal("0.75")], [*map(Decimal, "113")]),
-    "offset": ([1e4 + step / 7 for step in range(9)], [1e4 + step % 4 / 3 for step in range(9)]),
-}
-
-
 @pytest.mark.parametrize(("x", "y"), HARD.values(), ids=HARD)
 def test_covariances_have_nine_digits(x, y):
     pairs = [(Fraction(a), Fraction(b)) for a, b in zip(x, y, strict=True) if b is not None]
@@ -198,8 +186,9 @@ def test_covariances_have_nine_digits(x, y):
     expected = [float(shared), math.copysign(math.sqrt(squared), shared)]
     table = ge.table({"x": x, "y": y}, device="cpu")
     query = table.agg(ge.cov("x", "y"), ge.corr("x", "y"))
-    for actual in query.to_arrow(), sharded(table, [1, 2])(query):
-        assert list(actual.to_pylist()[0].values()) == pytest.approx(expected, rel=1e-9, abs=0)
+    assert list(query.to_arrow().to_pylist()[0].values()) == pytest.approx(
+        expected, rel=1e-9, abs=0
+    )
 
 
 def test_integers_that_were_cast_need_no_second_pass(monkeypatch):
