@@ -195,6 +195,8 @@ def test_a_plan_spills_no_registers_on_sm_90(plan):
         # These run under a policy that limits their registers.
         limited = {"coded strings": 24, "dictionary strings": 4, "find codes": 12}
         allowed = limited.get(plan, by_choice)
+        if plan == "join of strings" and compiler_version() < (13, 5):
+            allowed = 96  # The assembler of 13.0 stays at 56 registers, around 32 calls.
         if "ScatterGroups<" in source:
             allowed = 144  # Its 512 threads have 128 registers each, and wide keys take half.
         if plan == "reduce by key" and compiler_version() < (13, 5):
