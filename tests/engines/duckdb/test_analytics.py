@@ -159,6 +159,11 @@ def test_generated_queries_give_duckdbs_answers(both, device, kind):
         both.check(generate(random.Random(seed), kind, grammar=GRAMMAR), True, tolerance=1e-9)
 
 
+def test_a_union_takes_a_function_of_groups_that_were_finished_on_the_host(both):
+    part = "select md5(k::varchar) from o group by k"
+    both.check(f"{part} union all {part}", strict=True)
+
+
 @pytest.mark.parametrize("total", ["count(*), sum(1)", "count(*), sum(1), count(distinct 1)"])
 def test_of_no_rows_only_a_set_without_keys_has_a_group(total):
     both = Both({"t": data.mixed()})
