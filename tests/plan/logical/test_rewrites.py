@@ -150,6 +150,22 @@ def test_a_semi_join_reduces_a_right_side_that_repeats_its_rows():
     assert rows(query) == [(7,)]
 
 
+@pytest.mark.parametrize(("least", "tables", "matched"), [(5, 1, [6, 40]), (6, 2, [40])])
+def test_joins_with_the_same_rows_of_a_table_share_one_build(right, least, tables, matched):
+    left = table(k=range(20), x=range(0, 200, 10))
+    first = left.join(right.filter(col("y") > 5), left_on="k", right_on="j", how="semi")
+    other = right.select(n=col("j"), z=col("y")).filter(col("z") > least)
+    query = first.join(other, left_on="k", right_on="n", how="left")
+    assert len({join.right for join in rewritten(query, Join)}) == tables
+    assert set(rows(query)) == {(4, 40, 8), *((3, 30, z) for z in matched)}
+
+
+def test_builds_are_not_shared_where_one_name_means_two_columns(left):
+    wide = table(k=[1, 2], a=[10, 20], b=[30, 40])
+    parts = [left.join(wide.select("k", v=col(name)), "k", "left") for name in "ab"]
+    assert rows(ge.concat(parts).agg(col("v").sum())) == [(100,)]
+
+
 def test_a_semi_join_stays_above_a_step_that_reads_the_order_of_its_rows(right):
     ordered = right.sort("j")
     numbered = ordered.with_columns(position().alias("place"))

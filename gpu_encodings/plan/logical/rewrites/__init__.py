@@ -19,6 +19,7 @@ from gpu_encodings.plan.logical.nodes import (
 from gpu_encodings.plan.logical.rewrites.columns import prune_columns
 from gpu_encodings.plan.logical.rewrites.conditions import remove_conditions
 from gpu_encodings.plan.logical.rewrites.early_counts import count_before_joins
+from gpu_encodings.plan.logical.rewrites.equal_builds import share_builds
 from gpu_encodings.plan.logical.rewrites.filters import push_filters
 from gpu_encodings.plan.logical.rewrites.host_calls import lift_host_calls
 from gpu_encodings.plan.logical.rewrites.join_order import order_joins
@@ -53,4 +54,6 @@ def optimize(plan: Node) -> Node:
     if {Sort, Limit} <= plan.kinds:
         plan = fuse_sorts_and_limits(plan)
     plan = prune_columns(plan)
+    if has_joins:
+        plan = share_builds(plan)
     return lift_host_calls(plan) if HostFunction in plan.kinds else plan
