@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from typing import cast
 
-import pyarrow as pa
-
 from gpu_encodings.core.columns import Column
 from gpu_encodings.core.dtypes import TILE_ROWS
 from gpu_encodings.execution import canonical, copying, stage_runner
@@ -35,6 +33,8 @@ LEAST_SHARES, _LEAST_SHARE_ROWS = 1 << 9, 8
 _MOST_STEP, LEAST_SAMPLED = 16, 1 << 18
 # Top-k carries up to this many columns along with its keys. More are fetched afterwards.
 _MOST_CARRIED = 4
+# It finds thresholds for up to this many keys, at the cost of a pass for each.
+_MOST_THRESHOLDS = 4
 
 
 def sort(batch: Batch, order: Order, is_intermediate: bool) -> Batch:
@@ -66,7 +66,7 @@ def _rows(batch: Batch, offset: int, count: int) -> Batch:
 def top(
     work: Work, names: tuple[str, ...], order: Order, count: int, is_intermediate: bool
 ) -> Batch:
-    """Sorts only the rows whose first key is no worse than a threshold.
+    """Sorts only the rows whose leading keys are no worse than a threshold.
 
     `names` are the columns that `work` gives.
     """
@@ -81,24 +81,23 @@ def top(
         (rows,) = best.select((place,)).to(work.batch.backend).columns
         computing = tuple(each for each in work.operators if isinstance(each, Compute))
         return _at(Work(work.batch, computing).then(selecting(names)), cast(Column, rows))
-    key, descending = order.by[0], order.descending[0]
     # An odd number is unlikely to follow a period of the data.
     shares = max(LEAST_SHARES, 2 << count.bit_length()) - 3
     if not count or work.batch.length <= _LEAST_SHARE_ROWS * shares:
         return _rows(sort(work.run(), order, is_intermediate), 0, count)
-    limit = _threshold(work, key, descending, count, shares)
-    if limit is not None:
-        work = work.then(Keep(key >= lit(limit) if descending else key <= lit(limit)))
+    leading = Order(order.by[:_MOST_THRESHOLDS], order.descending[:_MOST_THRESHOLDS])
+    test = _may_win(work, leading, count, shares)
+    work = work if test is None else work.then(Keep(test))
     return _rows(_sorted_candidates(work, names, order), 0, count)
 
 
-def _threshold(
-    work: Work, key: Expr, descending: bool, count: int, shares: int
-) -> pa.Scalar | None:
-    """A key that at least `count` rows reach, and seldom many more, or None if too few have one.
+def _may_win(work: Work, order: Order, count: int, shares: int) -> Expr | None:
+    """A test that the best `count` rows pass, and seldom many more. None stands for all rows.
 
-    Some rows are dealt into shares, and each of the `count` best shares has a row that reaches it.
+    Some rows are dealt into shares, and each of the `count` best shares has a row that reaches the
+    threshold. If every share does, then so many rows tie on it that the next key must thin them.
     """
+    key, descending = order.by[0], order.descending[0]
     best = key.max() if descending else key.min()
     step = min(max(work.batch.length // LEAST_SAMPLED, 1), _MOST_STEP) * TILE_ROWS
     sampled = Work(work.batch, (Keep(position() % step < TILE_ROWS), *work.operators))
@@ -106,8 +105,18 @@ def _threshold(
     if bests.length < count:
         return None
     ranked = sort(bests.select(("best",)), Order((col("best"),), (descending,)), True)
-    found = canonical.to_arrow(ranked.columns[0].slice(count - 1, 1), ranked.backend)[0]
-    return found if found.is_valid else None
+    values = canonical.to_arrow(ranked.columns[0], ranked.backend)
+    limit, later = values[count - 1], Order(order.by[1:], order.descending[1:])
+    if limit.is_valid:
+        is_better = key > lit(limit) if descending else key < lit(limit)
+        is_tied, reaches = key == lit(limit), key >= lit(limit) if descending else key <= lit(limit)
+    else:
+        is_better, is_tied, reaches = ~key.is_null(), key.is_null(), None
+    is_crowded = len(values) == shares and values[-1] == limit
+    if not (is_crowded and later.by):
+        return reaches
+    among_ties = _may_win(work.then(Keep(is_tied)), later, count, shares)
+    return reaches if among_ties is None else is_better | (is_tied & among_ties)
 
 
 def _sorted_candidates(work: Work, names: tuple[str, ...], order: Order) -> Batch:
