@@ -22,12 +22,12 @@ from gpu_encodings.plan.expressions import (
     col,
     identity,
     lit,
-    position,
     rewritten,
     when,
 )
 from gpu_encodings.plan.logical import joins, nodes
-from gpu_encodings.plan.logical.nodes import Filter, Node, Scan
+from gpu_encodings.plan.logical.nodes import Filter, Node, Scan, Window
+from gpu_encodings.plan.windows import Call
 
 # For each of these aggregates, the one that combines its results.
 _COMBINING = {"count": "sum", "len": "sum"} | {n: n for n in ("sum", "min", "max", "any", "all")}
@@ -51,10 +51,9 @@ class Sets:
         """A set without keys has a group even of no rows, which the left join provides."""
         numbers = {self.number._detail: pa.array(range(len(self._sets)), pa.int32())}
         sets = replace(cast(Scan, table(numbers, device="cpu")._plan), label="grouping sets")
-        added = {self.is_real._detail: lit(True)}
         if self._needs_places:
-            added[self._place._detail] = position()
-        rows = nodes.with_columns(rows, added)
+            rows = Window(rows, (), (), {self._place._detail: Call("row_number")})
+        rows = nodes.with_columns(rows, {self.is_real._detail: lit(True)})
         keyless = [number for number, keys in enumerate(self._sets) if not keys]
         is_kept = ~self.is_real.is_null() | self.number.is_in(keyless)
         return Filter(joins.join(sets, rows, "left", ()), is_kept)

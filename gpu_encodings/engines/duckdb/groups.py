@@ -3,9 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from gpu_encodings.api.tables import Query
-from gpu_encodings.engines.duckdb import aggregates, grouping_sets, terms, trees, windows
+from gpu_encodings.engines.duckdb import (
+    aggregates,
+    grouping_sets,
+    modifiers,
+    quantile_lists,
+    terms,
+    trees,
+)
 from gpu_encodings.engines.duckdb.rows import (
     Condition,
     Names,
@@ -15,24 +23,27 @@ from gpu_encodings.engines.duckdb.rows import (
     uncorrelated,
 )
 from gpu_encodings.engines.duckdb.terms import Column, Term
-from gpu_encodings.engines.duckdb.translate import Translator, constant
+from gpu_encodings.engines.duckdb.translate import Translator
 from gpu_encodings.engines.duckdb.trees import Declined, Tree
-from gpu_encodings.engines.duckdb.types import BOOLEAN, FLOATS, SqlType, sql_type
+from gpu_encodings.engines.duckdb.types import FLOATS, sql_type
 from gpu_encodings.engines.groups import grouped
-from gpu_encodings.plan.expressions import Expr, col, column_name, identity, lit, row_count, when
+from gpu_encodings.plan.expressions import Expr, col, column_name, identity, row_count
 from gpu_encodings.plan.logical.nodes import Aggregate, Node
 from gpu_encodings.plan.logical.uniqueness import is_unique
-from gpu_encodings.plan.windows import SortKey
 
 _BIGINT = sql_type({"id": "BIGINT"})
 
 
 def aggregate(operator: Tree, rows: Rows, names: Names) -> Rows:
     groups, calls = operator["groups"], operator["expressions"]
+    if any(map(quantile_lists.is_list, calls)):
+        each = {**operator, "expressions": [one for c in calls for one in quantile_lists.apart(c)]}
+        rows = aggregate(each, rows, names)
+        return replace(rows, columns=quantile_lists.together(calls, rows.columns, len(groups)))
     if grouping_sets.has_sets(operator):
         return _aggregate_sets(operator, uncorrelated(rows, names), names)
-    if any(map(_needs_window, calls)):
-        rows, calls = _with_windows(uncorrelated(rows, names), groups, calls, names)
+    if any(map(modifiers.needs_window, calls)):
+        rows, calls = modifiers.with_windows(uncorrelated(rows, names), groups, calls, names)
     translator = Translator(rows.columns)
     keys = [_key(translator, translator.term(each)) for each in groups]
     totals = _totals(translator, calls, bool(keys))
@@ -57,7 +68,7 @@ def _aggregate_sets(operator: Tree, rows: Rows, names: Names) -> Rows:
     groups, calls = operator["groups"], operator["expressions"]
     if any(map(aggregates.needs_distinct_rows, calls)):
         raise Declined("in grouping sets, DISTINCT has a kernel only for count")
-    rows, calls = _with_windows(rows, groups, calls, names)
+    rows, calls = modifiers.with_windows(rows, groups, calls, names)
     translator, sets = Translator(rows.columns), grouping_sets.Sets(operator, names)
     keys = [_key(translator, translator.term(each)) for each in groups]
     totals = _totals(translator, calls, bool(keys))
@@ -82,57 +93,6 @@ def _aggregate_sets(operator: Tree, rows: Rows, names: Names) -> Rows:
 
 def _stem(call: Tree) -> str:
     return trees.function_name(call).removesuffix("_star")
-
-
-def _is_sort_key(bound: Tree) -> bool:
-    """DuckDB writes `first(x ORDER BY y)` as the x that has the least such key of y."""
-    return trees.function_name(bound) == "create_sort_key"
-
-
-def _is_ordered(call: Tree) -> bool:
-    args = call["children"]
-    return _stem(call).startswith("arg_") and len(args) == 2 and _is_sort_key(args[1])
-
-
-def _needs_window(call: Tree) -> bool:
-    return _is_ordered(call) or aggregates.needs_distinct_rows(call)
-
-
-def _with_windows(
-    rows: Rows, groups: Sequence[Tree], calls: Sequence[Tree], names: Names
-) -> tuple[Rows, list[Tree]]:
-    """The same aggregates without DISTINCT or ORDER BY, over rows that windows have numbered."""
-    translator, node, columns = Translator(rows.columns), rows.node, list(rows.columns)
-
-    def reference(value: Expr, kind: SqlType) -> Tree:
-        columns.append(Term(value, kind))
-        return trees.reference(len(columns) - 1, {"id": kind.name})
-
-    plain = []
-    for call in calls:
-        args, test = call["children"], call.get("filter")
-        if aggregates.needs_distinct_rows(call):
-            keep = translator.value(test) if test else lit(True)
-            values = [when(keep).then(translator.value(each)) for each in args]
-            keys = [*map(translator.value, groups), keep, *values]
-            node, number = windows.numbered(node, keys, (), names)
-            is_first = reference(keep & (number == 1), BOOLEAN)
-            call = {**call, "aggregate_type": "NON_DISTINCT", "filter": is_first}
-        elif _is_ordered(call):
-            order = _order_of(translator, args[1]["children"])
-            node, rank = windows.numbered(node, (), order, names, "rank")
-            call = {**call, "children": [args[0], reference(rank, _BIGINT)]}
-        plain.append(call)
-    return Rows(node, tuple(columns)), plain
-
-
-def _order_of(translator: Translator, args: Sequence[Tree]) -> list[SortKey]:
-    """In a sort key's arguments, each value is followed by its order, as in 'ASC NULLS LAST'."""
-    orders = [str(constant(each)).upper() for each in args[1::2]]
-    return [
-        SortKey(translator.value(value), order.startswith("DESC"), order.endswith("FIRST"))
-        for value, order in zip(args[::2], orders, strict=True)
-    ]
 
 
 def distinct(rows: Rows, names: Names) -> Rows:

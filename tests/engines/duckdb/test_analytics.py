@@ -1,10 +1,12 @@
 """Grouping sets, windows, set operations and statistics run here, and give DuckDB's answers."""
 
+import itertools
 import math
 import os
 import random
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import gpu_encodings as ge
@@ -14,6 +16,7 @@ from tests.engines.duckdb.test_differential import generate
 from tests.targets import HOST
 
 SEEDS = int(os.environ.get("GPU_ENCODINGS_SQL_SEEDS", "40"))
+KINDS = "aggregates", "grouping sets", "windows", "distinct rows"
 # Whatever would depend on the order of ties ends its order with `id`, which is unique.
 GRAMMAR = {
     "number": (["k", "h", "i", "l", "d", "e", "w", "z", "y", "i % 7"], []),
@@ -153,7 +156,7 @@ def both(device):
     return Both({"t": data.mixed(), "o": data.other()}, device)
 
 
-@pytest.mark.parametrize("kind", ["aggregates", "grouping sets", "windows", "distinct rows"])
+@pytest.mark.parametrize("kind", KINDS)
 def test_generated_queries_give_duckdbs_answers(both, device, kind):
     for seed in range({"cpu": SEEDS, HOST: 1}.get(device, 10)):
         both.check(generate(random.Random(seed), kind, grammar=GRAMMAR), True, tolerance=1e-9)
@@ -177,10 +180,16 @@ def test_an_average_in_grouping_sets_is_duckdbs_to_the_last_bit():
         both.check(f"select k, avg(l), avg(z){others} from t group by rollup (k)", strict=True)
 
 
-def test_first_and_last_follow_the_input_in_every_grouping_set():
+@pytest.fixture
+def in_batches(tmp_path):
+    pq.write_table(data.mixed(), tmp_path / "t.parquet", row_group_size=110)
+    return ge.scan(tmp_path / "t.parquet", device="cpu", memory_limit=0)
+
+
+def test_first_and_last_follow_the_input_in_every_grouping_set(in_batches):
     query = """select first(id) filter (b) = min(id) filter (b) and last(id) = max(id) as same
         from t group by cube (k, i > 0) having bool_or(b)"""
-    found = ge.sql(query, {"t": ge.table(data.mixed(), device="cpu")}, strict=True)
+    found = ge.sql(query, {"t": in_batches}, strict=True)
     assert set(found["same"].to_pylist()) == {True}
 
 
@@ -190,6 +199,25 @@ def test_rows_that_are_distinct_already_are_not_grouped_again():
     both.check(query, strict=True)
     assert both.explain(query).count("group by k, b") == 1
     both.check("select distinct k from (select distinct k, b from t)", strict=True)
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "select quantile_cont(d, [0.75, 0.25]), max(i), quantile_disc(s, [0.5]) from t",
+        "select k, quantile(i, [0, 1]) filter (k > 0), grouping(k) from t group by rollup (k)",
+        "select k from t group by k having quantile_cont(i, [0.1, 0.5])[2] > 0",
+    ],
+)
+def test_each_of_a_list_of_quantiles_is_found_here(query):
+    Both({"t": data.mixed()}).check(query, strict=True)
+
+
+def test_generated_queries_over_files_in_batches(in_batches):
+    both = Both({"t": data.mixed(), "o": data.other()})
+    both.tables["t"] = in_batches
+    for kind, seed in itertools.product(KINDS, range(SEEDS // 10)):
+        both.check(generate(random.Random(seed), kind, grammar=GRAMMAR), True, tolerance=1e-9)
 
 
 def test_a_cube_of_many_keys_is_two_group_bys():
