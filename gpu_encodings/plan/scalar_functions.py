@@ -27,7 +27,7 @@ INFALLIBLE = frozenset(
     | {"is_in", "is_null", "starts_with", "ends_with", "contains", "like", "slice", "comparable"}
     | {"ilike", "len_bytes", "len_chars", "strip_chars", "strip_chars_start", "strip_chars_end"}
     | {"year", "iso_year", "quarter", "month", "week", "day", "weekday", "ordinal_day"}
-    | {"days_in_month", "is_leap_year", "convert_time_zone"}
+    | {"days_in_month", "is_leap_year", "convert_time_zone", "key_hash"}
     | {"hour", "minute", "second", "millisecond", "microsecond", "nanosecond"}
     | {"sign", "sqrt", "exp", "log", "log2", "log10", "**"}
     | {"sin", "cos", "tan", "arcsin", "arccos", "arctan"}

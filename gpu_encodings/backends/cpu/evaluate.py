@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gpu_encodings.backends.cpu import groups, pairs, quotients, strings
+from gpu_encodings.backends.cpu import groups, hashing, pairs, quotients, strings
 from gpu_encodings.core import vectors
 from gpu_encodings.core.dtypes import I128, TEXT, NDArray, Vector
 from gpu_encodings.plan.literals import Literal
@@ -211,6 +211,7 @@ _FUNCTIONS: dict[str, Any] = {
     "and": lambda *args: reduce(np.logical_and, args),
     "or": lambda *args: reduce(np.logical_or, args),
     "choose": np.where,
+    "hash": hashing.hashed,
     "float_bits": lambda floats: np.asarray(floats, np.float64).view(np.int64),
     "to_ordered": vectors.to_ordered,
     "from_ordered": vectors.from_ordered,

@@ -22,6 +22,7 @@ from gpu_encodings.plan.lowering import (
     dates,
     finishing,
     functions,
+    hashing,
     host_calls,
     join_keys,
     mathematics,
@@ -151,6 +152,7 @@ _FUNCTIONS: dict[str, Callable[..., Value]] = {
     "when": functions.when,
     "row_number": _row_number,
     "take": lambda _, column, rows: _gathered(column, rows),
+    "key_hash": hashing.key_hash,
     "comparable": join_keys.comparable,
     "values": resolve,  # Like any function that is not on ranks, it is given categories' values.
     "half_difference": variances.half_difference,

@@ -26,6 +26,7 @@ _RARE_HEADERS = {
     **dict.fromkeys(ops.EXACT_QUOTIENTS, "common/quotients.cuh"),
     **dict.fromkeys(ops.ELEMENTARY, "common/elementary.cuh"),
     **dict.fromkeys(("byte_count", "character_count", "slice", "strip"), "common/strings.cuh"),
+    "hash": "common/hash_table.cuh",
     "scaled_remainder": "common/remainders.cuh",
 }
 _PHASE_REGISTERS = 80
