@@ -94,10 +94,15 @@ def aggregate(
         case "mean" if dtype.is_numeric() or dtype == pl.Boolean:
             arithmetic.check_digits(value.magnitude * rows)
             return result(x.mean())
-        case "std" | "var" if option != 1:
-            raise Declined(f"{name} is supported only with ddof=1")
+        case "std" | "var" if option not in (0, 1):
+            raise Declined(f"{name} is supported only with ddof=0 or ddof=1")
         case "std" | "var" if value.is_exact and value.magnitude > _SPREAD_LIMIT:
             raise Declined(f"Polars loses digits of the {name} of large values: cast to Float64")
+        case "std" | "var" if dtype.is_numeric() and option == 0:
+            # One value alone gives 0, unless it is infinite or NaN.
+            n, alone = x.count(), x.mean() - x.mean()
+            spread = when(n == 1).then(alone).otherwise(x.var() * ((n - 1) / n))
+            return result(spread.sqrt() if name == "std" else spread)
         case "std" | "var" if dtype.is_numeric():
             return result(x.std() if name == "std" else x.var())
     raise Declined(f"{name} of {dtype} is not supported")

@@ -1,4 +1,4 @@
-"""Steps that are other steps in disguise: row indices, unpivots, and selects that drop rows."""
+"""Steps that are other steps in disguise, such as unpivots, and selects that drop rows."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from gpu_encodings.engines.polars.terms import Term, column
 from gpu_encodings.engines.polars.values import Declined, Level, Value, limits, within
 from gpu_encodings.engines.polars.windows import beside_rows, is_per_row
 from gpu_encodings.plan.logical.windows import Windows
-from gpu_encodings.plan.windows import Call
+from gpu_encodings.plan.windows import Call, SortKey
 
 # Each gives other rows than those of its first operand.
 _SELECTIONS = ("unique", "drop_nulls", "Filter", "Sort")
@@ -58,6 +58,61 @@ def _melted(
     terms = {variable: Term("Literal", pl.String(), (), (source,)), value: given}
     columns = {name: rows.columns[name] for name in index}
     return replace(rows, columns=columns | {name: rows.value(t) for name, t in terms.items()})
+
+
+def value_counts(rows: Rows, struct: str, term: Term) -> Rows:
+    """A select of only this column."""
+    schema = term.dtype.to_schema()
+    name, total = schema
+    is_sorted, _, _, is_share = term.options
+    rows, (value,) = _per_row(rows, term.args)
+    length = Term("Len", pl.get_index_type(), is_aggregate=True)
+    # Polars' sort leaves equal counts in the order of their first rows.
+    rows = grouping.aggregate(rows, {name: value}, {total: length}, keeps_order=is_sorted)
+    if is_sorted:
+        rows = ordering.sort(rows, [column(total, length.dtype)], [True], [True], is_stable=True)
+    rows = replace(rows, struct=struct)
+    if not is_share:
+        return rows
+    windows, count = Windows(rows.node), rows.columns[total].typed()
+    whole = windows.add(total, Call("aggregate", (count.sum(),)), (), ())
+    share = Value(count / whole, schema[total])
+    return replace(rows, node=windows.node(), columns={**rows.columns, total: share})
+
+
+def ends_of_groups(
+    rows: Rows, keys: Mapping[str, Term], lists: Mapping[str, Term]
+) -> Rows:
+    """`group_by().head()` and `tail()`, for which Polars slices each column of each group."""
+    parts = {_end_taken(term) for term in lists.values()}
+    if len(parts) != 1 or (part := parts.pop()) is None:
+        raise Declined("explode is supported only in the head or tail of each group")
+    count, is_tail = part
+    rows, per_row = beside_rows(rows, list(keys.values()))
+    by = dict(zip(keys, map(rows.key, per_row), strict=True))
+    if any(key.dtype.is_float() for key in by.values()):
+        raise Declined("Polars gives all rows of a group its first key, even if that is -0.0")
+    rows = rows.in_order()
+    windows, partition = Windows(rows.node), [key.typed() for key in by.values()]
+    # The rows of a group stay together and in order, with or without `maintain_order`.
+    row = windows.add("row", Call("row_number"), (), ())
+    first = windows.add("first row", Call("aggregate", (row.min(),)), partition, ())
+    place = windows.add("place", Call("row_number"), partition, [SortKey(row, is_tail)])
+    columns = by | {name: rows.value(term.args[0].args[0]) for name, term in lists.items()}
+    rows = replace(rows, node=windows.node(), columns=columns, order=(first._detail, row._detail))
+    return rows.where([place <= count])
+
+
+def _end_taken(term: Term) -> tuple[int, bool] | None:
+    """How many rows a list has of a column, and whether they are the last."""
+    if term.name != "implode" or term.args[0].name != "Slice":
+        return None
+    source, *numbers = term.args[0].args
+    if source.name != "Column" or any(each.name != "Literal" for each in numbers):
+        return None
+    offset, length = (each.options[0] for each in numbers)
+    # A list of no rows would explode into a null.
+    return (length, offset != 0) if length and offset in (0, -length) else None
 
 
 def is_selection(term: Term) -> bool:

@@ -34,6 +34,8 @@ class Rows:
     order: tuple[str, ...] = ()
     # Aggregates that Polars has named because the next step uses them more than once.
     shared: Mapping[str, Term] = field(default_factory=dict)
+    # If Polars has the columns as the fields of one struct, its name. Only the host makes structs.
+    struct: str | None = None
 
     @property
     def schema(self) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -32,6 +32,12 @@ class Step:
     reader: Reader
     number: int
     inputs: list[Step]
+    # The group-by beneath, if this step explodes its lists. Kernels make no lists, so the two are
+    # translated as one, and `inputs` are the group-by's.
+    exploded: Step | None = None
+
+    def is_call_of(self, function: str) -> bool:
+        return self.kind == "MapFunction" and self.view.function[0] == function
 
     @cached_property
     def view(self) -> Any:
@@ -68,6 +74,8 @@ class Step:
     @cached_property
     def work(self) -> str | None:
         """What it does, if it filters, joins, aggregates, sorts or windows."""
+        if self.exploded:
+            return self.exploded.work
         match self.kind:
             case "PythonScan":
                 return None if self.view.options[3] is None else "a filter"
@@ -91,6 +99,10 @@ class Step:
 
 def translate(step: Step, inputs: Sequence[Rows]) -> Rows:
     view = step.view
+    if step.kind != "Slice" and any(each.struct is not None for each in inputs):
+        if step.is_call_of("unnest") and step.schema == inputs[0].schema:
+            return replace(inputs[0], struct=None)
+        raise Declined("nothing is computed on a Struct: unnest it first")
     match step.kind:
         case "PythonScan":
             return _scan(step)
@@ -119,6 +131,8 @@ def translate(step: Step, inputs: Sequence[Rows]) -> Rows:
             return _part(rows, view.slice)
         case "Join":
             return _join(step, *inputs)
+        case "MapFunction" if step.exploded:
+            return _exploded(step, step.exploded, inputs[0])
         case "MapFunction":
             return reshaping.mapped(inputs[0], view.function, step.schema)
     raise Declined("it is not supported")
@@ -153,9 +167,12 @@ def _projection(step: Step, rows: Rows) -> Rows:
         shared = {name: term for name, term in terms.items() if term.has_aggregate}
         values = {name: rows.value(term) for name, term in terms.items() if name not in shared}
         return replace(rows, columns={**rows.columns, **values}, shared={**rows.shared, **shared})
-    if step.kind != "HStack" and len(terms) == 1 and reshaping.is_selection(*terms.values()):
+    if step.kind != "HStack" and len(terms) == 1:
         ((name, term),) = terms.items()
-        return reshaping.selected(rows, name, term)
+        if term.name == "value_counts":
+            return reshaping.value_counts(rows, name, term)
+        if reshaping.is_selection(term):
+            return reshaping.selected(rows, name, term)
     if step.kind != "HStack" and not any(is_per_row(t, rows) for t in terms.values()):
         if not any(term.has_aggregate for term in terms.values()):
             raise Declined("it selects only literals")
@@ -170,15 +187,29 @@ def _projection(step: Step, rows: Rows) -> Rows:
     return replace(joined, columns=values, shared={})
 
 
-def _group_by(step: Step, rows: Rows) -> Rows:
+def _keys(step: Step, rows: Rows) -> dict[str, Term]:
+    """Those of a group-by."""
     view = step.view
     if view.options.dynamic or view.options.rolling or view.apply:
         raise Declined("windows of time and map_groups are not supported")
-    keys: Mapping[str, Term] = {name: _whole(term, rows) for name, term in step.read(view.keys)}
+    keys = {name: _whole(term, rows) for name, term in step.read(view.keys)}
     if not any(is_per_row(key, rows) for key in keys.values()):
         raise Declined("no key is a value of each row")
+    return keys
+
+
+def _group_by(step: Step, rows: Rows) -> Rows:
+    view, keys = step.view, _keys(step, rows)
     totals = {name: _whole(term, rows) for name, term in step.read(view.aggs)}
     return _part(grouping.aggregate(rows, keys, totals, view.maintain_order), view.options.slice)
+
+
+def _exploded(step: Step, group_by: Step, rows: Rows) -> Rows:
+    view, keys = group_by.view, _keys(group_by, rows)
+    lists = dict(group_by.read(view.aggs))
+    if view.options.slice or rows.shared or set(step.view.function[1]) != set(lists):
+        raise Declined("explode is supported only in the head or tail of each group")
+    return reshaping.ends_of_groups(rows, keys, lists).project(step.schema)
 
 
 def _join(step: Step, left: Rows, right: Rows) -> Rows:

@@ -17,7 +17,7 @@ from gpu_encodings.core.errors import ArithmeticOverflowError, OutOfMemoryError
 from gpu_encodings.engines.polars import steps, translations
 from gpu_encodings.engines.polars.rows import Rows
 from gpu_encodings.engines.polars.steps import Step
-from gpu_encodings.engines.polars.tables import of_table, to_frame
+from gpu_encodings.engines.polars.tables import of_table
 from gpu_encodings.engines.polars.terms import Reader
 from gpu_encodings.engines.polars.translations import Translation
 from gpu_encodings.engines.polars.values import Declined, Level, declining
@@ -51,8 +51,9 @@ class Takeover:
 
     def run(self) -> None:
         if self._key and (known := translations.find(self._key)):
-            self._put(self._root, to_frame(known.query.to_arrow(), known.schema))
+            self._put(self._root, known.frame(known.query.to_arrow()))
         else:
+            self._steps = _with_explosions_merged(self._steps)
             for step in self._steps:
                 self._translate(step)
             self._settle()
@@ -185,7 +186,8 @@ class Takeover:
 
     def _run(self, step: Step, rows: Rows) -> None:
         with declining():
-            query = rows.project(step.schema).query()
+            schema = step.schema if rows.struct is None else rows.schema
+            query = rows.project(schema).query()
             if self._dry:
                 passes = query.explain().splitlines()
                 what = "the whole query" if step is self._root else f"the steps up to {step}"
@@ -201,9 +203,10 @@ class Takeover:
                 # Only the data can show this, so `explain` could not have told of it.
                 warnings.warn(f"{step} is left to Polars: {error}", RuntimeWarning, stacklevel=2)
                 raise Declined(str(error)) from error
-        self._put(step, to_frame(result, step.schema))
+        translation = Translation(query, schema, rows.struct)
+        self._put(step, translation.frame(result))
         if step is self._root and self._key:
-            translations.keep(self._key, Translation(query, step.schema))
+            translations.keep(self._key, translation)
 
     def _over_collected(self, query: Query) -> Query:
         """Several queries must see the same cached rows, even a slice of a join in no set order."""
@@ -218,6 +221,19 @@ class Takeover:
     def _put(self, step: Step, frame: pl.DataFrame) -> None:
         self._plan.set_node(step.number)
         self._plan.set_udf(lambda *_: frame)
+
+
+def _with_explosions_merged(plan: list[Step]) -> list[Step]:
+    """An explode of a group-by stands for both, and for a choice of columns between them."""
+    merged: set[Step] = set()
+    for step in plan:
+        if step.is_call_of("explode"):
+            (source,) = step.inputs
+            below = source.inputs[0] if source.kind == "SimpleProjection" else source
+            if below.kind == "GroupBy":
+                step.exploded, step.inputs = below, below.inputs
+                merged |= {source, below}
+    return [step for step in plan if step not in merged]
 
 
 def _leaves_first(reader: Reader) -> list[Step]:

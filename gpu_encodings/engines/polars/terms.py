@@ -29,6 +29,7 @@ _OPERANDS = {
     "BinaryExpr": ("left", "right"),
     "Cast": ("expr",),
     "Filter": ("input", "by"),
+    "Slice": ("input", "offset", "length"),
     "Sort": ("expr",),
     "Ternary": ("predicate", "truthy", "falsy"),
 }
@@ -124,7 +125,10 @@ class Reader:
 
     def _term(self, index: int) -> Term:
         try:
-            node, dtype = self.traverser.view_expression(index), self.traverser.get_dtype(index)
+            node = self.traverser.view_expression(index)
+            if _is_encoded_keys(node):
+                return Term("an order by several keys")
+            dtype = self.traverser.get_dtype(index)
         except UNSHOWN as error:
             return Term(f"an expression that Polars does not show ({error})")
         name = type(node).__name__
@@ -168,12 +172,10 @@ class Reader:
         """The keys of a window's order, whether each descends, and whether its nulls are last."""
         if window.order_by is None:
             return [], [], []
-        # Several keys are encoded as one, and Polars panics if it is asked for the type of that.
         with suppress(*UNSHOWN):
-            key = self.traverser.view_expression(window.order_by)
-            match getattr(key, "function_data", None):
-                case ("row_encode_ordered", descending, nulls_last, *_):
-                    return key.input, descending, nulls_last
+            if _is_encoded_keys(key := self.traverser.view_expression(window.order_by)):
+                _, descending, nulls_last, *_ = key.function_data
+                return key.input, descending, nulls_last
         return [window.order_by], [window.order_by_descending], [window.order_by_nulls_last]
 
     def _literal(self, value: Any, dtype: Any) -> Term:
@@ -207,6 +209,12 @@ class Reader:
             digits = fraction.ljust(9, "0")
             found.setdefault(clock + digits[:6], set()).add(int(digits[6:9]))
         return found
+
+
+def _is_encoded_keys(node: Any) -> bool:
+    """Several keys are encoded as one, and Polars panics if it is asked for the type of that."""
+    function = getattr(node, "function_data", None)
+    return isinstance(function, tuple) and function[0] == "row_encode_ordered"
 
 
 def _members(series: pl.Series) -> list[Any]:

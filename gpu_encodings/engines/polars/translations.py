@@ -13,9 +13,11 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import polars as pl
+import pyarrow as pa
 
 from gpu_encodings.api.tables import Query
 from gpu_encodings.engines.polars.source import BY_NUMBER
+from gpu_encodings.engines.polars.tables import to_frame
 
 MOST_KEPT = 256
 _MOST_BYTES = 1 << 17
@@ -27,6 +29,11 @@ _VALIDATION = re.compile(b"validation.(?:OneToOne|OneToMany|ManyToOne)", re.DOTA
 class Translation(NamedTuple):
     query: Query
     schema: Mapping[str, Any]
+    struct: str | None  # As in `Rows`.
+
+    def frame(self, result: pa.Table) -> pl.DataFrame:
+        frame = to_frame(result, self.schema)
+        return frame if self.struct is None else frame.to_struct(self.struct).to_frame()
 
 
 _kept: OrderedDict[bytes, Translation] = OrderedDict()

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import polars as pl
 
 from gpu_encodings.core.intervals import NANOSECONDS
-from gpu_encodings.engines.polars import aggregates, arithmetic
+from gpu_encodings.engines.polars import aggregates, arithmetic, times
 from gpu_encodings.engines.polars.rows import Rows
 from gpu_encodings.engines.polars.terms import ALONG_ROWS, Term, column, last_word
 from gpu_encodings.engines.polars.values import Declined, Level, Value, hull, limits, within
@@ -162,6 +162,9 @@ class Lifter:
                 if term.name == "diff":
                     return step
                 return arithmetic.arithmetic("TrueDivide", step, earlier, term.dtype)
+            case "diff" if options == ("ignore",) and value.dtype.is_temporal():
+                earlier = self._shifted(term._replace(dtype=value.dtype), value, over)
+                return times.arithmetic("Minus", value, earlier, term.dtype)
             case name if name in _CUMULATIVE and _is_cumulated(name, value):
                 total = self._framed(term, *_CUMULATIVE[name], over, _reaching(None, options[0]))
                 return total if name == "cum_count" else _null_with(x, total)

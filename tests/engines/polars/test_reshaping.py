@@ -1,4 +1,4 @@
-"""Row indices, unpivots, and selects that drop or order rows."""
+"""Row indices, unpivots, value counts, the ends of groups, and selects that drop or order rows."""
 
 import polars as pl
 import pytest
@@ -24,6 +24,13 @@ IN_ORDER = [
     lambda f: f.select(i.sort(descending=True)),
     lambda f: f.select(i.sort(nulls_last=True)),
     lambda f: f.select(i.cum_sum().drop_nulls()),
+    lambda f: f.select(s.value_counts(sort=True)),
+    lambda f: f.select(x.value_counts(sort=True, name="n")).unnest("x").head(3),
+    lambda f: f.select((i % 3).value_counts(sort=True, normalize=True)).unnest("i"),
+    lambda f: f.select(i.value_counts()).unnest("i").sort(i),
+    lambda f: f.group_by(s, maintain_order=True).head(2),
+    lambda f: f.sort(x, row).group_by(s, k=i % 2, maintain_order=True).tail(3).filter(i > 0),
+    lambda f: f.group_by(i).head(1).sort(row).select(row),
 ]
 
 
@@ -35,6 +42,7 @@ def test_the_step_stays_here(query, seed):
     assert engine.explain(frame).startswith("cpu runs the whole query")
     found, expected = frame.collect(engine=engine), query(own.lazy()).collect(engine="in-memory")
     assert_frame_equal(found, expected, check_row_order=query in IN_ORDER)
+    assert_frame_equal(frame.collect(engine=engine), found)  # From the remembered plan.
 
 
 @pytest.mark.parametrize(
@@ -45,6 +53,16 @@ def test_the_step_stays_here(query, seed):
         lambda f: f.select(i.max().unique()),
         lambda f: f.select(i.unique(maintain_order=True) + 1, top=i.max()),
         lambda f: f.with_columns(i.sort()),
+        lambda f: f.select(i.head(2) + 1),
+        lambda f: f.select(i.tail(3).sum()),
+        lambda f: f.group_by(s, maintain_order=True).head(0),
+        lambda f: f.group_by(x, maintain_order=True).head(2),
+        lambda f: f.group_by(s, maintain_order=True).agg(i.slice(1, 2)).explode("i"),
+        lambda f: f.group_by(s, maintain_order=True).agg(i.head(2), x.head(2)).explode("i"),
+        lambda f: f.select(i.value_counts(sort=True)).select(i.struct["count"] + 1),
+        lambda f: f.select(i.value_counts(sort=True)).unnest("i", separator="_"),
+        lambda f: pl.concat([f.select(i.value_counts(sort=True))] * 2),
+        lambda f: f.select(pl.struct(i, s)).unnest("i"),
     ],
 )
 def test_other_lengths_and_orders_are_left_to_polars(query):

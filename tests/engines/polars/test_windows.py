@@ -31,7 +31,7 @@ ALONG = {
     "ordinal rank": (lambda x: x.rank("ordinal", descending=True), COLUMNS),
     "shift": (lambda x: x.shift(-2), COLUMNS),
     "shift and fill": (lambda x: x.shift(3, fill_value=1), NUMBERS),
-    "diff": (lambda x: x.diff(), [*NUMBERS, "d", "single"]),
+    "diff": (lambda x: x.diff(), [*NUMBERS, "d", "single", "day"]),
     "pct_change": (lambda x: x.pct_change(2), NUMBERS),
     "cum_sum": (lambda x: x.cum_sum(), [*NUMBERS, "d", "b"]),
     "cum_min": (lambda x: x.cum_min(), [*NUMBERS, "d", "day"]),
@@ -44,6 +44,7 @@ ALONG = {
     "rolling_min": (lambda x: x.rolling_min(3), NUMBERS),
     "rolling_max": (lambda x: x.rolling_max(5, min_samples=1), NUMBERS),
     "rolling_var": (lambda x: x.rolling_var(9, min_samples=1), ["i", "f", "odd"]),
+    "rolling_std": (lambda x: x.rolling_std(3, min_samples=1, ddof=0), ["i", "f", "odd"]),
     "by a count": (lambda x: x.rolling_sum_by("o", "3i", closed="left"), NUMBERS),
     "by days": (lambda x: x.rolling_mean_by("day", "1w", min_samples=2), NUMBERS),
     "by months": (lambda x: x.rolling_min_by("day", "1mo", closed="both"), NUMBERS),
@@ -59,6 +60,7 @@ AGGREGATES = {
         method: (lambda x, method=method: x.quantile(0.3, method), [*NUMBERS, "d"])
         for method in INTERPOLATIONS
     },
+    "var of all": (lambda x: x.var(ddof=0), ["i", "f", "odd", "byte"]),
     "first": (lambda x: x.first(), COLUMNS),
     "last value": (lambda x: x.last(ignore_nulls=True), COLUMNS),
     "last that passes": (lambda x: x.filter(i > 0).last(), COLUMNS),
@@ -131,6 +133,7 @@ QUERIES = {
     ),
     "used twice": lambda x: x.select(a=i.cum_sum() + 1, b=i.cum_sum() * 2, c=i.cum_sum().over("k")),
     "sessions": lambda x: x.group_by((i.diff() > 900).cum_sum().alias("s")).len().sort("s"),
+    "gaps": lambda x: x.select(pl.col("time").diff().over("k").diff(-2)),
     "sorted by a rank": lambda x: x.sort(f.rank().over("k"), "row").head(20),
     "filtered by its key": lambda x: x.select(
         "k", n=pl.int_range(pl.len()), is_first=pl.col("k").is_first_distinct()
