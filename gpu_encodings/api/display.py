@@ -12,7 +12,9 @@ import pyarrow as pa
 from rich.cells import cell_len
 
 from gpu_encodings.api.describe import printable
-from gpu_encodings.core.logical_types import is_string
+from gpu_encodings.core.logical_types import has_categories, is_string
+from gpu_encodings.encodings.arrow import compact
+from gpu_encodings.encodings.arrow.carried import leaves
 from gpu_encodings.io.exchange import requested
 
 TABLE_ROWS = 10
@@ -20,6 +22,7 @@ HEAD_ROWS = 100  # Of a query that ends in `head`, whose caller has said how man
 COLUMNS = 20
 _CHARACTERS = 40
 _FLOAT_CHARACTERS = 10  # A longer float is rounded.
+_MOST_ITEMS = 1 << 12  # Of a list. Python would take long over more, and Arrow prints only a few.
 _GAP = "  "
 
 
@@ -37,7 +40,7 @@ class Shown:
         self._heading = printable(heading)
         self._columns = list(map(_column, rows.schema, rows.columns))
         counts = {"row": more_rows, "column": more_columns}
-        more = [f"{n:,} more {noun}{'s' * (n > 1)}" for noun, n in counts.items() if n]
+        more = [counted(n, f"more {noun}") for noun, n in counts.items() if n]
         self._footing = ["and " + " and ".join(more)] if more else []
 
     def text(self) -> str:
@@ -64,6 +67,10 @@ class Shown:
         )
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def _markup(cell: str | None) -> str:
     return "<i>null</i>" if cell is None else html.escape(cell)
 
@@ -75,7 +82,7 @@ def _column(field: pa.Field, data: pa.ChunkedArray) -> _Column:
     cells = [_cell(data.slice(row, 1)) for row in range(len(data))]
     return _Column(
         _short(field.name),
-        _short("ordered categories" if pa.types.is_dictionary(field.type) else str(field.type)),
+        _short("ordered categories" if has_categories(field.type) else str(field.type)),
         [None if cell is None else _short(cell) for cell in cells],
         any(test(data.type) for test in tests),
     )
@@ -93,15 +100,20 @@ def _cell(row: pa.ChunkedArray) -> str | None:
         # Arrow's digits are the fewest that tell a `float32` from its neighbours.
         text = repr(float(row.cast(pa.string())[0].as_py()))
         return text if len(text) <= _FLOAT_CHARACTERS else f"{float(text):.7g}"
+    if kind.num_fields and sum(map(len, leaves(compact.column(row)))) > _MOST_ITEMS:
+        return _as_arrow_prints(row)
     # Python lacks some of Arrow's types and dates, and Arrow may not know a time zone.
     with suppress(pa.ArrowException, ValueError, OverflowError, LookupError):
         value = row[0].as_py()
         if isinstance(value, bool):
             return str(value).lower()
         return value if is_string(kind) else None if value is None else str(value)
-    return (
-        " ".join(row.to_string(skip_new_lines=True).split()).removeprefix("[[").removesuffix("]]")
-    )
+    return _as_arrow_prints(row)
+
+
+def _as_arrow_prints(row: pa.ChunkedArray) -> str:
+    text = " ".join(row.to_string(skip_new_lines=True).split())
+    return text.removeprefix("[[").removesuffix("]]")
 
 
 def _aligned(column: _Column) -> list[str]:

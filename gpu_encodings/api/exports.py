@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from gpu_encodings.core.errors import foreign
 from gpu_encodings.io import parquet_writer
-from gpu_encodings.io.exchange import host
+from gpu_encodings.io.exchange import host, pandas_frames
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -25,7 +25,7 @@ class Exports:
 
     def to_pandas(self, **options: Any) -> pd.DataFrame:
         """Takes the options of pyarrow's `Table.to_pandas`."""
-        return host.to_pandas(self.to_arrow(), options)
+        return pandas_frames.to_frame(self.to_arrow(), options)
 
     def to_polars(self) -> pl.DataFrame:
         with foreign("to_polars needs Polars"):
@@ -33,9 +33,9 @@ class Exports:
         return polars_frames.to_frame(self.to_arrow())
 
     def write_parquet(self, path: str | os.PathLike[str], **options: Any) -> None:
-        """Writes in batches, atomically. Takes the options of pyarrow's `ParquetWriter`."""
+        """Writes in batches, atomically. Takes `ParquetWriter`'s options and `row_group_size`."""
         parquet_writer.check_name(path)
-        parquet_writer.write(path, self.to_reader(), options)
+        parquet_writer.write(path, self.to_reader(), **options)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NoReturn:
         host.refuse_numpy()

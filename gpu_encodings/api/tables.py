@@ -258,7 +258,9 @@ class Table(_OnOneDevice):
         return self._shown().html()
 
     def _shown(self) -> Shown:
-        facts = f"{len(self):,} rows, {describe.size(self.nbytes)} on {self.device}"
+        facts = (
+            f"{display.counted(len(self), 'row')}, {describe.size(self.nbytes)} on {self.device}"
+        )
         if spilled := sum(column.spilled_bytes for column in self._batch.columns):
             facts += f", {describe.size(spilled)} of it in host memory"
         return self._first_cells(f"gpu_encodings.Table: {facts}", display.TABLE_ROWS)
@@ -354,7 +356,7 @@ class Query(_OnOneDevice):
         if not isinstance(self._plan, nodes.Limit):
             return None
         rows = self._run()
-        heading = f"gpu_encodings.Query: {len(rows):,} rows on {self._device}"
+        heading = f"gpu_encodings.Query: {display.counted(len(rows), 'row')} on {self._device}"
         return rows._first_cells(heading, display.HEAD_ROWS)
 
     def _computed(self) -> Table:

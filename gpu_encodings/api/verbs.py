@@ -93,7 +93,7 @@ class Verbs(Generic[Q]):
     def drop_nulls(self, subset: str | Sequence[str] | None = None) -> Q:
         """Keeps the rows with no null in `subset`, which by default is every column."""
         names = _column_names("drop_nulls", [self._plan.names if subset is None else subset])
-        return self.filter([~col(name).is_null() for name in names])
+        return self.filter([~col(name).is_null() for name in names] or lit(True))
 
     def drop(self, *names: str | Sequence[str]) -> Q:
         dropped = _column_names("drop", names)
@@ -105,7 +105,7 @@ class Verbs(Generic[Q]):
         """Takes the new names by the old."""
         if not isinstance(names, Mapping):
             raise InvalidTypeError("rename takes a dict, such as {'old': 'new'}")
-        self._plan.require(_column_names("rename", list(names)) if names else ())
+        self._plan.require(_column_names("rename", list(names)))
         return self.select(*(col(old).alias(names.get(old, old)) for old in self._plan.names))
 
     def with_columns(self, /, *exprs: Expr | str, **aliased: object) -> Q:
@@ -161,6 +161,11 @@ class Verbs(Generic[Q]):
         if keep not in _KEPT:
             raise InvalidValueError(f"keep must be one of {', '.join(_KEPT)}, not {keep!r}")
         plan = self._plan
+        if subset is None and len(plan.names) > MAX_KEYS:
+            raise InvalidValueError(
+                f"unique compares at most {MAX_KEYS} columns, not all {len(plan.names)}: name "
+                "those that tell the rows apart"
+            )
         keys = expressions("unique", [plan.names if subset is None else subset], MAX_KEYS)
         plan.require_columns_of(keys)
         if subset is None and keep == "any" and not maintain_order:
@@ -239,7 +244,8 @@ def _flags(option: str, given: object, count: int) -> tuple[bool, ...]:
 
 
 def _column_names(verb: str, given: Iterable[object]) -> list[str]:
-    exprs = expressions(verb, given, sys.maxsize)
+    listed = [each for each in given if not isinstance(each, list | tuple) or each]
+    exprs = expressions(verb, listed, sys.maxsize) if listed else ()
     if other := [each for each in exprs if each._op != "column"]:
         raise InvalidTypeError(f"{verb} takes the names of columns, not {other[0]}")
     return [each._detail for each in exprs]

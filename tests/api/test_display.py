@@ -117,4 +117,10 @@ def test_every_type_is_shown(values, shown):
 def test_a_table_without_rows_or_columns_is_shown():
     table = ge.table({"n": [1]}, device="cpu")
     assert repr(table.head(0)).splitlines()[1:] == ["    n", "int64", "-----"]
-    assert repr(table.drop("n").collect()) == "<gpu_encodings.Table: 1 rows, 0 B on cpu>"
+    assert repr(table.drop("n").collect()) == "<gpu_encodings.Table: 1 row, 0 B on cpu>"
+
+
+def test_a_long_list_is_not_converted_whole():
+    lists = pa.ListArray.from_arrays([0, 2, 100_000], pa.array(range(100_000)))
+    shown = repr(ge.table({"list": lists}, device="cpu"))
+    assert shown.endswith("[0, 1]\n[2,3,4,5,6,...,99995,99996,99997,99998,…")

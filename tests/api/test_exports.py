@@ -74,6 +74,25 @@ def test_pandas_rounds_no_integer_that_is_beside_a_null():
     assert table.to_pandas()["n"].tolist() == [2**53 + 1, pd.NA]
 
 
+def test_pandas_rounds_no_integer_inside_a_list_or_a_struct():
+    large = 2**53 + 1
+    lists = pa.chunked_array([[[large]], [[None]]], pa.list_(pa.int64()))
+    frame = ge.table({"list": lists, "struct": [{"n": large}, None]}, device="cpu").to_pandas()
+    assert [row.tolist() for row in frame["list"]] == [[large], [None]]
+    assert frame["struct"].tolist() == [{"n": large}, None]
+
+
+@pytest.mark.parametrize(
+    "kind", [pa.timestamp("s"), pa.duration("s"), pa.list_(pa.timestamp("s", "UTC"))], ids=str
+)
+def test_seconds_never_wrap_in_polars(kind):
+    values = [[1], [2**62]] if kind.num_fields else [1, 2**62]
+    table = ge.table({"t": pa.array(values, kind)}, device="cpu")
+    assert table.head(1).to_polars().rows() == [(table["t"].slice(0, 1).to_arrow()[0].as_py(),)]
+    with refused(ValueError, "Polars cannot hold a time in column 't'"):
+        table.to_polars()
+
+
 def test_polars_gets_its_own_frame_back():
     frame = pl.DataFrame(
         {
@@ -107,6 +126,33 @@ def test_parquet_reads_back(table, rows, tmp_path):
     table.slice(0, rows).write_parquet(tmp_path / "a.parquet", compression="zstd")
     read = pd.read_parquet(tmp_path / "a.parquet")
     pd.testing.assert_frame_equal(read, FRAME.head(rows), check_categorical=rows > 0)
+
+
+def test_parquet_keeps_the_categories_of_polars(tmp_path):
+    levels = pl.Enum(["z", "unused", "y"])
+    frame = pl.DataFrame(
+        {"enum": ["y", "z"], "list": [["y"], None], "struct": [{"c": "p"}, {"c": "q"}]},
+        {"enum": levels, "list": pl.List(levels), "struct": pl.Struct({"c": pl.Categorical})},
+    )
+    ge.table(frame, device="cpu").write_parquet(path := tmp_path / "a.parquet")
+    assert_frame_equal(pl.read_parquet(path), frame)
+    assert ge.read(path, device="cpu")["enum"].max().as_py() == "y"
+
+
+def test_parquet_takes_other_categories_only_in_the_order_of_their_values(tmp_path):
+    def write(order):
+        stars = pd.Categorical([1, 2], order, ordered=True)
+        ge.table(pd.DataFrame({"stars": stars}), device="cpu").write_parquet(tmp_path / "a.parquet")
+
+    write([1, 2, 3])
+    with refused(TypeError, "lose the order of the categories of column 'stars'"):
+        write([3, 2, 1])
+    assert pq.read_table(tmp_path / "a.parquet")["stars"].to_pylist() == [1, 2]
+
+
+def test_parquet_takes_a_size_for_its_row_groups(table, tmp_path):
+    table.write_parquet(tmp_path / "a.parquet", row_group_size=2)
+    assert pq.read_metadata(tmp_path / "a.parquet").num_row_groups == 2
 
 
 def test_parquet_is_written_in_batches_and_only_whole(device, tmp_path, monkeypatch):

@@ -111,3 +111,14 @@ def test_the_first_predicate_may_be_given_by_its_name(table):
 def test_a_mistake_is_refused_at_the_call(table, call, builtin, match):
     with refused(builtin, match):
         call(table)
+
+
+def test_an_empty_list_of_names_changes_nothing():
+    table = ge.table({"n": [1, None]}, device="cpu")
+    for query in table.drop([]), table.drop(), table.rename({}), table.drop_nulls([]):
+        assert query.to_arrow() == table.to_arrow()
+
+
+def test_unique_says_when_a_table_is_too_wide():
+    with refused(ValueError, "at most 64 columns, not all 65: name those"):
+        ge.table({f"c{i}": [1] for i in range(65)}, device="cpu").unique()

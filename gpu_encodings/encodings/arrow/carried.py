@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 import pyarrow as pa
@@ -31,6 +31,23 @@ def joined(pieces: Sequence[pa.ChunkedArray], kind: pa.DataType) -> pa.ChunkedAr
 def storage(data: pa.ChunkedArray) -> pa.ChunkedArray:
     """The rows of an extension type, without it."""
     return pa.chunked_array([chunk.storage for chunk in data.chunks], data.type.storage_type)
+
+
+def leaves(data: pa.Array | pa.ChunkedArray) -> Iterator[pa.Array]:
+    """The arrays of values, at any depth of lists, maps, structs and dictionaries."""
+    if isinstance(data, pa.ChunkedArray):
+        children = data.chunks
+    elif isinstance(data, pa.StructArray):
+        children = data.flatten()
+    elif isinstance(data, pa.DictionaryArray):
+        children = [data.dictionary]
+    elif data.type.num_fields and hasattr(data, "values"):
+        children = [data.values]
+    else:
+        yield data
+        return
+    for child in children:
+        yield from leaves(child)
 
 
 def _in_one_order(data: pa.ChunkedArray) -> pa.ChunkedArray:

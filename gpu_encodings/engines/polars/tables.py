@@ -17,7 +17,7 @@ from gpu_encodings.core.errors import InvalidValueError
 from gpu_encodings.core.logical_types import has_kernels, is_ordered, logical
 from gpu_encodings.engines.polars.rows import Rows
 from gpu_encodings.engines.polars.values import Value, arrow_type
-from gpu_encodings.io.exchange.polars_frames import polars_type
+from gpu_encodings.io.exchange.polars_frames import polars_type, to_series
 from gpu_encodings.plan.expressions import Expr, col
 from gpu_encodings.plan.logical import nodes
 
@@ -68,7 +68,7 @@ def to_frame(result: pa.Table, schema: Mapping[str, Any]) -> pl.DataFrame:
         return pl.DataFrame(height=result.num_rows)
     columns = {}
     for (name, dtype), column in zip(schema.items(), result.columns, strict=True):
-        series = _series(column)
+        series = to_series(name, column)
         try:
             columns[name] = series if series.dtype == dtype else series.cast(dtype)
         except pl.exceptions.InvalidOperationError as error:
@@ -78,7 +78,3 @@ def to_frame(result: pa.Table, schema: Mapping[str, Any]) -> pl.DataFrame:
                 "use gpu_encodings' own join, or SQL"
             ) from error
     return pl.DataFrame(columns)
-
-
-def _series(column: pa.ChunkedArray) -> pl.Series:
-    return pl.Series("", column)

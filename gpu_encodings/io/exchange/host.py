@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
@@ -11,7 +11,7 @@ import pyarrow as pa
 from gpu_encodings.backends.devices import CPU, Backend
 from gpu_encodings.core.columns import AnyColumn, Column
 from gpu_encodings.core.dtypes import NDArray
-from gpu_encodings.core.errors import Error, InvalidTypeError, InvalidValueError, foreign
+from gpu_encodings.core.errors import Error, InvalidTypeError, InvalidValueError
 from gpu_encodings.core.extension_categories import CategoriesType
 from gpu_encodings.core.process.contexts import contextmanager
 from gpu_encodings.encodings.arrow import carried
@@ -103,17 +103,6 @@ def cast_stream(rows: pa.RecordBatchReader, capsule: object) -> object:
     return rows.__arrow_c_stream__()
 
 
-def to_pandas(table: pa.Table, options: Mapping[str, Any]) -> Any:
-    """pandas holds integers with nulls as floats, unless here that would round one."""
-    with foreign("the rows cannot be converted to pandas"):
-        import pandas as pd
-
-        exact = {pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype()}
-        if any(data.type in exact and not _has_exact_floats(data) for data in table.columns):
-            options = {"types_mapper": exact.get, **options}
-        return table.to_pandas(**options)
-
-
 def refuse_numpy() -> NoReturn:
     """Without `__array__`, NumPy and pandas would iterate a table, and take its names for rows."""
     raise InvalidTypeError(
@@ -131,7 +120,7 @@ def to_numpy(column: AnyColumn, backend: Backend, dtype: Any, copy: bool | None)
         # pyarrow would give NumPy one of the categories in the place of each null.
         data = requested.without_codes(data)
     if pa.types.is_integer(data.type) and data.null_count:
-        if not _has_exact_floats(data):
+        if not has_exact_floats(data):
             raise InvalidValueError(
                 "NumPy holds integers with nulls as floats, which would round those past 2^53: "
                 "filter out the nulls, or call to_arrow()"
@@ -154,11 +143,10 @@ def to_numpy(column: AnyColumn, backend: Backend, dtype: Any, copy: bool | None)
     return values if values.flags.writeable or (is_view and not copy) else values.copy()
 
 
-def _has_exact_floats(integers: pa.ChunkedArray) -> bool:
+def has_exact_floats(integers: pa.Array | pa.ChunkedArray) -> bool:
     """NumPy has no null, so pyarrow gives it floats with NaN, and would round them unasked."""
     try:
-        if integers.null_count:
-            integers.cast(pa.float64())
+        integers.cast(pa.float64())
     except pa.ArrowInvalid:
         return False
     return True

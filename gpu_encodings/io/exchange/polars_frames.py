@@ -8,8 +8,9 @@ from typing import Any
 import polars as pl
 import pyarrow as pa
 
-from gpu_encodings.core.errors import InvalidTypeError, InvalidValueError
+from gpu_encodings.core.errors import InvalidTypeError, InvalidValueError, foreign
 from gpu_encodings.core.logical_types import is_ordered, is_string
+from gpu_encodings.encodings.arrow.carried import leaves
 
 # Polars marks a Categorical with this key. We hold it as text, and give it its type back.
 _CATEGORICAL = b"_PL_CATEGORICAL2"
@@ -45,5 +46,15 @@ def _series(field: pa.Field, data: pa.ChunkedArray) -> pl.Series:
     if is_ordered(field.type) and is_string(field.type.value_type) and data.num_chunks:
         # Only an Enum has an order. Every chunk lists all the categories.
         dtype = pl.Enum(data.chunk(0).dictionary.to_pylist())
-    series = pl.Series("", data)
+    series = to_series(field.name, data)
     return series if series.dtype == dtype else series.cast(dtype)
+
+
+def to_series(name: str, data: pa.ChunkedArray) -> pl.Series:
+    """It has no name of its own, and may need a cast to its `polars_type`."""
+    # Polars has no seconds, and would wrap those that overflow its milliseconds.
+    for leaf in leaves(data):
+        if isinstance(leaf.type, pa.TimestampType | pa.DurationType) and leaf.type.unit == "s":
+            with foreign(f"Polars cannot hold a time in column {name!r}"):
+                leaf.view(pa.duration("s")).cast(pa.duration("ms"))
+    return pl.Series("", data)
