@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from datetime import timedelta
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -44,15 +45,25 @@ class Interval(NamedTuple):
         return repr(self.text)
 
 
-def interval(text: str) -> Interval:
-    if not isinstance(text, str):
-        raise InvalidTypeError(f"an interval is a string such as '3mo' or '15m', not {text!r}")
-    return _parsed(text)
+def interval(given: str | timedelta) -> Interval:
+    """The days of a `timedelta` are those of the calendar, as in Polars."""
+    if isinstance(given, timedelta):
+        days, rest = divmod(abs(given), timedelta(days=1))
+        # pandas' subclass has nanoseconds too.
+        nanoseconds = rest // timedelta(microseconds=1) * 1000 + getattr(rest, "nanoseconds", 0)
+        counts = f"{days}d" * bool(days) + f"{nanoseconds}ns" * bool(nanoseconds)
+        return _parsed("-" * (given < timedelta(0)) + (counts or "0d"))
+    if not isinstance(given, str):
+        raise InvalidTypeError(
+            f"an interval is a string such as '3mo' or '15m', or a timedelta, not {given!r}"
+        )
+    return _parsed(given)
 
 
-def period(text: str) -> Interval:
+def period(given: str | timedelta) -> Interval:
     """An interval into whose multiples time can be cut."""
-    found = interval(text)
+    found = interval(given)
+    text = found.text
     kinds = found.months, found.weeks, found.days or found.nanoseconds
     if min(kinds) < 0 or not any(kinds):
         raise InvalidValueError(f"a period must be longer than zero, and {text!r} is not")

@@ -157,7 +157,10 @@ class Expr(Operators, ScalarFunctions, WindowFunctions):
             )
         if op in AGGREGATES:
             if aggregated:
-                raise InvalidValueError(f"{op}({first}) has an aggregate inside an aggregate")
+                raise InvalidValueError(
+                    f"{op}({first}) has an aggregate inside an aggregate: add over() to the inner "
+                    "one, to put it beside each row"
+                )
             aggregated, per_row = True, False
         if op in _ORDERED:
             ordered |= {op}
@@ -202,6 +205,10 @@ class Expr(Operators, ScalarFunctions, WindowFunctions):
     def count(self) -> Expr:
         """The number of rows that are not null."""
         return Expr("count", (self,))
+
+    def null_count(self) -> Expr:
+        nulls: Expr = row_count() - self.count()
+        return nulls
 
     def n_unique(self) -> Expr:
         """The number of distinct values, null not counted."""

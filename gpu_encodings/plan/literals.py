@@ -75,7 +75,13 @@ class Literal:
         if isinstance(self.value, list):
             shown = ", ".join(map(str, self.value[:8]))
             return f"[{shown}, ...]" if len(self.value) > 8 else f"[{shown}]"
-        return repr(self.original) if isinstance(self.original, str | bytes) else str(self.original)
+        if isinstance(self.original, str | bytes):
+            return repr(self.original)
+        try:
+            return str(self.original)
+        except (OverflowError, ValueError):
+            # Arrow's scalars print as Python's values, which hold fewer times and zones.
+            return f"{self.logical}({self.value})"
 
 
 def _exact(kind: Logical, value: int, original: object) -> Literal:

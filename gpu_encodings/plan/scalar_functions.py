@@ -10,12 +10,14 @@ import math
 import numbers
 import typing
 from collections.abc import Callable
+from datetime import timedelta
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import pyarrow as pa
 
 from gpu_encodings.core import intervals, time_zones
 from gpu_encodings.core.errors import InvalidTypeError, InvalidValueError
+from gpu_encodings.plan.arguments import integer, is_integer, one_of
 from gpu_encodings.plan.host_functions import arrow_function
 
 if TYPE_CHECKING:
@@ -35,6 +37,7 @@ INFALLIBLE = frozenset(
 _MODES = ("half_away_from_zero", "half_to_even", "to_zero")
 _MOST_PLACES = 308  # The last power of ten that a float64 holds.
 _EPOCH_UNITS = ("d", "s", "ms", "us", "ns")
+_PYTHON_TYPES = {bool: pa.bool_(), int: pa.int64(), float: pa.float64(), str: pa.string()}
 
 
 class Rounding(NamedTuple):
@@ -48,15 +51,6 @@ class Rounding(NamedTuple):
 def _plain(name: str, detail: object = None) -> Callable[[Any], Expr]:
     """A method that takes no argument."""
     return lambda self: self._expr._call(name, detail=detail)
-
-
-def _is_integer(value: object) -> bool:
-    return isinstance(value, numbers.Integral) and not isinstance(value, bool)
-
-
-def _one_of(name: str, given: object, known: tuple[str, ...]) -> None:
-    if not isinstance(given, str) or given not in known:
-        raise InvalidValueError(f"{name} is one of {', '.join(map(repr, known))}, not {given!r}")
 
 
 class ScalarFunctions:
@@ -83,11 +77,11 @@ class ScalarFunctions:
 
     def round(self, decimals: int = 0, mode: builtins.str = "half_away_from_zero") -> Expr:
         """To so many places, or to tens, hundreds and so on if `decimals` is negative."""
-        if not _is_integer(decimals):
+        if not is_integer(decimals):
             raise InvalidTypeError(f"round takes an integer number of decimals, not {decimals!r}")
         if not -_MOST_PLACES <= decimals <= _MOST_PLACES:
             raise InvalidValueError(f"round takes at most {_MOST_PLACES} decimals either way")
-        _one_of("round's mode", mode, _MODES)
+        one_of("round's mode", mode, _MODES)
         return self._call("round", detail=Rounding(int(decimals), mode))
 
     def log(self, base: float = math.e) -> Expr:
@@ -102,7 +96,7 @@ class ScalarFunctions:
 
     def pow(self, exponent: Any) -> Expr:
         """Exact for an integer and a Python `int` that is not negative. Otherwise a float64."""
-        if _is_integer(exponent) and 0 <= exponent < 2**53:
+        if is_integer(exponent) and 0 <= exponent < 2**53:
             return self._call("pow", detail=int(exponent))
         return self._call("**", exponent)
 
@@ -122,8 +116,9 @@ class ScalarFunctions:
         bounded = self._call("max_horizontal", lower_bound)._call("min_horizontal", upper_bound)
         return self.is_not_null()._call("when", bounded, None)
 
-    def cast(self, type: pa.DataType) -> Expr:
+    def cast(self, type: pa.DataType | builtins.type) -> Expr:
         """Raises OverflowError for a value that does not fit."""
+        type = _PYTHON_TYPES.get(type, type) if isinstance(type, builtins.type) else type
         if not isinstance(type, pa.DataType):
             raise InvalidTypeError(f"cast takes a pyarrow type, such as pa.int64(), not {type!r}")
         return self._call("cast", detail=type)
@@ -131,7 +126,7 @@ class ScalarFunctions:
     def is_between(
         self, lower_bound: object, upper_bound: object, closed: builtins.str = "both"
     ) -> Expr:
-        _one_of("closed", closed, ("both", "left", "right", "none"))
+        one_of("closed", closed, ("both", "left", "right", "none"))
         above = self._call(">=" if closed in ("both", "left") else ">", lower_bound)
         return above & self._call("<=" if closed in ("both", "right") else "<", upper_bound)
 
@@ -191,14 +186,14 @@ class Times:
 
     def epoch(self, time_unit: str = "us") -> Expr:
         """Whole units since 1970 began in UTC, rounded down."""
-        _one_of("epoch's unit", time_unit, _EPOCH_UNITS)
+        one_of("epoch's unit", time_unit, _EPOCH_UNITS)
         return self._expr._call("epoch", detail=time_unit)
 
-    def truncate(self, every: str) -> Expr:
+    def truncate(self, every: str | timedelta) -> Expr:
         """The start of its period, such as "1mo" or "15m". Weeks start on Monday."""
         return self._expr._call("truncate", detail=intervals.period(every))
 
-    def offset_by(self, by: str) -> Expr:
+    def offset_by(self, by: str | timedelta) -> Expr:
         """Moved by an interval, such as "3mo" or "-1d12h". A month too short gives its last day."""
         return self._expr._call("offset_by", detail=intervals.interval(by))
 
@@ -247,7 +242,7 @@ class Strings:
         Positions outside the string are left out. Binary values are sliced by bytes.
         """
         for name, number in (("offset", offset), ("length", 0 if length is None else length)):
-            if not (_is_integer(number) or isinstance(number, ScalarFunctions)):
+            if not (is_integer(number) or isinstance(number, ScalarFunctions)):
                 raise InvalidTypeError(f"slice takes an integer {name}, not {number!r}")
         if isinstance(length, numbers.Integral) and length < 0:
             raise InvalidValueError(f"slice takes a length of 0 or more, not {length}")
@@ -255,14 +250,12 @@ class Strings:
 
     def head(self, n: int) -> Expr:
         """The first `n` characters, or if it is negative, all but the last `-n`."""
-        if not _is_integer(n):
-            raise InvalidTypeError(f"head takes an integer, not {n!r}")
+        n = integer("head's n", n)
         return self.slice(0, self.len_chars() + n if n < 0 else n)
 
     def tail(self, n: int) -> Expr:
         """The last `n` characters, or if it is negative, all but the first `-n`."""
-        if not _is_integer(n):
-            raise InvalidTypeError(f"tail takes an integer, not {n!r}")
+        n = integer("tail's n", n)
         return self.slice(-n, None if n else 0)
 
     def strip_chars(self, characters: str | None = None) -> Expr:

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 
 from gpu_encodings.core import intervals
 from gpu_encodings.core.errors import InvalidTypeError, InvalidValueError
+from gpu_encodings.plan.arguments import flag, integer, one_of
 
 if TYPE_CHECKING:
     from gpu_encodings.plan.expressions import Expr
@@ -197,7 +198,7 @@ class RollingBy(NamedTuple):
 def _cumulative(name: str) -> Callable[..., Expr]:
     def method(self: WindowFunctions, *, reverse: bool = False) -> Expr:
         """Over the rows up to this one, or from it on. Only a count is not null in a null row."""
-        return self._call(name, detail="reverse" if _flag("reverse", reverse) else None)
+        return self._call(name, detail="reverse" if flag("reverse", reverse) else None)
 
     method.__name__ = name
     return method
@@ -215,13 +216,13 @@ def _rolling(name: str) -> Callable[..., Expr]:
 
         It is null unless `min_samples` of them have a value, which by default is all.
         """
-        size = _integer("window_size", window_size)
-        least = size if min_samples is None else _integer("min_samples", min_samples)
+        size = integer("window_size", window_size)
+        least = size if min_samples is None else integer("min_samples", min_samples)
         if size < 1:
             raise InvalidValueError(f"window_size must be 1 or more, not {size}")
         if not 0 <= least <= size:
             raise InvalidValueError(f"min_samples must be from 0 to {size}, not {least}")
-        return self._call(name, detail=Rolling(size, least, _flag("center", center)))
+        return self._call(name, detail=Rolling(size, least, flag("center", center)))
 
     method.__name__ = name
     return method
@@ -240,10 +241,10 @@ def _rolling_by(name: str) -> Callable[..., Expr]:
 
         `closed` says which ends of that range are included. The rows need not be sorted.
         """
-        least = _integer("min_samples", min_samples)
+        least = integer("min_samples", min_samples)
         if least < 0:
             raise InvalidValueError(f"min_samples must be 0 or more, not {least}")
-        detail = RollingBy(_reach(window_size), least, _one_of("closed", closed, _CLOSED))
+        detail = RollingBy(_reach(window_size), least, one_of("closed", closed, _CLOSED))
         return self._call(name, self._operand(name, by), detail=detail)
 
     method.__name__ = name
@@ -251,15 +252,13 @@ def _rolling_by(name: str) -> Callable[..., Expr]:
 
 
 def _reach(size: object) -> int | str:
-    if isinstance(size, timedelta):
-        size = f"{size // timedelta(microseconds=1)}us"
     if isinstance(size, str) and re.fullmatch("[0-9]{1,19}i", size):
         size = int(size[:-1])
-    if isinstance(size, str):
+    if isinstance(size, str | timedelta):
         interval = intervals.interval(size)
         if interval.months > 0 or interval.length > 0:
-            return size.removeprefix("+")
-    elif (count := _integer("window_size", size)) > 0:
+            return interval.text.removeprefix("+")
+    elif (count := integer("window_size", size)) > 0:
         return count
     raise InvalidValueError(f"window_size must be more than zero, not {size!r}")
 
@@ -287,7 +286,7 @@ class WindowFunctions:
             raise InvalidTypeError(f"quantile takes a number from 0 to 1, not {q!r}")
         if q != q or not 0 <= q <= 1:
             raise InvalidValueError(f"quantile takes a number from 0 to 1, not {q!r}")
-        method = _one_of("interpolation", interpolation, INTERPOLATIONS)
+        method = one_of("interpolation", interpolation, INTERPOLATIONS)
         return self._call("quantile", detail=Quantile(float(q), method))
 
     def min_by(self, by: Expr | str) -> Expr:
@@ -308,13 +307,13 @@ class WindowFunctions:
 
     def rank(self, method: str = "average", *, descending: bool = False) -> Expr:
         """Each value's place in order, from 1. `method` settles ties. A null has no rank."""
-        method = _one_of("method", method, tuple(RANK_METHODS))
-        return self._call("rank", detail=Ranking(method, _flag("descending", descending)))
+        method = one_of("method", method, RANK_METHODS)
+        return self._call("rank", detail=Ranking(method, flag("descending", descending)))
 
     def shift(self, n: int = 1, *, fill_value: object = None) -> Expr:
         """The value `n` rows earlier, or later if `n` is negative, or else `fill_value`."""
         filler = () if fill_value is None else (fill_value,)
-        return self._call("shift", *filler, detail=_integer("n", n))
+        return self._call("shift", *filler, detail=integer("n", n))
 
     def diff(self, n: int = 1) -> Expr:
         """The difference from the value `n` rows earlier."""
@@ -352,22 +351,4 @@ def over(keys: int, order_keys: int, descending: object) -> Over:
             f"descending must be a bool, or a list of one for each of the {order_keys} keys in "
             f"order_by, not {descending!r}"
         )
-    return Over(keys, tuple(_flag("descending", flag) for flag in flags))
-
-
-def _integer(name: str, value: object) -> int:
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
-        raise InvalidTypeError(f"{name} must be an integer, not {value!r}")
-    return int(value)
-
-
-def _flag(name: str, value: object) -> bool:
-    if not isinstance(value, bool):
-        raise InvalidTypeError(f"{name} must be True or False, not {value!r}")
-    return value
-
-
-def _one_of(name: str, value: object, known: Sequence[str]) -> str:
-    if not isinstance(value, str) or value not in known:
-        raise InvalidValueError(f"{name} must be one of {', '.join(known)}, not {value!r}")
-    return value
+    return Over(keys, tuple(flag("descending", each) for each in flags))

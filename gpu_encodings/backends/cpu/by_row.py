@@ -30,6 +30,7 @@ _TEMPLATES = {
     "less": "{0} < {1}",
     "equal": "{0} == {1}",
     "not": "not {0}",
+    "flip_sign": "-{0}",
     "choose": "{1} if {0} else {2}",
     "nearest_quotient": "{0} / ({1} or 1)",
     "extended_quotient": "float(longdouble({0}) / longdouble({1} or 1))",

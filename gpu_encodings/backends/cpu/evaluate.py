@@ -183,6 +183,7 @@ _FUNCTIONS: dict[str, Any] = {
     "less": np.less,
     "equal": np.equal,
     "fabs": np.fabs,
+    "flip_sign": np.negative,
     "sqrt": np.sqrt,
     "rint": np.rint,
     "round": _round_half_away,

@@ -80,9 +80,7 @@ def value_counts(rows: Rows, struct: str, term: Term) -> Rows:
     return replace(rows, node=windows.node(), columns={**rows.columns, total: share})
 
 
-def ends_of_groups(
-    rows: Rows, keys: Mapping[str, Term], lists: Mapping[str, Term]
-) -> Rows:
+def ends_of_groups(rows: Rows, keys: Mapping[str, Term], lists: Mapping[str, Term]) -> Rows:
     """`group_by().head()` and `tail()`, for which Polars slices each column of each group."""
     parts = {_end_taken(term) for term in lists.values()}
     if len(parts) != 1 or (part := parts.pop()) is None:

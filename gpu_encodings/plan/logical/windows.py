@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from gpu_encodings.core.errors import InvalidValueError
-from gpu_encodings.plan.expressions import AGGREGATES, Expr, col, identity, rewritten, when
+from gpu_encodings.plan.expressions import AGGREGATES, Expr, col, identity, lit, rewritten, when
 from gpu_encodings.plan.logical.nodes import (
     Aggregate,
     Filter,
@@ -50,7 +50,8 @@ def rolling(size: int, is_centred: bool) -> Extent:
 
 def rolling_by(key: Expr, size: int | str, closed: str) -> Extent:
     """`size` is a difference of integers, or an interval of time."""
-    limit = key.dt.offset_by(f"-{size}") if isinstance(size, str) else key - size
+    is_time = isinstance(size, str)
+    limit = key.dt.offset_by(f"-{size}") if is_time else Expr("below", (key, lit(size)))
     return Extent("range", limit, 0, closed)
 
 

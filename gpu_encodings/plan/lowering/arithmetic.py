@@ -65,9 +65,8 @@ def binary(site: Site, symbol: str, left: Operand, right: Operand) -> Value:
 def negate(site: Site, operand: Operand) -> Value:
     value = resolve(site, operand)
     if value.kind is Kind.FLOAT:
-        return derived(
-            FLOAT64, ops.arithmetic("multiply", to_float(value), ops.constant(-1.0)), value
-        )
+        # A product with -1 would leave the sign of a NaN as it is.
+        return derived(FLOAT64, ops.make("flip_sign", FLOAT64.dtype, to_float(value)), value)
     if value.kind not in (*NUMBERS, Kind.DURATION):
         site.refuse(f"{value.logical} has no negative")
     result = INT64 if value.kind is Kind.INTEGER else value.logical

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NoReturn
 
 from gpu_encodings.core.dtypes import I64, I128
-from gpu_encodings.core.logical_types import INT64, wide_decimal
-from gpu_encodings.plan.lowering import quantiles
-from gpu_encodings.plan.lowering.values import Site, Value
+from gpu_encodings.core.logical_types import INT64, UINT64, Kind, wide_decimal
+from gpu_encodings.plan.lowering import arithmetic, quantiles
+from gpu_encodings.plan.lowering.values import Operand, Site, Value, resolve
 from gpu_encodings.plan.physical import ops
 from gpu_encodings.plan.physical.ops import TRUE
 from gpu_encodings.plan.windows import WINDOWED
@@ -47,11 +48,22 @@ def _rising(site: Site, value: Value) -> Value:
     return Value(wide_decimal(0) if is_wide else INT64, whole, TRUE, value.faults)
 
 
+def _below(site: Site, key: Operand, distance: Operand) -> Value:
+    """The start of a range. It may lie outside an integer key's type, as 0 - 1 does if unsigned."""
+    value, step = resolve(site, key), resolve(site, distance)
+    if value.kind is Kind.INTEGER:
+        least = 0 if value.logical is UINT64 else I64.low
+        if value.op.bounds[0] - step.op.bounds[1] < least:
+            value = replace(value, logical=wide_decimal(0))
+    return arithmetic.binary(site, "-", value, distance)
+
+
 def _misplaced(site: Site, *_: object) -> NoReturn:
     site.refuse("a window function cannot stand here: compute it with with_columns first")
 
 
 FUNCTIONS: dict[str, Callable[..., Value]] = {
+    "below": _below,
     "bucket": _bucket,
     "rising": _rising,
     "quantile_place": quantiles.place,

@@ -137,6 +137,20 @@ def test_coalesce_computes_only_what_it_needs():
     assert found.to_pylist() == [1, 3, -1]
 
 
+def test_negation_flips_the_sign_of_every_float(device):
+    given = np.array([*SPECIAL, -math.nan])
+    assert computed(-x, device, x=pa.array(given)).to_numpy().tobytes() == (-given).tobytes()
+
+
+def test_pythons_types_stand_for_arrows_in_a_cast():
+    results = [computed(x.cast(each), x=[2.5]) for each in (bool, int, float)]
+    assert results == [pa.array([True]), pa.array([2]), pa.array([2.5])]
+
+
+def test_nulls_are_counted():
+    assert computed(x.null_count(), x=[1, None, None]).to_pylist() == [2]
+
+
 def test_functions_of_totals(device):
     table = ge.table({"k": [1, 1, 2], "x": [1.0, 3.0, 100.0]}, device=device)
     query = table.group_by("k").agg(r=(x.sum().sqrt() / 3).round(2), p=x.max() ** 2).sort("k")

@@ -123,7 +123,7 @@ def test_work_above_a_new_string_stays_on_the_device(device):
         (lambda: s.str.replace_all("", "a", literal=True), ValueError, "not empty"),
         (lambda: s.str.strip_chars(5), TypeError, "takes a string"),
         (lambda: s.str.strip_chars("\ud800"), ValueError, "valid Unicode"),
-        (lambda: s.str.head(None), TypeError, "takes an integer"),
+        (lambda: s.str.head(None), TypeError, "must be an integer"),
         (lambda: ge.concat_str(s, separator=1), TypeError, "separator"),
         (lambda: computed(s.str.len_chars(), s=[b"a"]), TypeError, "needs strings"),
         (lambda: computed(s.str.to_uppercase(), s=[1]), TypeError, "int64"),

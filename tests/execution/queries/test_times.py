@@ -165,6 +165,25 @@ def test_a_date_that_does_not_exist_raises_unless_its_row_is_null(parts):
     assert computed(ge.date(*parts), [None], pa.int64()).to_pylist() == [None]
 
 
+@pytest.mark.parametrize(
+    ("length", "text"), [(timedelta(days=1), "1d"), (timedelta(hours=36, seconds=1), "1d12h1s")]
+)
+def test_a_timedelta_is_an_interval(length, text):
+    before_a_change = pa.array([datetime(2024, 3, 30, 12)], pa.timestamp("us", "Europe/Oslo"))
+    for given, written in [
+        (t.dt.truncate(length), t.dt.truncate(text)),
+        (t.dt.offset_by(length), t.dt.offset_by(text)),
+        (t.dt.offset_by(-length), t.dt.offset_by(f"-{text}")),
+    ]:
+        assert computed(given, before_a_change) == computed(written, before_a_change)
+
+
+@pytest.mark.parametrize("kind", [pa.timestamp("s"), pa.timestamp("us", "UTC"), pa.duration("s")])
+def test_a_literal_that_python_cannot_hold_is_printed(kind):
+    rows = ge.table({"t": pa.array([0], kind)}, device="cpu")
+    assert f"t < {kind}({2**60})" in rows.filter(t < pa.scalar(2**60, kind)).explain()
+
+
 def test_a_result_beyond_its_type_raises():
     for expr, tick in ((t.dt.offset_by("1mo"), 2**63 - 2), (t.dt.truncate("1y"), 1 - 2**63)):
         with refused(OverflowError, "overflows timestamp"):

@@ -138,6 +138,15 @@ def test_keys_that_never_fall_are_not_sorted(device, monkeypatch):
     check(table, lambda c: c("i").cum_sum().over("week", order_by="row"), rows.slice(2))
 
 
+@pytest.mark.parametrize(("kind", "least"), [(pa.uint64(), 0), (pa.int64(), -(2**63))])
+@pytest.mark.host_subset("kind", one_in=2)
+def test_a_range_may_start_below_the_type_of_its_key(device, kind, least):
+    keys = pa.array([least + 5, least, None, least + 1], kind)
+    rows = ge.table({"key": keys, "x": [1, 10, 100, 1000]}, device=device)
+    sums = rows.select(col("x").rolling_sum_by("key", 5)).to_arrow()
+    assert sums[0].to_pylist() == [1001, 10, None, 1010]
+
+
 def test_a_window_may_read_no_column(table):
     counts = table.filter(col("row") < 3).select(n=ge.len().over(), r=ge.lit(1).cum_sum())
     assert counts.to_arrow().to_pydict() == {"n": [3, 3, 3], "r": [1, 2, 3]}

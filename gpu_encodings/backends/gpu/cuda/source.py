@@ -444,6 +444,8 @@ class _Writer:
                 return "{} ? {} : {}".format(*args)
             case "float_bits":
                 return f"bit_cast<i64>({args[0]})"
+            case "flip_sign":
+                return f"bit_cast<f64>(bit_cast<u64>({args[0]}) ^ 1ull << 63)"
             case "shift_right":
                 return f"{args[0]} >> {op.detail}"
             case "low_bits":

@@ -16,7 +16,7 @@ pytest.importorskip("cuda.core")
 def test_mathematics_and_the_functions_of_strings_compile():
     x, text = col("x"), col("s").str.strip_chars().str
     total = text.len_chars() + text.len_bytes() + x.round(2) + x.floor() + x.ceil()
-    total += x.exp() + x.log() + x**x + x.round(0, "to_zero")
+    total += (-x).exp() + x.log() + x**x + x.round(0, "to_zero")
     total += x.sin() + x.cos() + x.tan() + x.arcsin() + x.arccos() + x.arctan()
     table = ge.table({"x": [0.5, 0.25], "s": [" a", "é"]}, {"x": ge.Plain, "s": ge.Plain}, HOST)
     with watching(HOST) as calls:
