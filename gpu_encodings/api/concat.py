@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from typing import overload
+from typing import Any, overload
 
 import pyarrow as pa
 
 from gpu_encodings.api.tables import Query, Table
+from gpu_encodings.api.verbs import Verbs
 from gpu_encodings.backends import devices
 from gpu_encodings.core.errors import InvalidTypeError, InvalidValueError
 from gpu_encodings.execution.batches import Batch
@@ -24,25 +25,30 @@ from gpu_encodings.plan.logical.nodes import Node, Project, Union
 def concat(items: Iterable[Table]) -> Table: ...
 @overload
 def concat(items: Iterable[Table | Query]) -> Table | Query: ...
-def concat(items: Iterable[Table | Query]) -> Table | Query:
+@overload
+def concat(items: Iterable[Verbs[Any]]) -> Any: ...
+def concat(items: Iterable[Any]) -> Any:
     """The rows of each in turn. Columns are matched by name, and come in the first one's order.
 
     Of tables it gives a table that shares the first one's memory, which is how rows are appended.
+    If any of them is sharded, it gives a sharded query.
     """
-    if isinstance(items, Table | Query | Mapping | str) or not isinstance(items, Iterable):
+    if isinstance(items, Verbs | Mapping | str) or not isinstance(items, Iterable):
         raise InvalidTypeError("concat takes a list of tables or queries, as in concat([a, b])")
-    parts = list(items)
+    parts: list[Any] = list(items)
     if not parts:
         raise InvalidValueError("concat takes at least one table or query")
     for part in parts:
-        if not isinstance(part, Table | Query):
+        if not isinstance(part, Verbs):
             raise InvalidTypeError(
                 f"concat takes gpu_encodings tables or queries, not a {type(part).__module__}."
                 f"{type(part).__name__}: load it with ge.table first"
             )
-        if part._device != parts[0]._device:
+    local = [part for part in parts if isinstance(part, Table | Query)]
+    for part in local:
+        if part._device != local[0]._device:
             raise InvalidValueError(
-                f"concat needs all on one device, not on {parts[0]._device} and {part._device}: "
+                f"concat needs all on one device, not on {local[0]._device} and {part._device}: "
                 "move one with to_device"
             )
     if len(parts) == 1:
@@ -106,8 +112,8 @@ def _of_tables(
 
 
 def _of_queries(
-    parts: Sequence[Table | Query], positions: Sequence[Sequence[int]], fields: Sequence[pa.Field]
-) -> Query:
+    parts: Sequence[Verbs[Any]], positions: Sequence[Sequence[int]], fields: Sequence[pa.Field]
+) -> Any:
     names, plans = parts[0]._plan.names, []
     for part, at in zip(parts, positions, strict=True):
         own = list(schemas.types(part._plan).items())
@@ -115,7 +121,8 @@ def _of_queries(
         plans.append(Project(part._plan, dict(zip(names, columns, strict=True))))
     union = _balanced(plans)
     schemas.signatures(union)  # It refuses now what could not run.
-    return parts[0]._then(union)
+    sharded = (part for part in parts if not isinstance(part, Table | Query))
+    return next(sharded, parts[0])._then(union)
 
 
 def _as_type(name: str, held: pa.DataType, wanted: pa.DataType) -> Expr:

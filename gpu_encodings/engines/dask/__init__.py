@@ -1,8 +1,9 @@
 """Tables sharded over the workers of a Dask cluster, each with a GPU of its own.
 
-Start with `tables.py`, which is what users call. `tasks.py` splits a query into the work of each
-shard and the merging of their results, `placement.py` submits that work, and `shards.py` loads a
-worker's part of the table.
+Start with `tables.py`, which is what users call. `translation.py` and `joins.py` decide where
+each node of a plan runs, and `spreads.py` moves rows there. A task runs one of `fragments.py`, and
+rows travel as `parcels.py` packs them. `placement.py` submits the tasks, and `shards.py` loads a
+worker's part of a table.
 """
 
 from gpu_encodings.core.errors import MissingPackageError

@@ -1,4 +1,4 @@
-"""Sends tasks to the workers that hold a table's shards."""
+"""Sends tasks to the workers that hold tables' shards, and starts again if one is lost."""
 
 from __future__ import annotations
 
@@ -7,21 +7,20 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
-from operator import contains
 from queue import Empty, SimpleQueue
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 from uuid import uuid4
 
 import distributed
 
 from gpu_encodings.core.errors import DeviceError, InvalidTypeError, InvalidValueError
 from gpu_encodings.core.process.threads import Task, worker_pool
+from gpu_encodings.engines.dask.parcels import Parcel
 from gpu_encodings.engines.dask.shards import built
 
 Future: TypeAlias = Any
 Client: TypeAlias = Any
-# Submits a function of one shard, by its number.
-OnShard: TypeAlias = Callable[[Callable[..., Any], int], Future]
+T = TypeVar("T")
 
 # While it waits, the client looks this often for a shard that has moved.
 WATCH_SECONDS = 0.5
@@ -69,11 +68,27 @@ def place(client: Client, recipe: Callable[..., Any], worker: str, *sources: Fut
     return submit(client, "shard", partial(built, recipe), *sources, **options)
 
 
-class Placement:
-    """Tasks are bound to their shard's worker, since one that stole a task would load the shard.
+class _LostError(Exception):
+    """A worker that an attempt relied on is gone."""
 
-    Dask would leave such a task waiting for a worker that is gone, so it is then submitted again.
-    """
+
+class Holder(NamedTuple):
+    address: str
+    identity: str  # A worker that is restarted may have its old address, but not this.
+
+
+def _identities(dask_scheduler: Any) -> dict[str, str]:
+    return {address: worker.server_id for address, worker in dask_scheduler.workers.items()}
+
+
+def _bound(identity: str, function: Callable[..., T], *inputs: Any) -> T:
+    if distributed.get_worker().id != identity:
+        raise _LostError
+    return function(*inputs)
+
+
+class Placement:
+    """A table's shards, and the workers that hold them."""
 
     def __init__(self, client: Client, shards: Sequence[Future]) -> None:
         self.client, self.shards = client, shards
@@ -92,12 +107,13 @@ class Placement:
         found = self.client.who_has(self.shards)
         return [found.get(shard.key, ()) for shard in self.shards]
 
-    def _wait(self) -> list[str]:
+    def _wait(self) -> list[Holder]:
         while True:
             _raise_any(self.shards)
             self._check_kept()
-            if all(held := self._held_by()):
-                return [each[0] for each in held]
+            identities, held = self.client.run_on_scheduler(_identities), self._held_by()
+            if all(each and each[0] in identities for each in held):
+                return [Holder(each[0], identities[each[0]]) for each in held]
 
     def _check_kept(self) -> None:
         _check_open(self.client)
@@ -106,37 +122,80 @@ class Placement:
                 "the cluster has dropped this table's shards, as a restart does: read it again"
             )
 
-    def gather(self, tasks: Callable[[OnShard], Sequence[Future]]) -> list[Any]:
-        """The results of the futures that `tasks` submits."""
+    def attempted(self, run: Callable[[Attempt], T], others: Sequence[Placement] = ()) -> T:
+        """What `run` gives, which may use the shards of the other tables too."""
+        placements = dict.fromkeys([self, *others])
+        if any(each.client is not self.client for each in others):
+            raise InvalidValueError("sharded tables of one query must be read with one Dask client")
         for _ in range(ATTEMPTS):
-            self._check_kept()
-            holders, finished = self.holders, SimpleQueue[Task[Any]]()
-            futures = tasks(partial(self._on_shard, holders))
-            # A worker may be lost even while its result is fetched, and `gather` has no timeout.
-            with worker_pool(1) as pool:
-                gathering = None
-                try:
-                    pool.submit(self.client.gather, futures, "skip", finished=finished)
-                    gathering = self._watch(finished, holders)
-                finally:
-                    if gathering is None:
-                        self.client.cancel(futures)
-            if gathering:
-                _raise_any([each for each in futures if each.status == "error"])
-                if not any(each.cancelled() for each in futures):
-                    return list(gathering.result())
-            self.holders = self._wait()
+            for each in placements:
+                each._check_kept()
+            with suppress(_LostError):
+                return run(Attempt(self.client, {each: each.holders for each in placements}))
+            for each in placements:
+                each.holders = each._wait()
         raise DeviceError(
             f"workers were lost in each of {ATTEMPTS} attempts at this query: see their logs, and "
             "check that they have the memory for its groups or rows"
         )
 
-    def _watch(self, finished: SimpleQueue[Task[Any]], holders: list[str]) -> Task[Any] | None:
+
+class Attempt:
+    """Every task is bound to one worker, so Dask never runs it again elsewhere.
+
+    A worker that stole a task would load its shard. And a task that ran twice might give its rows
+    in another order, which would not fit what other workers had made of the first.
+    """
+
+    def __init__(self, client: Client, holders: dict[Placement, list[Holder]]) -> None:
+        self._client, self._holders = client, holders
+        self._identities = dict(holder for each in holders.values() for holder in each)
+
+    def held(self, placement: Placement) -> list[tuple[Future, str]]:
+        workers = (holder.address for holder in self._holders[placement])
+        return list(zip(placement.shards, workers, strict=True))
+
+    def submit(self, worker: str, function: Callable[..., Any], *inputs: Future) -> Future:
+        task = partial(_bound, self._identities[worker], function)
+        return submit(self._client, "query", task, *inputs, workers=[worker])
+
+    def send(self, worker: str, parcel: Parcel) -> Future:
+        try:
+            return self._client.scatter([parcel], workers=[worker], hash=False)[0]
+        except OSError:
+            time.sleep(WATCH_SECONDS)  # The scheduler may be about to hear of it.
+            if self._has_lost():
+                raise _LostError from None
+            raise
+
+    def results(self, futures: Sequence[Future]) -> list[Any]:
+        finished = SimpleQueue[Task[Any]]()
+        # A worker may be lost even while its result is fetched, and `gather` has no timeout.
+        with worker_pool(1) as pool:
+            gathering = None
+            try:
+                pool.submit(self._client.gather, list(futures), "skip", finished=finished)
+                gathering = self._watch(finished)
+            finally:
+                if gathering is None:
+                    self._client.cancel(list(futures))
+        if gathering:
+            _raise_any([each for each in futures if each.status == "error"])
+            if not any(each.cancelled() for each in futures):
+                return list(gathering.result())
+        raise _LostError
+
+    def _watch(self, finished: SimpleQueue[Task[Any]]) -> Task[Any] | None:
+        """Dask would leave a task waiting for a worker that is gone."""
         while True:
             with suppress(Empty):
                 return finished.get(timeout=WATCH_SECONDS)
-            if not all(map(contains, self._held_by(), holders)):
+            if self._has_lost():
                 return None
 
-    def _on_shard(self, holders: list[str], function: Callable[..., Any], index: int) -> Future:
-        return submit(self.client, "query", function, self.shards[index], workers=[holders[index]])
+    def _has_lost(self) -> bool:
+        return any(
+            holder.address not in held
+            for placement, holders in self._holders.items()
+            for holder, held in zip(holders, placement._held_by(), strict=True)
+        )

@@ -20,6 +20,7 @@ from gpu_encodings.core.dtypes import Bounds
 from gpu_encodings.core.errors import InvalidValueError
 from gpu_encodings.core.logical_types import Logical, has_categories, has_kernels, logical
 from gpu_encodings.encodings.arrow import carried, categories
+from gpu_encodings.engines.dask.parcels import packed, unpacked
 from gpu_encodings.io.files.datasets import Dataset
 from gpu_encodings.io.files.paths import Found, Path, locate
 from gpu_encodings.io.files.pieces import unchanged, versions
@@ -30,17 +31,22 @@ from gpu_encodings.plan.inputs import inputs
 class Shard:
     """Dask may move a result, or spill it to disk. Only the recipe goes, never decoded rows."""
 
-    def __init__(self, recipe: Callable[[], Table], table: Table | None = None) -> None:
+    def __init__(self, recipe: Callable[[], Table] | None, table: Table | None = None) -> None:
+        """Rows that a query keeps only while it runs have no recipe, and go as a parcel."""
         self.recipe = recipe
         self._table = table
         self._lock = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
+        if self.recipe is None:
+            rows = self.table()
+            return Shard, (partial(unpacked, [packed(rows)], rows.device, rows._batch.room),)
         return Shard, (self.recipe,)
 
     def table(self) -> Table:
         with self._lock:
             if self._table is None:
+                assert self.recipe is not None
                 self._table = self.recipe()
             return self._table
 
@@ -50,7 +56,7 @@ def built(recipe: Callable[..., Table], *sources: Shard) -> Shard:
     return Shard(partial(_again, recipe, *(each.recipe for each in sources)), recipe(*sources))
 
 
-def _again(recipe: Callable[..., Table], *sources: Callable[[], Table]) -> Table:
+def _again(recipe: Callable[..., Table], *sources: Callable[[], Table] | None) -> Table:
     return recipe(*map(Shard, sources))
 
 
@@ -113,6 +119,7 @@ class Outline(NamedTuple):
     rows: int
     nbytes: int
     device: str
+    room: int | None  # The device memory that a `memory_limit` leaves.
     columns: list[tuple[bool, Bounds]]  # Whether each has nulls, and its bounds.
     empty: dict[int, pa.ChunkedArray]  # Each ordered column without its rows, for its categories.
 
@@ -125,7 +132,8 @@ def outline(shard: Shard) -> Outline:
         for index, column in enumerate(table._batch.columns)
         if has_categories(column.type)
     }
-    return Outline(table.schema, len(table), table.nbytes, table.device, columns, empty)
+    room = table._batch.room
+    return Outline(table.schema, len(table), table.nbytes, table.device, room, columns, empty)
 
 
 def _known(column: AnyColumn) -> tuple[bool, Bounds]:
@@ -146,7 +154,9 @@ def _common_type(outlines: Sequence[Outline], index: int) -> Logical:
 class Together:
     """The shards as one table, to plan against."""
 
-    def __init__(self, outlines: Sequence[Outline]) -> None:
+    def __init__(self, outlines: Sequence[Outline], placement: Any, query: Any) -> None:
+        """`query` makes the query of a plan that reads it, for front ends that know no cluster."""
+        self.outlines, self.placement, self.query = outlines, placement, query
         self.schema = outlines[0].schema
         self.length = sum(each.rows for each in outlines)
         signatures = tuple(_signature(outlines, index) for index in range(len(self.schema)))

@@ -4,28 +4,31 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
-from itertools import accumulate
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import pyarrow as pa
 
-from gpu_encodings.api import describe
+from gpu_encodings.api import describe, join_verb
 from gpu_encodings.api.exports import Exports
 from gpu_encodings.api.read import checked_columns, checked_limit
-from gpu_encodings.api.tables import as_reader, table
+from gpu_encodings.api.result_schemas import planned_schema
+from gpu_encodings.api.tables import Query, Table, as_reader
 from gpu_encodings.api.verbs import Verbs
 from gpu_encodings.core.errors import InvalidTypeError
-from gpu_encodings.engines.dask import placement, shards, tasks
-from gpu_encodings.engines.dask.placement import Client, Future, OnShard, Placement
+from gpu_encodings.engines.dask import fragments, parcels, placement, shards, translation
+from gpu_encodings.engines.dask.fragments import Fragment, Site
+from gpu_encodings.engines.dask.parcels import Parcel
+from gpu_encodings.engines.dask.placement import Client, Placement
+from gpu_encodings.engines.dask.shards import Shard, Together
+from gpu_encodings.engines.dask.spreads import Mover, Spread, Tasks
+from gpu_encodings.execution.batches import Batch
 from gpu_encodings.io.exchange import host
 from gpu_encodings.io.files.paths import Path
-from gpu_encodings.plan.logical import nodes
-from gpu_encodings.plan.logical.nodes import Node
-from gpu_encodings.plan.logical.pipelines import RowWise
-from gpu_encodings.plan.logical.steps import detached
+from gpu_encodings.plan.logical import nodes, schemas
+from gpu_encodings.plan.logical.nodes import Filter, Node, Project, Scan
+from gpu_encodings.plan.logical.traversal import spine, transform
 
-# One task merges the partial results of this many others.
-FAN_IN = 8
+T = TypeVar("T")
 
 
 def read(
@@ -47,16 +50,49 @@ def read(
         path, checked_columns(columns), device, limit, len(workers), filesystem
     )
     placed = zip(recipes, workers, strict=False)
-    return ShardedTable(client, [placement.place(client, *each) for each in placed])
+    return ShardedTable(Placement(client, [placement.place(client, *each) for each in placed]))
 
 
-class ShardedTable(Verbs["ShardedQuery"], Exports):
+class _Sharded(Verbs["ShardedQuery"], Exports):
+    """What `ShardedTable` and `ShardedQuery` share."""
+
+    def join(
+        self,
+        other: ShardedTable | ShardedQuery | Table | Query,
+        on: join_verb.Keys = None,
+        how: str = "inner",
+        *,
+        left_on: join_verb.Keys = None,
+        right_on: join_verb.Keys = None,
+        suffix: str = "_right",
+        nulls_equal: bool = False,
+    ) -> ShardedQuery:
+        """As for a `Table`. The other side is sharded too, or is local and on any device."""
+        if not isinstance(other, Verbs):
+            raise InvalidTypeError(
+                f"join takes a gpu_encodings table or query, not a {type(other).__module__}."
+                f"{type(other).__name__}: load it with ge.table or dask.read first"
+            )
+        keys = join_verb.key_pairs(how, on, left_on, right_on, nulls_equal)
+        return self._then(join_verb.join(self._plan, other._plan, how, keys, suffix))
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        return host.cast_stream(self.to_reader(), requested_schema)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        raise InvalidTypeError("a sharded table belongs to its client, and cannot be pickled")
+
+    def _query(self, plan: Node) -> ShardedQuery:
+        return ShardedQuery(plan)
+
+
+class ShardedTable(_Sharded):
     """Compressed rows that stay on a cluster's workers for as long as this is kept."""
 
-    def __init__(self, client: Client, futures: Sequence[Future]) -> None:
-        self._placement = Placement(client, futures)
-        self._outlines: list[shards.Outline] = self._on_each(shards.outline)
-        self._plan = nodes.scan(shards.Together(self._outlines))
+    def __init__(self, placed: Placement) -> None:
+        self._placement = placed
+        self._outlines: list[shards.Outline] = _on_each(placed, shards.outline)
+        self._plan = nodes.scan(Together(self._outlines, placed, ShardedQuery))
 
     def __len__(self) -> int:
         return sum(each.rows for each in self._outlines)
@@ -75,117 +111,149 @@ class ShardedTable(Verbs["ShardedQuery"], Exports):
 
     def describe(self) -> pa.Table:
         """As for a `Table`, with a row for each shard and column, and the shard's worker."""
-        parts = zip(self._on_each(tasks.described), self._placement.holders, strict=True)
+        parts = zip(_on_each(self._placement, _described), self._placement.holders, strict=True)
         return pa.concat_tables(
-            part.add_column(0, "worker", pa.repeat(worker, len(part))).add_column(
+            part.add_column(0, "worker", pa.repeat(holder.address, len(part))).add_column(
                 0, "shard", pa.repeat(index, len(part))
             )
-            for index, (part, worker) in enumerate(parts)
+            for index, (part, holder) in enumerate(parts)
         )
 
     def to_arrow(self) -> pa.Table:
-        return ShardedQuery(self, self._plan).to_arrow()
+        return ShardedQuery(self._plan).to_arrow()
 
     def to_reader(self) -> pa.RecordBatchReader:
-        return ShardedQuery(self, self._plan).to_reader()
-
-    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
-        return ShardedQuery(self, self._plan).__arrow_c_stream__(requested_schema)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        raise InvalidTypeError("a sharded table belongs to its client, and cannot be pickled")
+        return ShardedQuery(self._plan).to_reader()
 
     def __repr__(self) -> str:
         devices = " and ".join(sorted({each.device for each in self._outlines}))
         facts = f"{len(self):,} rows, {describe.size(self.nbytes)} on {devices}"
         return f"<gpu_encodings ShardedTable: {facts}, in {len(self._outlines)} shard(s)>"
 
-    def _query(self, plan: Node) -> ShardedQuery:
-        return ShardedQuery(self, plan)
 
-    def _on_each(self, function: Callable[[shards.Shard], Any]) -> list[Any]:
-        count = len(self._placement.shards)
-        return self._placement.gather(lambda on: [on(function, index) for index in range(count)])
-
-    def _on_one(self, function: Callable[[shards.Shard], Any], index: int) -> Any:
-        return self._placement.gather(lambda on: [on(function, index)])[0]
-
-
-class ShardedQuery(Verbs["ShardedQuery"], Exports):
+class ShardedQuery(_Sharded):
     """Steps that run on the workers when their result is asked for."""
 
-    def __init__(self, table: ShardedTable, plan: Node) -> None:
-        self._table, self._plan = table, plan
-
-    def to_arrow(self) -> pa.Table:
-        if self._is_row_wise:
-            self._work()  # It refuses a query that cannot run.
-            return pa.concat_tables(self._table._on_each(partial(tasks.rows, self._steps, 0, None)))
-        return tasks.answer(self._plan, self._merged)
-
-    def to_reader(self) -> pa.RecordBatchReader:
-        """Filters and projections alone run as more is asked for."""
-        if not self._is_row_wise:
-            return self.to_arrow().to_reader()
-        self._work()  # It refuses a query that cannot run.
-        return as_reader(
-            self._table._on_one(partial(tasks.rows, self._steps, start, host.STREAM_ROWS), index)
-            for index, shard in enumerate(self._table._outlines)
-            for start in range(0, max(shard.rows, 1), host.STREAM_ROWS)
-        )
-
-    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
-        return host.cast_stream(self.to_reader(), requested_schema)
-
-    def collect(self) -> ShardedTable:
-        """Filters and projections leave their rows where they are. Other results are one shard."""
-        source, device = self._table._placement, self._work().device
-        place = partial(placement.place, source.client)
-        if self._is_row_wise:
-            recipe = partial(tasks.collected, self._steps)
-            futures = [
-                place(recipe, *each) for each in zip(source.holders, source.shards, strict=True)
-            ]
-        else:
-            futures = [place(partial(table, self.to_arrow(), None, device), source.holders[0])]
-        return ShardedTable(source.client, futures)
-
-    def explain(self) -> str:
-        """The first shard's plan, and what is done with the shards' results."""
-        work, count = self._work(), len(self._table._outlines)
-        lines = [f"on each of {count} shard(s), as on the first:"]
-        lines += (f"  {line}" for line in self._table._on_one(work.explain, 0).splitlines())
-        if work.shrinks:
-            lines.append(f"then their results are merged, {FAN_IN} at a time")
-        last = self._steps[len(self._steps) - len(work.final) :]
-        return "\n".join([*lines, *(f"then, on one worker, {step}" for step in last)])
-
-    def __repr__(self) -> str:
-        return f"<gpu_encodings ShardedQuery: {', then '.join(map(str, self._steps))}>"
-
-    def _query(self, plan: Node) -> ShardedQuery:
-        return ShardedQuery(self._table, plan)
+    def __init__(self, plan: Node) -> None:
+        self._plan = plan
 
     @cached_property
-    def _steps(self) -> tasks.Steps:
-        return detached(self._plan)
+    def schema(self) -> pa.Schema:
+        """That of the result. Nothing runs."""
+        return planned_schema(self._plan)
+
+    def to_arrow(self) -> pa.Table:
+        if not self._plan.names:  # Arrow loses the rows of a table without columns when it is sent.
+            return self._run().to_arrow()
+        parts = self._finished(partial(_results, fragments.decoded))
+        return pa.concat_tables(
+            pa.Table.from_arrays(rows.columns, schema=self.schema) for rows, _ in parts
+        )
+
+    def to_reader(self) -> pa.RecordBatchReader:
+        """Filters and projections alone run as more is asked for.
+
+        Any other result comes to the client first, compressed, and is decoded as it is asked for.
+        """
+        if not self._is_row_wise:
+            tables = (_loaded([parcel], self.schema, "cpu") for parcel, _ in self._parcels())
+            return as_reader(piece.to_arrow() for table in tables for piece in table._pieces())
+        (table,), size = self._tables, host.STREAM_ROWS
+        return as_reader(
+            _on_one(table.placement, partial(fragments.sliced, fragment, start, size), index)
+            for index, fragment in enumerate(self._fragments())
+            for start in range(0, max(table.outlines[index].rows, 1), size)
+        )
+
+    def collect(self) -> ShardedTable:
+        """Filters and projections leave their rows where they are.
+
+        Other results pass through the client, compressed. The scheduler keeps that copy, since a
+        lost shard could not be computed again with its rows in the same order.
+        """
+        source = self._tables[0].placement
+        place = partial(placement.place, source.client)
+        if self._is_row_wise:
+            held = zip(self._fragments(), source.holders, source.shards, strict=True)
+            futures = [
+                place(partial(fragments.collected, fragment), holder.address, shard)
+                for fragment, holder, shard in held
+            ]
+        else:
+            futures = [
+                place(partial(_loaded, [parcel], self.schema, site.device, site.room), site.worker)
+                for parcel, site in self._parcels()
+            ]
+        return ShardedTable(Placement(source.client, futures))
+
+    def explain(self) -> str:
+        """Each stage's plan, and how rows move between them. It runs all stages but the last."""
+
+        def story(spread: Spread, mover: Mover) -> list[str]:
+            mover.stage(spread)
+            return mover.story()
+
+        return "\n".join(self._finished(story, explains=True))
+
+    def __repr__(self) -> str:
+        steps = ", then ".join(map(str, spine(self._plan)[1:]))
+        return f"<{describe.printable(f'gpu_encodings ShardedQuery: {steps}')}>"
+
+    def _run(self) -> Table:
+        """The result, in the client's host memory."""
+        return _loaded([parcel for parcel, _ in self._parcels()], self.schema, "cpu")
+
+    @property
+    def _tables(self) -> list[Together]:
+        return translation.sharded_tables(self._plan)
 
     @property
     def _is_row_wise(self) -> bool:
-        return all(isinstance(step, RowWise) for step in self._steps)
+        return all(isinstance(step, Filter | Project) for step in spine(self._plan)[1:])
 
-    def _work(self) -> tasks.Work:
-        return tasks.plan(self._plan, self._table._outlines[0].device)
+    def _fragments(self) -> list[Fragment]:
+        """For each shard, the whole of a plan that goes row by row."""
+        schemas.signatures(self._plan)  # It refuses a query that cannot run.
+        (table,) = self._tables
+        scan = cast(Scan, spine(self._plan)[0])
+        own = fragments.Source((None,), table.inputs.names).scan(scan.label, scan.columns)
+        plan = transform(self._plan, lambda node: own if node is scan else node)
+        return [fragments.cut(plan, Site("", each.device, each.room))[0] for each in table.outlines]
 
-    def _merged(self, plan: Node) -> pa.Table:
-        work = self._query(plan)._work()
-        return self._table._placement.gather(partial(self._tree, work))[0]
+    def _parcels(self) -> list[tuple[Parcel, Site]]:
+        return self._finished(partial(_results, fragments.packed))
 
-    def _tree(self, work: tasks.Work, on_shard: OnShard) -> list[Future]:
-        submit = partial(placement.submit, self._table._placement.client)
-        firsts = accumulate((each.rows for each in self._table._outlines[:-1]), initial=0)
-        level = [on_shard(partial(work.on_shard, row), index) for index, row in enumerate(firsts)]
-        while work.shrinks and len(level) > FAN_IN:
-            starts = range(0, len(level), FAN_IN)
-            level = [submit("merge", work.merge, *level[at : at + FAN_IN]) for at in starts]
-        return [submit("finish", work.finish, *level)]
+    def _finished(self, finish: Callable[[Spread, Mover], T], explains: bool = False) -> T:
+        first, *others = cast("list[Placement]", [table.placement for table in self._tables])
+        run = partial(translation.run, self._plan, finish=finish, explains=explains)
+        return first.attempted(run, others)
+
+
+def _results(function: Callable[..., T], spread: Spread, mover: Mover) -> list[tuple[T, Site]]:
+    found = mover.tasks.results([mover.run(function, part) for part in spread.parts])
+    return [(each, part.site) for each, part in zip(found, spread.parts, strict=True)]
+
+
+def _loaded(
+    sent: Sequence[Parcel], schema: pa.Schema, device: str, limit: int | None = None
+) -> Table:
+    batch = parcels.unpacked(sent, device, limit)._batch
+    return Table(Batch(batch.backend, tuple(schema.names), batch.columns, batch.length), schema)
+
+
+def _described(shard: Shard) -> pa.Table:
+    return shard.table().describe()
+
+
+def _on_each(
+    placed: Placement, function: Callable[[Shard], T], only: slice = slice(None)
+) -> list[T]:
+    def run(tasks: Tasks) -> list[T]:
+        held = tasks.held(placed)[only]
+        return tasks.results([tasks.submit(worker, function, shard) for shard, worker in held])
+
+    return placed.attempted(run)
+
+
+def _on_one(placed: Placement, function: Callable[[Shard], T], index: int) -> T:
+    return _on_each(placed, function, slice(index, index + 1))[0]

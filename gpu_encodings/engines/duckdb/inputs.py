@@ -4,37 +4,38 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from typing import TypeAlias, cast
+from typing import Any, TypeAlias, cast
 
 from gpu_encodings.api.scan import scan
 from gpu_encodings.api.tables import Query, Table, table
+from gpu_encodings.api.verbs import Verbs
 from gpu_encodings.core import errors
 from gpu_encodings.engines.duckdb.trees import fold
-from gpu_encodings.plan.logical.nodes import FileScan, Scan
+from gpu_encodings.plan.logical.nodes import Scan
 
 Given: TypeAlias = Mapping[str, object]
 
 
 def is_ready(value: object) -> bool:
-    """Whether it is a table, or a scan as `ge.scan` gave it. A plan over those can be kept."""
-    return isinstance(value, Table) or (isinstance(value, Query) and type(value._plan) is FileScan)
+    """Whether it is a table, perhaps sharded, or a scan of files. A plan over those can be kept."""
+    return isinstance(value, Table) or (isinstance(value, Verbs) and isinstance(value._plan, Scan))
 
 
-def opened(query: str, tables: Given) -> dict[str, Table | Query]:
+def opened(query: str, tables: Given) -> dict[str, Verbs[Any]]:
     """Paths are scanned and data is loaded on the other tables' device. A query is run first."""
     _check(query, tables)
     device = next((t._device for t in tables.values() if isinstance(t, Table | Query)), None)
-    found: dict[str, Table | Query] = {}
+    found: dict[str, Verbs[Any]] = {}
     for name, given in tables.items():
         value = _opened(name, given, device)
         if not value._plan.names:
             raise errors.InvalidValueError(f"DuckDB cannot read {name!r}, which has no columns")
-        found[name] = value.collect() if isinstance(value, Query) and not is_ready(value) else value
+        found[name] = value if is_ready(value) else cast(Query, value).collect()
     return found
 
 
-def _opened(name: str, given: object, device: str | None) -> Table | Query:
-    if isinstance(given, Table | Query):
+def _opened(name: str, given: object, device: str | None) -> Verbs[Any]:
+    if isinstance(given, Verbs):
         return given
     if isinstance(given, str | os.PathLike):
         return scan(given, device=device)

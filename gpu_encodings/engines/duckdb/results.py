@@ -19,6 +19,7 @@ from gpu_encodings.plan.logical import nodes
 from gpu_encodings.plan.logical.nodes import FileScan, Node
 from gpu_encodings.plan.logical.pipelines import schedule
 from gpu_encodings.plan.logical.schemas import lineage
+from gpu_encodings.plan.logical.traversal import scans
 
 # More values than this are decoded only as DuckDB asks for them.
 STREAM_VALUES = 1 << 25
@@ -33,6 +34,12 @@ def is_final(column: Column) -> bool:
     return column.type.arrow is not None and column.type.name not in ZONED
 
 
+def _query(plan: Node) -> Query:
+    """A sharded table brings its own kind of query, which has all that a result asks of one."""
+    kinds = (getattr(each.table, "query", None) for each in scans(plan))
+    return next(filter(None, kinds), Query)(plan)
+
+
 class Result:
     """Some columns of a node's rows, none of them late, under the names in `titles`."""
 
@@ -41,7 +48,7 @@ class Result:
     ) -> None:
         rows = settled(Rows(node, tuple(columns) or (_PLACEHOLDER,)), names)
         read = list(dict.fromkeys(expr._detail for expr in terms.expressions(rows.columns)))
-        self.query = Query(nodes.select(rows.node, read))
+        self.query = _query(nodes.select(rows.node, read))
         self._columns = tuple(terms.leaves(rows.columns))
         self._positions = {name: at for at, name in enumerate(read)}
         self._titles = titles or ["present"]
@@ -49,7 +56,7 @@ class Result:
     def of_optimized(self, plan: Node) -> Result:
         """The same columns of a plan that differs only in literals, and needs no more rewriting."""
         result = copy(self)
-        result.query = Query(plan)
+        result.query = self.query._query(plan)
         plan.memo["lineage"] = lineage(self.query._plan)
         if FileScan not in plan.kinds:
             result.query._schedule = schedule(plan)

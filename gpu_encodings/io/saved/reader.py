@@ -140,6 +140,13 @@ def read(path: Location, wanted: Sequence[int], backend: Backend) -> tuple[list[
         return _fill([file.place(position, backend) for position in wanted], backend), file.rows
 
 
+def from_memory(data: pa.Buffer, backend: Backend) -> list[AnyColumn]:
+    """All the columns of what `writer.write` wrote."""
+    plugins.discover()
+    file = _File(pa.BufferReader(data))
+    return _fill([file.place(position, backend) for position in range(len(file.schema))], backend)
+
+
 def _fill(columns: Sequence[_Placed], backend: Backend) -> list[AnyColumn]:
     """Copies the blocks and checks the columns.
 

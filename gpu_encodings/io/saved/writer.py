@@ -38,10 +38,10 @@ def save(
     check_local(path, "save")
     check_saved_name(path)
     with writing(path, "save") as file:
-        _write(file, schema, columns, rows, backend)
+        write(file, schema, columns, rows, backend)
 
 
-def _write(
+def write(
     file: BinaryIO, schema: pa.Schema, columns: Sequence[AnyColumn], rows: int, backend: Backend
 ) -> None:
     with container.writing(file) as segments:

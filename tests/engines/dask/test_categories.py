@@ -1,13 +1,13 @@
 """Ordered dictionaries keep their order across shards."""
 
 from decimal import Decimal
-from functools import partial
 
+import pyarrow as pa
 import pytest
 
 import gpu_encodings as ge
 from gpu_encodings import col
-from gpu_encodings.engines.dask import shards
+from tests.engines.dask.inline import sharded_table
 from tests.engines.dask.test_merging import sharded
 from tests.errors import refused
 from tests.execution.queries.test_categories import LEVELS, ROWS, ordered
@@ -36,7 +36,6 @@ def test_shards_add_up_values_and_not_ranks(levels):
 
 
 def test_shards_whose_orders_conflict_are_refused():
-    tables = [{"a": ordered(ROWS, levels)} for levels in (LEVELS, LEVELS[::-1])]
-    parts = [shards.built(partial(ge.table, each, device="cpu")) for each in tables]
+    rows = pa.table({"a": pa.chunked_array(ordered(ROWS, each) for each in (LEVELS, LEVELS[::-1]))})
     with refused(ValueError, "column 'a' has the ordered categories"):
-        shards.Together(list(map(shards.outline, parts)))
+        sharded_table(rows, [len(ROWS)])

@@ -109,18 +109,18 @@ def test_shards_stay_on_their_workers_under_many_queries(client, folder, whole):
     assert [len(each) for each in client.who_has(table._placement.shards).values()] == [1, 1]
 
 
-def test_many_shards_merge_in_a_tree(client, folder, whole, monkeypatch):
+def test_a_worker_may_hold_several_shards(client, folder, whole, monkeypatch):
     monkeypatch.setattr(placement, "workers", lambda client: sorted(client.nthreads()) * 2)
-    monkeypatch.setattr(tables, "FAN_IN", 3)
-    names, submit = [], placement.submit
-    monkeypatch.setattr(
-        placement, "submit", lambda c, name, *a, **k: names.append(name) or submit(c, name, *a, **k)
-    )
     query = tpch.q1(dask.read(client, folder))
     assert query.to_arrow() == tpch.q1(whole).to_arrow()
-    assert names[-7:] == ["query"] * 4 + ["merge"] * 2 + ["finish"]
     assert "on each of 4 shard(s)" in query.explain()
-    assert "merged, 3 at a time" in query.explain()
+
+
+def test_tables_of_two_clients_are_not_joined(cluster, client, folder):
+    with distributed.Client(cluster, set_as_default=False) as other:
+        ours, theirs = (dask.read(each, folder, ["l_tax"]) for each in (client, other))
+        with refused(ValueError, "read with one Dask client"):
+            ours.join(theirs, "l_tax", "semi").to_arrow()
 
 
 def test_one_large_file_is_shared_out_by_row_groups(client, tmp_path):
@@ -189,7 +189,12 @@ def test_a_killed_workers_shards_are_rebuilt(client, folder, whole):
     assert tpch.q1(table).to_arrow() == tpch.q1(whole).to_arrow()
     cheap = col("l_quantity") < 30
     derived, lost = table.filter(cheap).collect(), holders(table)[1]
+    rates = ge.table({"part": ["1", "x"], "rate": [2, 3]}, device="cpu")
+    joined = table.join(rates, "part").collect()
+    before = joined.to_arrow()
+    assert len(before) == len(whole.join(rates, "part").to_arrow())
     kill(client, lost)
+    assert joined.to_arrow() == before
     assert tpch.q1(table).to_arrow() == tpch.q1(whole).to_arrow()
     assert tpch.q1(derived).to_arrow() == tpch.q1(whole.filter(cheap)).to_arrow()
     assert lost not in holders(table)
@@ -204,7 +209,7 @@ def _die_once(marker, shard):
 
 def test_a_shard_is_rebuilt_under_a_running_query_but_not_from_a_changed_file(client, folder):
     table = dask.read(client, folder, ["l_tax"])
-    assert table._on_one(partial(_die_once, folder / ".died"), 0) == 30_200
+    assert tables._on_one(table._placement, partial(_die_once, folder / ".died"), 0) == 30_200
     pq.write_table(lineitem.small().slice(0, 5), folder / "part=1" / "rows")
     kill(client, holders(table)[0])  # Unless the first has come back, no worker is left.
     with refused(ValueError, "part=1/rows is not the file that the table was read from"):
@@ -215,7 +220,7 @@ def test_a_query_that_ends_its_worker_is_not_tried_for_ever(client, folder, monk
     monkeypatch.setattr(placement, "ATTEMPTS", 1)
     table = dask.read(client, folder, ["l_tax"])
     with refused(RuntimeError, "workers were lost in each of 1 attempts"):
-        table._on_one(lambda _: os.kill(os.getpid(), signal.SIGKILL), 0)
+        tables._on_one(table._placement, lambda _: os.kill(os.getpid(), signal.SIGKILL), 0)
     assert table.agg(ge.len()).to_arrow()[0][0].as_py() == 60_175
 
 

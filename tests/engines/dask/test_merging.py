@@ -7,41 +7,32 @@ import re
 import weakref
 from decimal import Decimal
 from functools import cache, partial
-from itertools import pairwise
 
 import pyarrow as pa
 import pytest
 
 import gpu_encodings as ge
 from gpu_encodings import col
-from gpu_encodings.engines.dask import shards, tasks
+from gpu_encodings.engines.dask import ShardedQuery, fragments, shards
 from gpu_encodings.execution import stage_runner
-from gpu_encodings.plan.logical import nodes
-from gpu_encodings.plan.logical.steps import attached, detached
-from gpu_encodings.plan.logical.traversal import spine
+from gpu_encodings.plan.logical.rewrites.splitting import split
+from gpu_encodings.plan.logical.traversal import spine, transform
 from gpu_encodings.testing import oracle, pools
 from tests.conformance import generated
+from tests.engines.dask.inline import sharded_table
 from tests.errors import refused
 from tests.execution.queries.groups import is_same
 
 
 def sharded(table, cuts, device="cpu"):
-    """Runs queries of the table. Each shard has its own bounds and dictionaries."""
-    rows, starts = table.to_arrow(), [0, *cuts]
-    parts = [
-        shards.built(partial(ge.table, rows.slice(start, stop - start), device=device))
-        for start, stop in pairwise([*starts, len(rows)])
-    ]
-    together = nodes.scan(shards.Together(list(map(shards.outline, parts))))
+    """Runs queries of the table."""
+    together = sharded_table(table.to_arrow(), cuts, device)._plan
 
-    def merged(plan):
-        work = pickle.loads(pickle.dumps(tasks.plan(plan, device)))
-        partials = list(map(work.on_shard, starts, parts))
-        if work.shrinks:
-            partials[:2] = [work.merge(*partials[:2])]
-        return work.finish(*partials)
+    def run(query):
+        plan = transform(query._plan, lambda node: node if node.inputs else together)
+        return ShardedQuery(plan).to_arrow()
 
-    return lambda query: tasks.answer(attached(detached(query._plan), together), merged)
+    return run
 
 
 def table_of(query):
@@ -96,7 +87,7 @@ def test_every_aggregate_of_every_type_merges(type_name):
 @pytest.fixture
 def on_device(device, monkeypatch):
     """Sends even a few states to the device, and has it finish them."""
-    monkeypatch.setattr(tasks, "HOST_ROWS", 0)
+    monkeypatch.setattr(fragments, "HOST_ROWS", 0)
     monkeypatch.setattr(stage_runner, "FEW_GROUPS", 0)
     return device
 
@@ -145,15 +136,23 @@ def test_rows_past_a_head_raise_nothing():
 
 def test_a_collected_shard_lets_its_source_go_and_can_still_be_made_again():
     source = shards.built(partial(ge.table, {"n": [1, 2, 3]}, device="cpu"))
-    steps, kept = detached(source.table().filter(col("n") > 1)._plan), weakref.ref(source.table())
-    derived = shards.built(partial(tasks.collected, steps), source)
+    (fragment,) = sharded_table(pa.table({"n": [0]}), []).filter(col("n") > 1)._fragments()
+    kept = weakref.ref(source.table())
+    derived = shards.built(partial(fragments.collected, fragment), source)
     del source
     assert kept() is None
     assert pickle.loads(pickle.dumps(derived)).table().to_arrow()[0].to_pylist() == [2, 3]
 
 
+def test_rows_that_a_query_keeps_survive_being_spilled_by_dask():
+    rows = ge.table({"n": [1, 2, 3]}, device="cpu")
+    assert (
+        pickle.loads(pickle.dumps(shards.Shard(None, rows))).table().to_arrow() == rows.to_arrow()
+    )
+
+
 def test_equal_states_are_computed_once():
     table = ge.table({"n": [1, 2]}, device="cpu")
     query = table.agg(col("n").sum(), col("n").mean(), col("n").count())
-    (share,) = tasks.plan(query._plan, "cpu").shares
-    assert len(share.local[-1].aggregates) == 4  # Two counts, and the halves of the sum.
+    (share,) = split(query._plan).shares
+    assert len(share.local.aggregates) == 4  # Two counts, and the halves of the sum.
