@@ -83,6 +83,8 @@ def test_a_cut_partition_reads_like_any_other_and_keeps_its_encoding(
         trees = each.describe()["tree"][0].as_py().split(" | ")
         assert {tree.partition("(")[0] for tree in trees} == {encoding.__name__}
     assert each.to_arrow() == whole
+    forms = (part.slice(0, 4096).to_arrow(encoded=True) for part in (table, each))
+    assert len({form.schema.types[0] for form in forms}) == 1
     value = whole[name][4094]
     assert len(table.filter(col(name) == value).collect()) == whole[name].to_pylist().count(
         value.as_py()

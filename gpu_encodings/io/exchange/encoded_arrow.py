@@ -26,6 +26,7 @@ from gpu_encodings.encodings import Plain, registry, row_bits
 from gpu_encodings.encodings.arrow import compact, extension
 from gpu_encodings.encodings.arrow.decoded import DecodedColumn
 from gpu_encodings.encodings.base import ArrowForm
+from gpu_encodings.encodings.prefix import uncut
 from gpu_encodings.encodings.row_bits import Layout
 from gpu_encodings.execution import canonical, expansion, factoring, stage_runner
 from gpu_encodings.execution.batches import Batch
@@ -54,6 +55,7 @@ def to_arrow(column: AnyColumn, backend: Backend) -> pa.ChunkedArray:
 
 
 def _form(node: Node, dtype: DType) -> ArrowForm | None:
+    node = uncut(node)
     if node.encoding is Plain:
         # Integers that are stored narrower than their type are packed in all but name.
         return "packed" if dtype.kind == "int" and node.dtype.size < dtype.size else None
@@ -120,7 +122,7 @@ def _most_runs(part: Partition, backend: Backend) -> int:
     if not _has_runs(part.values):
         return rows
     splits = len(_node_runs(part.validity, 0, rows, backend)[1]) - 1 if part.validity else 0
-    return min(part.values.children["values"].length + splits, rows)
+    return min(uncut(part.values).children["values"].length + splits, rows)
 
 
 def _arrays(kind: Logical, values: Vector, valid: NDArray | None) -> list[pa.Array]:

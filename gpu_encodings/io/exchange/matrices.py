@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import pyarrow as pa
@@ -73,6 +73,9 @@ class Tensor:
         if copy is False and self._backend is not CPU:
             raise InvalidValueError(f"the tensor is on {self.device}, so NumPy needs a copy")
         return np.array(self._backend.download(self._values).reshape(self.shape), dtype, copy=copy)
+
+    def __reduce__(self) -> NoReturn:
+        raise InvalidTypeError("a tensor only lends its memory: pickle np.asarray(tensor) instead")
 
     def __repr__(self) -> str:
         rows, columns = self.shape

@@ -1,5 +1,10 @@
 import ctypes
 import gc
+import importlib.util
+import os
+import pickle
+import subprocess
+import sys
 from decimal import Decimal
 
 import numpy as np
@@ -101,8 +106,53 @@ def test_what_a_tensor_cannot_hold_is_refused(columns, dtype, builtin, match):
         ge.table(columns, device="cpu").to_tensor(dtype)
 
 
-@pytest.mark.parametrize("library", ["cupy", "torch", "jax.numpy"])
-def test_gpu_libraries_take_a_tensor(library, gpu):
+def test_a_tensor_is_not_pickled():
+    with refused(TypeError, "np.asarray"):
+        pickle.dumps(ge.table(COLUMNS, device="cpu").to_tensor())
+
+
+@pytest.mark.parametrize("library", ["cupy", "torch"])
+def test_gpu_libraries_take_a_tensor_and_keep_its_memory(library, gpu):
     module = pytest.importorskip(library)
-    tensor = ge.table(COLUMNS, device=gpu).to_tensor(module.float32)
-    assert module.from_dlpack(tensor).tolist() == MATRIX.tolist()
+    table = ge.table(COLUMNS, device=gpu)
+    taken = module.from_dlpack(table.to_tensor(module.float32))
+    gc.collect()
+    # It would be given the same memory, had that been freed.
+    other = table.select("c", "b", "a").to_tensor(module.float32)
+    assert taken.tolist() == MATRIX.tolist()
+    written = module.from_dlpack(other)
+    written[:, 0] = 7
+    assert written[0].tolist() == np.asarray(other)[0].tolist() == [7, 0, -500]
+
+
+@pytest.mark.parametrize("library", ["cupy", "torch"])
+@pytest.mark.parametrize(("rows", "dtype"), [(3000, "bool"), (1, "float16"), (0, "int64")])
+def test_gpu_libraries_take_any_type_and_shape(library, rows, dtype, gpu):
+    module = pytest.importorskip(library)
+    taken = module.from_dlpack(ge.table(COLUMNS, device=gpu).head(rows).to_tensor(dtype))
+    assert (str(taken.dtype).removeprefix("torch."), tuple(taken.shape)) == (dtype, (rows, 3))
+    assert taken.tolist() == MATRIX[:rows].astype(dtype).tolist()
+
+
+def test_cupy_views_a_tensor_by_its_array_interface(gpu):
+    tensor = ge.table(COLUMNS, device=gpu).to_tensor()
+    view = pytest.importorskip("cupy").asarray(tensor)
+    assert view.data.ptr == tensor.__cuda_array_interface__["data"][0]
+    assert view.tolist() == MATRIX.tolist()
+
+
+def test_jax_takes_a_tensor(gpu):
+    """It has a process of its own, since JAX starts threads and by default takes most of a GPU."""
+    if not importlib.util.find_spec("jax"):
+        pytest.skip("needs JAX")
+    script = f"""
+import jax.numpy as jnp
+import gpu_encodings as ge
+tensor = ge.table({{"a": [1, 2], "b": [3, 4]}}, device="{gpu}").to_tensor(jnp.float32)
+print(jnp.from_dlpack(tensor).tolist())
+"""
+    settings = os.environ | {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+    done = subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, text=True, env=settings
+    )
+    assert done.stdout == "[[1.0, 3.0], [2.0, 4.0]]\n", done.stderr
