@@ -12,6 +12,8 @@ from gpu_encodings.api.tables import Query, Table
 from gpu_encodings.api.verbs import Verbs
 from gpu_encodings.backends import devices
 from gpu_encodings.core.errors import InvalidTypeError, InvalidValueError
+from gpu_encodings.core.logical_types import has_kernels, is_ordered, is_same_type
+from gpu_encodings.execution import appending
 from gpu_encodings.execution.batches import Batch
 from gpu_encodings.io import pandas_metadata
 from gpu_encodings.io.files.common_types import common_field
@@ -93,7 +95,8 @@ def _of_tables(
     tables: Sequence[Table], positions: Sequence[Sequence[int]], fields: Sequence[pa.Field]
 ) -> Table:
     first = tables[0]
-    backend = devices.for_loading(devices.usable(first._batch.backend))
+    held = (column for table in tables for column in table._batch.columns)
+    backend = appending.backend_for(devices.usable(first._batch.backend), held)
     columns = [
         concatenated(
             [table._batch.columns[each] for table, each in zip(tables, at, strict=True)],
@@ -107,7 +110,8 @@ def _of_tables(
         old.name for old, new in zip(first.schema, fields, strict=True) if old.type != new.type
     }
     schema = pandas_metadata.moved(pa.schema(fields, first.schema.metadata))
-    batch = Batch(first._batch.backend, first._batch.names, columns, sum(map(len, tables)))
+    backend, columns = devices.loaded(backend, columns)
+    batch = Batch(backend, first._batch.names, columns, sum(map(len, tables)))
     return Table(batch, pandas_metadata.without_dtypes(schema, retyped) if retyped else schema)
 
 
@@ -119,6 +123,11 @@ def _of_queries(
         own = list(schemas.types(part._plan).items())
         columns = [_as_type(*own[each], field.type) for each, field in zip(at, fields, strict=True)]
         plans.append(Project(part._plan, dict(zip(names, columns, strict=True))))
+    for name, field in zip(names, fields, strict=True):
+        if is_ordered(field.type):
+            first, *others = (schemas.signature(plan, name).logical for plan in plans)
+            if any(other != first for other in others):
+                raise _only_for_tables(name, "categories")
     union = _balanced(plans)
     schemas.signatures(union)  # It refuses now what could not run.
     sharded = (part for part in parts if not isinstance(part, Table | Query))
@@ -126,9 +135,18 @@ def _of_queries(
 
 
 def _as_type(name: str, held: pa.DataType, wanted: pa.DataType) -> Expr:
-    if held == wanted:
+    if is_same_type(held, wanted):
         return col(name)
+    if is_ordered(wanted) or not has_kernels(wanted):
+        raise _only_for_tables(name, "type")
     return (lit(None) if held == pa.null() else col(name)).cast(wanted)
+
+
+def _only_for_tables(name: str, difference: str) -> InvalidTypeError:
+    return InvalidTypeError(
+        f"the parts differ in the {difference} of column {name!r}, which concat can reconcile "
+        "only for tables: collect() the queries first"
+    )
 
 
 def _balanced(plans: Sequence[Node]) -> Node:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import threading
 import warnings
-from collections.abc import Callable, Iterable, Iterator, MutableMapping
+from collections.abc import Callable, Iterable, Iterator, MutableMapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -23,7 +23,14 @@ from gpu_encodings.backends.gpu.primitives.device_values import DeviceValues
 from gpu_encodings.core.columns import AnyColumn, Column, Partition
 from gpu_encodings.core.dtypes import TEXT, U8, NDArray
 from gpu_encodings.core.errors import OutOfMemoryError
-from gpu_encodings.core.nodes import DeviceBuffer, Node, Pinned, is_spilled
+from gpu_encodings.core.nodes import (
+    DeviceBuffer,
+    Node,
+    Pinned,
+    is_spilled,
+    spilled_bytes,
+    total_bytes,
+)
 from gpu_encodings.core.process.contexts import contextmanager
 from gpu_encodings.encodings import Encoding
 from gpu_encodings.encodings.values import Values
@@ -195,6 +202,39 @@ class Limited(CudaBackend):
 
 def _counted(buffer: DeviceBuffer) -> DeviceBuffer:
     return DeviceBuffer(buffer.address, buffer.size, buffer.dtype, _Counted(buffer.owner))
+
+
+class Continued(Limited):
+    """A GPU as it is for rows that join columns with a `memory_limit`, which goes on holding."""
+
+    def __init__(self, whole: CudaBackend, columns: Sequence[Column]) -> None:
+        """Takes all that are to be put together. The limits of several tables add up."""
+        held = _device_bytes([each for each in columns if each.room is not None])
+        super().__init__(whole, held + min(each.room for each in columns if each.room is not None))
+        self._used = held
+        others = _roots([each for each in columns if each.room is None])
+        nodes = (node for root in others for _, _, node in root.walk(""))
+        self._uncharged = {id(buffer) for node in nodes for buffer in node.buffers.values()}
+
+    def _keep(self, buffer: Any, is_urgent: bool) -> DeviceBuffer:
+        if id(buffer) in self._uncharged and isinstance(buffer.owner, _Counted):
+            buffer = replace(buffer, owner=buffer.owner.owner)  # It was charged to another table.
+        return super()._keep(buffer, is_urgent)
+
+    def settle(self, columns: list[AnyColumn]) -> list[AnyColumn]:
+        columns = super().settle(columns)
+        # The partitions that were merged into new ones are charged no longer.
+        self._used = _device_bytes([each for each in columns if isinstance(each, Column)])
+        return super().settle(columns)
+
+
+def _roots(columns: Sequence[Column]) -> list[Node]:
+    parts = (part for column in columns for part in column.partitions)
+    return [node for part in parts for node in (part.values, part.validity) if node]
+
+
+def _device_bytes(columns: Sequence[Column]) -> int:
+    return total_bytes(_roots(columns)) - spilled_bytes(_roots(columns))
 
 
 def _looked_up(nodes: Iterable[Node]) -> Iterator[Node]:

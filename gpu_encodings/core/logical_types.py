@@ -146,6 +146,16 @@ def is_ordered(arrow: pa.DataType) -> bool:
     return _lists_categories(arrow) and has_kernels(arrow.value_type)
 
 
+def is_same_type(one: pa.DataType, other: pa.DataType) -> bool:
+    """Arrow's own test ignores the metadata of inner fields, where Polars lists an Enum."""
+    return bool(one == other) and _enum_metadata(one) == _enum_metadata(other)
+
+
+def _enum_metadata(arrow: pa.DataType) -> list[object]:
+    fields = map(arrow.field, range(arrow.num_fields))
+    return [f.metadata or {} if is_ordered(f.type) else _enum_metadata(f.type) for f in fields]
+
+
 def value_type(arrow: pa.DataType) -> pa.DataType:
     """The type of a row, once dictionary, run-end and packed encodings are taken off.
 

@@ -10,7 +10,7 @@ have been, only a few are left, and each row is encoded a bounded number of time
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import cast
 
@@ -18,7 +18,9 @@ import pyarrow as pa
 
 from gpu_encodings.backends import devices
 from gpu_encodings.backends.devices import Backend
-from gpu_encodings.core.columns import Column, Partition
+from gpu_encodings.backends.gpu.backend import CudaBackend
+from gpu_encodings.backends.spilling import Continued
+from gpu_encodings.core.columns import AnyColumn, Column, Partition
 from gpu_encodings.core.dtypes import TEXT, TILE_ROWS
 from gpu_encodings.core.logical_types import logical
 from gpu_encodings.core.nodes import Node
@@ -42,8 +44,16 @@ _CODES = logical(pa.uint32())
 _HOST_BYTES = 1 << 16
 
 
+def backend_for(device: Backend, columns: Iterable[AnyColumn]) -> Backend:
+    """As `devices.for_loading`, within the `memory_limit` of any of these columns."""
+    encoded = [each for each in columns if isinstance(each, Column)]
+    if isinstance(device, CudaBackend) and any(each.room is not None for each in encoded):
+        return Continued(device, encoded)
+    return devices.for_loading(device)
+
+
 def appended(columns: Sequence[Column], backend: Backend, label: str) -> Column:
-    """Takes columns of one type, and a back end that `devices.for_loading` gave."""
+    """Takes columns of one type, and the back end of a load, which `devices.loaded` ends."""
     columns = [column for column in columns if column.length] or columns[:1]
     if len(columns) == 1:
         return columns[0]
@@ -60,9 +70,7 @@ def appended(columns: Sequence[Column], backend: Backend, label: str) -> Column:
         if shared < column.length:
             built.encode(column.slice(shared, column.length - shared), is_last=not after)
     built.flush()
-    room = min((each.room for each in columns if each.room is not None), default=None)
-    partitions = [p if p.room == room else replace(p, room=room) for p in built.partitions]
-    return Column(columns[0].logical, partitions, built.offset, length)
+    return Column(columns[0].logical, built.partitions, built.offset, length)
 
 
 def _rows_to_share(column: Column, after: int) -> int:
@@ -146,7 +154,7 @@ class _Builder:
         if not found:
             return ()
         pairs = zip(found.codes.partitions, rows.partitions, strict=True)
-        partitions = [replace(codes, validity=own.validity) for codes, own in pairs]
+        partitions = [replace(codes, validity=own.validity, room=own.room) for codes, own in pairs]
         loader = ColumnLoader(self._label, _CODES.arrow, None, self._backend, trusts=True)
         loader.follow(replace(first, values=uncut(first.values).children["codes"]))
         codes = encode_again(

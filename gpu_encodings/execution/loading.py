@@ -116,8 +116,9 @@ def load(
 
 
 def encode_again(loader: ColumnLoader, column: Column, source: Backend) -> Column:
-    """Takes a column that is on `source`, the loader's device. Numbers never leave a GPU."""
+    """Takes a column that is on `source`, the loader's device. Numbers stay on a GPU."""
     is_resident = source.tiled and column.logical.dtype.is_number and column.length > 0
+    is_resident &= column.room is None  # A `memory_limit` leaves too little for the encoder.
     rows = (
         partitioning.PARTITION_BYTES // column.logical.dtype.size
         if is_resident

@@ -24,7 +24,7 @@ from gpu_encodings.execution.partitioning import PARTITION_ROWS
 def concatenated(
     columns: Sequence[AnyColumn], kind: pa.DataType, backend: Backend, label: str
 ) -> AnyColumn:
-    """`kind` is their `common_type`, and `backend` is one that `devices.for_loading` gave."""
+    """`kind` is their `common_type`, and `backend` is that of a load, as for `appended`."""
     if not has_kernels(kind):
         source = devices.whole(backend)
         return CarriedColumn(carried.joined([_cast(c, kind, source, label) for c in columns], kind))

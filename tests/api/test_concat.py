@@ -11,10 +11,12 @@ import pytest
 
 import gpu_encodings as ge
 from gpu_encodings import col
+from gpu_encodings.backends import spilling
 from gpu_encodings.execution import appending, canonical, partitioning
 from gpu_encodings.execution.column_loader import ColumnLoader
 from gpu_encodings.execution.factoring import factored
 from tests.errors import refused
+from tests.spy import metered
 from tests.targets import skip_without_nvcomp
 
 
@@ -253,6 +255,64 @@ def test_ordered_categories_are_merged(fewer):
     assert both["level"].max().as_py() == "high"
     with refused(ValueError, "give every part the same categories"):
         ge.concat([both, levels(["high", "low"])])
+
+
+def enums(names):
+    """The last of these categories, alone and inside other types."""
+    kind, last = pl.Enum(names), names[-1]
+    columns = {"alone": [last], "list": [[last]], "struct": [{"x": last}]}
+    types = {"alone": kind, "list": pl.List(kind), "struct": pl.Struct({"x": kind})}
+    return ge.table(pl.DataFrame(columns, types), device="cpu")
+
+
+def test_polars_is_not_told_of_only_the_first_table_s_categories():
+    both = ge.concat([enums(["a", "b"]), enums(["a", "b", "c"])])
+    for frame in pl.DataFrame(both), both.to_polars():
+        assert frame.rows() == [(last, [last], {"x": last}) for last in "bc"]
+    levels = pd.DataFrame({"alone": pd.Categorical(["c"], ["a", "b", "c"], ordered=True)})
+    both = ge.concat([enums(["a", "b"]).select("alone").collect(), ge.table(levels, device="cpu")])
+    assert pl.DataFrame(both).rows() == [("b",), ("c",)]
+
+
+@pytest.mark.parametrize("name", ["alone", "list", "struct"])
+def test_queries_must_have_the_same_categories(name):
+    two, three = enums(["a", "b"]).select(name), enums(["a", "b", "c"]).select(name)
+    assert ge.concat([two, two]).to_polars().equals(pl.concat([two.to_polars()] * 2))
+    with refused(TypeError, rf"column '{name}'.*collect\(\) the queries first"):
+        ge.concat([two, three])
+
+
+def device_bytes(table):
+    return table.nbytes - sum(table.describe()["host_bytes"].to_pylist())
+
+
+@pytest.fixture
+def limited(kernel_device, tmp_path, monkeypatch):
+    """Loads 240 kB within a limit."""
+    monkeypatch.setattr(spilling, "SMALL_BYTES", 256)
+    source = pa.table({"x": np.random.default_rng(0).random(30_000)})
+    ge.table(source, device="cpu").save(tmp_path / "a")
+    return lambda limit: ge.read(tmp_path / "a", device=kernel_device, memory_limit=limit)
+
+
+@pytest.mark.usefixtures("scaled_down")
+def test_appended_rows_count_toward_a_memory_limit(limited):
+    table, more = limited(400_000), limited(None)
+    whole = table.to_arrow()
+    for start, length in (0, 720), (0, 10_240), (0, 30_000), (5, 900):
+        table = ge.concat([table, more.slice(start, length)])
+        whole = pa.concat_tables([whole, whole.slice(start, length)])
+        assert 240_000 < device_bytes(table) < 360_000
+        assert device_bytes(table) + table["x"]._column.room == pytest.approx(400_000, abs=2000)
+    assert table.to_arrow() == whole
+
+
+@pytest.mark.usefixtures("scaled_down")
+def test_spilled_rows_that_are_encoded_again_stay_within_their_limits(limited, kernel_device):
+    with metered(kernel_device) as memory:
+        both = ge.concat([limited(60_000), limited(60_000)])
+    assert memory.peak <= 120_000
+    assert both.to_arrow() == pa.concat_tables([limited(None).to_arrow()] * 2)
 
 
 def test_metadata_is_the_first_one_s_and_stays_true():

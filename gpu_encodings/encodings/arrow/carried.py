@@ -10,12 +10,13 @@ import pyarrow as pa
 from gpu_encodings.core.columns import CarriedColumn
 from gpu_encodings.core.errors import InvalidValueError
 from gpu_encodings.core.extension_categories import wrapped
-from gpu_encodings.core.logical_types import has_categories, has_kernels, value_type
+from gpu_encodings.core.logical_types import has_categories, has_kernels, is_same_type, value_type
 from gpu_encodings.encodings.arrow import sharing
 
 
 def joined(pieces: Sequence[pa.ChunkedArray], kind: pa.DataType) -> pa.ChunkedArray:
     """Goes through tables, since pyarrow 25 has no class for a chunk of some intervals."""
+    pieces = [_with_metadata_of(kind, each) for each in pieces]
     if len(pieces) == 1:
         data = pieces[0]
     else:
@@ -26,6 +27,12 @@ def joined(pieces: Sequence[pa.ChunkedArray], kind: pa.DataType) -> pa.ChunkedAr
     if pa.types.is_dictionary(kind):
         return _in_one_order(data)
     return pa.chunked_array(map(kind.wrap_array, _in_one_order(storage(data)).chunks), kind)
+
+
+def _with_metadata_of(kind: pa.DataType, data: pa.ChunkedArray) -> pa.ChunkedArray:
+    if data.type != kind or is_same_type(data.type, kind):
+        return data
+    return pa.chunked_array([chunk.view(kind) for chunk in data.chunks], kind)
 
 
 def storage(data: pa.ChunkedArray) -> pa.ChunkedArray:

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import pyarrow as pa
 
-from gpu_encodings.core.logical_types import SECONDS, is_string, value_type
+from gpu_encodings.core.logical_types import SECONDS, is_same_type, is_string, value_type
 
 _BINARY = (pa.binary(), pa.large_binary(), pa.binary_view())
 _LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
@@ -33,12 +33,19 @@ def common_field(one: pa.Field, other: pa.Field) -> pa.Field | None:
     """It has the first one's name, and those of its metadata that the other does not contradict."""
     if (kind := common_type(one.type, other.type)) is None:
         return None
+    return _merged(one, other, kind)
+
+
+def _merged(one: pa.Field, other: pa.Field, kind: pa.DataType) -> pa.Field:
     field = one.with_type(kind).with_nullable(one.nullable or other.nullable)
     if not field.metadata:
         return field
-    # Metadata may describe one file's values, as Polars' list of an Enum's categories does.
+    # Metadata may describe one file's values. Polars would make null of a category that its list
+    # lacks, so that list is kept only if both have it.
     theirs = other.metadata or {}
-    return field.with_metadata({k: v for k, v in field.metadata.items() if theirs.get(k, v) == v})
+    if not _is_ordered(other.type):
+        theirs = field.metadata | theirs
+    return field.with_metadata({k: v for k, v in field.metadata.items() if theirs.get(k) == v})
 
 
 def with_large_offsets(kind: pa.DataType) -> pa.DataType:
@@ -50,7 +57,7 @@ def with_large_offsets(kind: pa.DataType) -> pa.DataType:
 
 def _common(one: pa.DataType, other: pa.DataType) -> pa.DataType:
     types = pa.types
-    if one == other:
+    if is_same_type(one, other):
         return one
     if types.is_null(one) or types.is_null(other):
         kind = other if types.is_null(one) else one
@@ -114,8 +121,7 @@ def _common_integer(one: pa.DataType, other: pa.DataType) -> pa.DataType:
 
 
 def _common_field(one: pa.Field, other: pa.Field) -> pa.Field:
-    kind = _common(one.type, other.type)
-    return one.with_type(kind).with_nullable(one.nullable or other.nullable)
+    return _merged(one, other, _common(one.type, other.type))
 
 
 def _common_time(one: pa.DataType, other: pa.DataType) -> pa.DataType:
