@@ -19,6 +19,8 @@ from gpu_encodings.plan.logical.nodes import Join, Node, Project, unused_name
 
 # A right side of up to this many bytes is sent to every worker.
 BROADCAST_BYTES = 1 << 26
+# So is one of up to this many, if its copies have fewer rows than the left side.
+MOST_BROADCAST_BYTES = 1 << 30
 # A bitmap has at least this many bits for each row, and so lets as few other keys in that many by.
 _BITS_PER_ROW = 8
 _MOST_BITMAP_ROWS = 1 << 27
@@ -28,7 +30,7 @@ def joined(node: Join, left: Spread, right: Spread, mover: Mover) -> Spread:
     if left.is_one and right.is_one:
         right = mover.gathered(right, site=left.parts[0].site)
     elif not _are_aligned(node, left, right):
-        if not node.left_keys or _is_small(right, mover):
+        if not node.left_keys or _is_small(node, right, mover):
             everything = mover.broadcast(right)
             return left.then(lambda plan: over(node, plan, everything), _layout(node, left))
         left, right = _repartitioned(node, left, mover.kept(right), mover)
@@ -54,8 +56,10 @@ def over(node: Join, left: Node, right: Node) -> Node:
     return nodes.select(plain, node.names)
 
 
-def _is_small(right: Spread, mover: Mover) -> bool:
-    return sum(each.nbytes for each in mover.outlines(right)) <= BROADCAST_BYTES
+def _is_small(node: Join, right: Spread, mover: Mover) -> bool:
+    is_cheaper = mover.rows(right) * len(mover.sites) <= size(node.left).rows
+    nbytes = sum(each.nbytes for each in mover.outlines(right))
+    return nbytes <= BROADCAST_BYTES or (is_cheaper and nbytes <= MOST_BROADCAST_BYTES)
 
 
 def _are_aligned(node: Join, left: Spread, right: Spread) -> bool:

@@ -130,8 +130,12 @@ class Placement:
         for _ in range(ATTEMPTS):
             for each in placements:
                 each._check_kept()
+            attempt = Attempt(self.client, {each: each.holders for each in placements})
             with suppress(_LostError):
-                return run(Attempt(self.client, {each: each.holders for each in placements}))
+                result = run(attempt)
+                # Dask may have run a survivor's task again, if its only copy was on a lost worker.
+                if not attempt.has_lost():
+                    return result
             for each in placements:
                 each.holders = each._wait()
         raise DeviceError(
@@ -162,9 +166,9 @@ class Attempt:
     def send(self, worker: str, parcel: Parcel) -> Future:
         try:
             return self._client.scatter([parcel], workers=[worker], hash=False)[0]
-        except OSError:
-            time.sleep(WATCH_SECONDS)  # The scheduler may be about to hear of it.
-            if self._has_lost():
+        except (OSError, KeyError):  # The second is for a worker that the scheduler has forgotten.
+            time.sleep(WATCH_SECONDS)  # It may be only about to.
+            if self.has_lost():
                 raise _LostError from None
             raise
 
@@ -190,10 +194,10 @@ class Attempt:
         while True:
             with suppress(Empty):
                 return finished.get(timeout=WATCH_SECONDS)
-            if self._has_lost():
+            if self.has_lost():
                 return None
 
-    def _has_lost(self) -> bool:
+    def has_lost(self) -> bool:
         return any(
             holder.address not in held
             for placement, holders in self._holders.items()

@@ -12,6 +12,7 @@ from functools import partial
 from pathlib import Path
 
 import distributed
+import numpy as np
 import pyarrow as pa
 import pyarrow.fs
 import pyarrow.parquet as pq
@@ -21,7 +22,7 @@ import gpu_encodings as ge
 from gpu_encodings import col
 from gpu_encodings.cli import tpch
 from gpu_encodings.engines import dask
-from gpu_encodings.engines.dask import placement, tables
+from gpu_encodings.engines.dask import joins, placement, tables
 from gpu_encodings.io.exchange import host
 from tests import lineitem
 from tests.errors import refused
@@ -116,6 +117,25 @@ def test_a_worker_may_hold_several_shards(client, folder, whole, monkeypatch):
     assert "on each of 4 shard(s)" in query.explain()
 
 
+@pytest.mark.parametrize("limit", [None] if DEVICE == "cpu" else [None, 20e6])
+def test_many_rows_are_repartitioned_in_their_encodings(client, tmp_path, monkeypatch, limit):
+    monkeypatch.setattr(joins, "BROADCAST_BYTES", 0)
+    n = np.arange(300_000 if DEVICE == "cpu" else 3_000_000)
+    rows = pa.table({"n": n, "m": pa.array(n * 7 % len(n), mask=n % 11 == 0)})
+    rows = rows.append_column("s", pa.array(n % 5000).cast(pa.string()))
+    for index, half in enumerate([rows[: len(n) // 2], rows[len(n) // 2 :]]):
+        pq.write_table(half, tmp_path / f"{index}.parquet")
+
+    def query(t):
+        pairs = t.join(t, left_on="m", right_on="n", how="left")
+        return pairs.agg(
+            (col("n") * col("m_right") % 1009).sum(), (col("s") < col("s_right")).sum()
+        )
+
+    sharded = query(dask.read(client, tmp_path, device=DEVICE, memory_limit=limit))
+    assert sharded.to_arrow() == query(ge.table(rows, device="cpu")).to_arrow()
+
+
 def test_tables_of_two_clients_are_not_joined(cluster, client, folder):
     with distributed.Client(cluster, set_as_default=False) as other:
         ours, theirs = (dask.read(each, folder, ["l_tax"]) for each in (client, other))
@@ -198,6 +218,16 @@ def test_a_killed_workers_shards_are_rebuilt(client, folder, whole):
     assert tpch.q1(table).to_arrow() == tpch.q1(whole).to_arrow()
     assert tpch.q1(derived).to_arrow() == tpch.q1(whole.filter(cheap)).to_arrow()
     assert lost not in holders(table)
+
+
+@pytest.mark.parametrize("is_noticed", [False, True])
+def test_a_local_table_is_sent_again_if_its_worker_is_lost(client, folder, is_noticed):
+    table = dask.read(client, folder, ["part"], "cpu")
+    kill(client, lost := holders(table)[0])
+    while is_noticed and lost in client.nthreads():
+        time.sleep(0.01)
+    joined = table.join(ge.table({"part": ["1"]}, device="cpu"), "part")
+    assert len(joined.to_arrow()) == 15_100
 
 
 def _die_once(marker, shard):

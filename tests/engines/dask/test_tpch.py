@@ -22,7 +22,6 @@ pytestmark = pytest.mark.xdist_group("sharded TPC-H")
 THREADS = max(len(os.sched_getaffinity(0)) // 2, 1) if DEVICE != "cpu" else 2
 # At this scale, the larger tables are then repartitioned and travel encoded, as real ones would.
 FEW_ROWS, BROADCAST_BYTES = 10_000, 20_000
-AGAIN = list(QUERIES)
 
 
 def scale_down():
@@ -32,6 +31,7 @@ def scale_down():
 @pytest.fixture
 def client(monkeypatch):
     monkeypatch.setattr(joins, "BROADCAST_BYTES", BROADCAST_BYTES)
+    monkeypatch.setattr(joins, "MOST_BROADCAST_BYTES", BROADCAST_BYTES)
     monkeypatch.setattr(fragments, "HOST_ROWS", FEW_ROWS)
     with (
         distributed.LocalCluster(n_workers=2, **OPTIONS | {"threads_per_worker": THREADS}) as two,
@@ -90,6 +90,6 @@ def test_the_answers_are_duckdbs_though_a_worker_is_killed_midway(both, client, 
         doomed = threading.Lock()
         monkeypatch.setattr(placement.Attempt, "submit", counted)
         monkeypatch.setattr(placement.Attempt, "results", killing)
-        list(pool.map(partial(check, both), AGAIN))
-    assert len(set(attempts)) > len(AGAIN)
+        list(pool.map(partial(check, both), QUERIES))
+    assert len(set(attempts)) > len(QUERIES)
     assert lost not in holders(both.tables["lineitem"])

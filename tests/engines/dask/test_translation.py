@@ -83,6 +83,7 @@ def both(rows, cuts, device="cpu"):
 @pytest.mark.parametrize("most_bytes", [0, 1 << 20])
 def test_every_kind_of_join_with_a_sharded_or_a_local_table(how, most_bytes, monkeypatch):
     monkeypatch.setattr(joins, "BROADCAST_BYTES", most_bytes)
+    monkeypatch.setattr(joins, "MOST_BROADCAST_BYTES", most_bytes)
     left, sharded_left = both(rows_of(0, 60, 25), [20, 20, 45])
     right, sharded_right = both(rows_of(1, 30, 35), [11])
     for on, nulls_equal in [(None, False)] if how == "cross" else [("k", 0), (["level", "s"], 1)]:
@@ -168,6 +169,12 @@ def names_of(keys):
 
 def test_a_small_side_is_broadcast_and_the_other_stays(facts):
     assert moves(facts.join(names_of(range(1000)), "k")) == [(1000, "broadcast")]
+
+
+def test_a_larger_side_is_broadcast_only_if_fewer_rows_travel_that_way(facts, monkeypatch):
+    monkeypatch.setattr(joins, "BROADCAST_BYTES", 0)
+    assert moves(facts.join(names_of(range(1000)), "k")) == [(1000, "broadcast")]
+    assert moves(facts.join(names_of(range(3000)), "k"))[0] == (3000, "repartitioned")
 
 
 def test_rows_outside_the_other_sides_bounds_do_not_travel(facts, small_thresholds):
