@@ -76,7 +76,7 @@ class _Allocation:
 def metered(device, capacity=1 << 36):
     """Counts what is allocated within the block, and refuses what goes past the capacity."""
     runtime, memory, lock = devices.resolve(device).runtime, Memory(capacity), threading.RLock()
-    empty = runtime.empty
+    empty = runtime._allocate
 
     def count(size):
         with lock:
@@ -93,6 +93,6 @@ def metered(device, capacity=1 << 36):
         return buffer
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setitem(vars(runtime), "empty", metered_empty)
+        patch.setitem(vars(runtime), "_allocate", metered_empty)
         patch.setitem(vars(runtime), "free_bytes", lambda: memory.capacity - memory.live)
         yield memory

@@ -23,6 +23,7 @@ from gpu_encodings.execution import canonical, stage_runner
 from gpu_encodings.execution.batches import Batch
 from gpu_encodings.execution.column_loader import ColumnLoader, Forced
 from gpu_encodings.execution.loading import encode_again, load
+from gpu_encodings.execution.passes.rows import within_limit
 from gpu_encodings.io import in_memory
 from gpu_encodings.io.exchange import device_export, encoded_arrow, host, structs, tensors
 from gpu_encodings.io.exchange.device_import import Resident
@@ -171,7 +172,8 @@ class Array(Operators):
 
     def take(self, indices: Any) -> Array:
         """A null index gives null. A negative one is an error."""
-        taken = stage_runner.take(self._batch, index_column(indices, self._backend))
+        take = partial(stage_runner.take, indices=index_column(indices, self._backend))
+        taken = within_limit(take, self._batch)
         return Array(taken.columns[0], self._backend)
 
     def filter(self, mask: Any) -> Array:
@@ -211,9 +213,9 @@ class Array(Operators):
     def _aggregate(self, name: str) -> pa.Scalar:
         batch = _computable(self)._batch
         try:
-            return stage_runner.scalar(_aggregate_stage(name), batch)
+            return within_limit(partial(stage_runner.scalar, _aggregate_stage(name)), batch)
         except ImpreciseError:
-            return stage_runner.scalar(_aggregate_stage(_RESCALED_MEAN), batch)
+            return self._aggregate(_RESCALED_MEAN)
 
     def _apply(self, name: str, *operands: object) -> Self:
         result = elementwise(partial(Expr, name), operands)
@@ -321,7 +323,8 @@ def _run(steps: Stage, *arrays: Array) -> list[Array]:
         raise InvalidValueError(f"the arrays must have the same length, not {lengths}")
     names = tuple(map(_name, range(len(arrays))))
     batch = Batch(backend, names, [each._column for each in arrays], length)
-    return [Array(column, backend) for column in stage_runner.run(steps, batch).columns]
+    result = within_limit(partial(stage_runner.run, steps), batch)
+    return [Array(column, backend) for column in result.columns]
 
 
 def _computable(values: Array) -> Array:

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 
 from gpu_encodings.api.describe import size
+from gpu_encodings.backends.gpu.cuda.budgets import Budget
 from gpu_encodings.backends.policies.kinds import (
     DecodePolicy,
     GroupByPolicy,
@@ -21,7 +23,8 @@ from gpu_encodings.encodings import plain
 from gpu_encodings.execution import frames, windows
 from gpu_encodings.execution.batches import Joined
 from gpu_encodings.execution.factoring import factored
-from gpu_encodings.execution.plan_runner import batch_of, group_of
+from gpu_encodings.execution.passes.joins import Unbuilt
+from gpu_encodings.execution.plan_runner import batch_of
 from gpu_encodings.execution.scans import file_runner
 from gpu_encodings.execution.work import Work
 from gpu_encodings.plan.logical.nodes import (
@@ -41,6 +44,7 @@ from gpu_encodings.plan.logical.pipelines import (
     Pipeline,
     Schedule,
     Task,
+    group_of,
     schedule,
 )
 from gpu_encodings.plan.logical.rewrites import optimize
@@ -60,9 +64,13 @@ def explain(plan: LogicalNode) -> Iterator[str]:
     """A join's table depends on the keys that it meets, so the build sides of joins are run.
 
     Kernels are shown for passes over a loaded table. What others read is not known until then.
+    Under a `memory_limit` the other steps over loaded tables run too, to show which take passes.
     """
     tasks = file_runner.planned(plan) if FileScan in plan.kinds else schedule(optimize(plan))
-    return _Explainer(tasks).lines(tasks.last)
+    explainer = _Explainer(tasks)
+    yield from explainer.lines(tasks.last)
+    if explainer.room:
+        yield f"memory_limit leaves {size(explainer.room)}: a step that needs more runs in passes"
 
 
 def _indented(lines: Iterable[str]) -> Iterator[str]:
@@ -76,12 +84,18 @@ class _Explainer:
         # No result is let go, since no count of readers comes down to zero.
         readers = dict.fromkeys(schedule.tasks, -1)
         self._run = file_runner.FileRun(schedule._replace(readers=readers))
-        needed: set[Task] = set()
+        self._budget = self._run.budget or Budget(None)
+        self.room = self._budget.room
+        self._notes: dict[Task, list[str]] = {}  # How each that has run was split.
+        is_on_files = any(isinstance(each, FileScan) for each in schedule.scans)
+        needed = set(schedule.tasks if self._run.budget and not is_on_files else ())
         for task in reversed(schedule.tasks):
             if isinstance(task, Build) or task in needed:
                 needed.update([task], *(each.tasks for each in task.pipelines))
         for task in filter(needed.__contains__, schedule.tasks):
-            self._run.perform(task)
+            noting = replace(self._budget, notes=[])
+            noting.run(self._run.perform, task)
+            self._notes[task] = noting.notes
 
     def lines(self, last: Pipeline, shows_kernels: bool = True) -> Iterator[str]:
         chain: list[tuple[Pipeline, Materialise | None]] = [(last, None)]
@@ -102,6 +116,8 @@ class _Explainer:
                 yield from _indented(windows.methods(task.node))
             if task and type(task.node) in _METHODS:
                 yield f"  {_METHODS[type(task.node)]}"
+            if task:
+                yield from _indented(self._notes.get(task, ()))
 
     def _steps(self, pipeline: Pipeline, task: Materialise | None, then: str) -> Iterator[str]:
         builds = iter(pipeline.builds)
@@ -115,12 +131,14 @@ class _Explainer:
                 yield from _indented(self.lines(other))
 
     def _kernels(self, pipeline: Pipeline, task: Materialise | None) -> Iterable[str]:
+        if any(isinstance(self._run.results[each], Unbuilt) for each in pipeline.builds):
+            return ()
         tables = (self._table(build) for build in pipeline.builds if build.sink.need)
         if any(table.keys < table.rows for table in tables):
             return [
                 "a key repeats, so each row's matches are counted, and a later pass reads pairs"
             ]
-        work = self._run.work(pipeline)
+        work = self._budget.run(self._run.work, pipeline)
         if task and isinstance(task.node, Aggregate) and not task.node.picks:
             work = work.then(group_of(task.node))
         return _explain_work(work) if work.operators else ()
@@ -138,9 +156,14 @@ class _Explainer:
         if build in self._shown:
             yield f"table: the same as #{self._shown[build]}"
             return
-        self._shown[build], table = len(self._shown) + 1, self._table(build)
-        counts = f"{table.keys:,} keys from {table.rows:,} rows"
-        yield f"table{self._number(build)}: {table.method}, of {counts}, built from"
+        self._shown[build] = len(self._shown) + 1
+        if isinstance(built := self._run.results[build], Unbuilt):
+            passes = self._budget.run(lambda: -(-built.rows.length // built.most_rows))
+            text = f"in {passes:,} pass(es), by a hash of its keys, of {built.rows.length:,} rows"
+        else:
+            table = self._table(build)
+            text = f"{table.method}, of {table.keys:,} keys from {table.rows:,} rows"
+        yield f"table{self._number(build)}: {text}, built from"
         (pipeline,) = build.pipelines
         yield from _indented(self.lines(pipeline, shows_kernels=False))
 

@@ -27,6 +27,7 @@ from gpu_encodings.encodings.arrow.decoded import DecodedColumn
 from gpu_encodings.encodings.arrow.stretches import to_batches
 from gpu_encodings.execution import canonical, plan_runner, stage_runner
 from gpu_encodings.execution.batches import Batch, Relation
+from gpu_encodings.execution.passes.rows import within_limit
 from gpu_encodings.execution.scans import file_runner
 from gpu_encodings.io import pandas_metadata
 from gpu_encodings.io.exchange import (
@@ -184,7 +185,8 @@ class Table(_OnOneDevice):
         schema = self._schema
         if rows.signature.nullable:
             schema = pa.schema([field.with_nullable(True) for field in schema], schema.metadata)
-        return Table(stage_runner.take(self._batch, rows), pandas_metadata.moved(schema))
+        taken = within_limit(partial(stage_runner.take, indices=rows), self._batch)
+        return Table(taken, pandas_metadata.moved(schema))
 
     def to_device(self, device: str | None) -> Table:
         """Moves the encoded buffers. What a GPU has no room for is spilled."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import os
 import re
 import sys
 import threading
@@ -135,10 +134,6 @@ def driver() -> tuple[int, int]:
     if count.value:
         forks.note_cuda_started()
     return count.value, version.value // 1000
-
-
-def host_bytes() -> int:
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
 def resolve(device: str | None) -> Backend:

@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpu_encodings.backends.gpu.backend import CudaBackend
+from gpu_encodings.backends.gpu.cuda.budgets import GRAIN
 from gpu_encodings.backends.gpu.primitives import encode
 from gpu_encodings.backends.gpu.primitives.device_text import DeviceText
 from gpu_encodings.backends.gpu.primitives.device_values import DeviceValues
@@ -41,7 +42,6 @@ WORK_BYTES = 1 << 31
 _MOST_WORK_SCALE = 3
 # Buffers this small are indexes and tables, on which the reads of the others wait.
 SMALL_BYTES = 1 << 15
-_GRAIN = 512  # The allocator rounds every size up to a multiple of this.
 
 
 class _Counted(NamedTuple):
@@ -89,7 +89,7 @@ class Limited(CudaBackend):
 
         Other buffers are spilled early, so that there is still room for the urgent ones.
         """
-        size = -(-size // _GRAIN) * _GRAIN
+        size = -(-size // GRAIN) * GRAIN
         spare = self._work if is_urgent else self._work + self._work // 2
         with self._lock:
             if not self._is_given and self._used + size > self._measure_at:
@@ -201,6 +201,8 @@ class Limited(CudaBackend):
 
 
 def _counted(buffer: DeviceBuffer) -> DeviceBuffer:
+    if is_spilled(buffer):
+        return buffer  # It has overflowed the budget of the query that loads it.
     return DeviceBuffer(buffer.address, buffer.size, buffer.dtype, _Counted(buffer.owner))
 
 

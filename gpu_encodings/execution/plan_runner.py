@@ -3,24 +3,30 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from itertools import chain
-from typing import Self, TypeVar, cast
+from typing import Self, TypeAlias, TypeVar, cast
 
 from gpu_encodings.backends.devices import CPU, Backend
+from gpu_encodings.backends.gpu.cuda import budgets
+from gpu_encodings.backends.gpu.cuda.budgets import Budget
 from gpu_encodings.core.errors import OutOfMemoryError
 from gpu_encodings.execution import (
     copying,
     host_calls,
     joining,
     ordering,
+    passes,
     reloading,
     streaming,
     windows,
 )
-from gpu_encodings.execution.batches import Batch, Joined, Relation, row_numbers
+from gpu_encodings.execution.batches import Batch, Joined, Relation
 from gpu_encodings.execution.partitioning import PARTITION_ROWS
+from gpu_encodings.execution.passes import joins
+from gpu_encodings.execution.passes.joins import Unbuilt
+from gpu_encodings.execution.passes.rows import numbered, slices, stored, with_room
 from gpu_encodings.execution.work import Work
 from gpu_encodings.plan.expressions import uses
 from gpu_encodings.plan.host_functions import HostFunction
@@ -40,15 +46,19 @@ from gpu_encodings.plan.logical.pipelines import (
     Pipeline,
     Schedule,
     Task,
+    group_of,
     schedule,
 )
 from gpu_encodings.plan.logical.rewrites import has_rewrites, optimize
 from gpu_encodings.plan.logical.rewrites.host_calls import HostCall
 from gpu_encodings.plan.logical.rewrites.variance import made_precise
 from gpu_encodings.plan.lowering.variances import ImpreciseError
-from gpu_encodings.plan.physical.operators import Collect, Group, Operator, Order, Probe
+from gpu_encodings.plan.physical.operators import Collect, Index, Operator, Order, Probe
 
 T = TypeVar("T")
+Result: TypeAlias = Batch | Joined | Unbuilt
+# Rows that wait for a later step may keep so much of the room that is left.
+_RESULT_SHARE = 0.5
 
 
 def planned(plan: Node) -> Schedule:
@@ -61,51 +71,77 @@ def batch_of(scan: Scan) -> Batch:
 
 def result(plan: Node) -> Batch:
     """A result of a few groups may be left on the CPU, where they were finished."""
-    return Run(planned(plan)).performed().last_work().run()
+    return Run(planned(plan)).performed().result()
 
 
-def least(room: int | None, other: int | None) -> int | None:
-    """None stands for no limit."""
-    return room if other is None else other if room is None else min(room, other)
+def most(room: int | None, other: int | None) -> int | None:
+    """A query may use the most room that a limit leaves, and so keeps within their sum."""
+    return room if other is None else other if room is None else max(room, other)
 
 
 def half(room: int | None) -> int | None:
     return None if room is None else room // 2
 
 
-def group_of(node: Aggregate) -> Group:
-    return Group(node.names, tuple(node.keys.values()), tuple(node.aggregates.values()))
-
-
 class Run:
-    """Holds each task's result until its last reader has had it."""
+    """Holds each task's result until its last reader has had it.
+
+    Each step is tried whole, and goes to `passes` if it runs out of memory.
+    """
 
     def __init__(self, schedule: Schedule) -> None:
         self._schedule = schedule
-        self.results: dict[Task, Batch | Joined] = {}
+        self.results: dict[Task, Result] = {}
         self._readers = dict(schedule.readers)
         self.device: Backend = CPU
         self._room: int | None = None  # The device memory that it may use, if that is limited.
         for scan in schedule.scans:
             batch = batch_of(scan)
             self.device = batch.backend if self.device is CPU else self.device
-            self._room = least(self._room, batch.room)
+            self._room = most(self._room, batch.room)
+        self.budget = None if self._room is None else self._budget_of(self._room)
+
+    def _budget_of(self, room: int | None) -> Budget | None:
+        """A plan that is run as a step of another shares that one's budget."""
+        is_limited = room and self.device is not CPU and budgets.current() is None
+        return Budget(room) if is_limited else None
 
     def performed(self) -> Self:
         for task in self._schedule.tasks:
-            self.perform(task)
+            self.budget.run(self.perform, task) if self.budget else self.perform(task)
         return self
-
-    def last_work(self) -> Work:
-        return self.work(self._schedule.last)
 
     def pieces(self, export: Callable[[Batch], T], rows: int | None = None) -> Iterator[T]:
         """The result, from at most so many rows of its source at a time."""
-        return self._slices(self.last_work(), export, rows)
+        if self.budget is None:
+            return self._pieces(export, rows)
+        return self.budget.each(self.budget.run(self._pieces, export, rows))
 
     def kept_rows(self) -> Batch:
         """The result as a table can hold it. It may be on the CPU, as that of `result` may."""
-        return self._kept(self.last_work())
+        return self.budget.run(self._kept_rows) if self.budget else self._kept_rows()
+
+    def result(self) -> Batch:
+        """The result, for one more step to read."""
+        return self.budget.run(self._result) if self.budget else self._result()
+
+    def _pieces(self, export: Callable[[Batch], T], rows: int | None) -> Iterator[T]:
+        return self._slices(self.work(self._schedule.last), export, rows)
+
+    def _kept_rows(self) -> Batch:
+        return self._kept(self.work(self._schedule.last))
+
+    def _result(self) -> Batch:
+        work = self.work(self._schedule.last)
+        try:
+            return budgets.strictly(work.run)
+        except OutOfMemoryError:
+            pass
+        return budgets.overflowing(stored, slices(work), self.device)
+
+    def _result_of(self, plan: Node) -> Batch:
+        """For a plan that reads this one's tables."""
+        return result(plan)
 
     def _slices(self, work: Work, export: Callable[[Batch], T], rows: int | None) -> Iterator[T]:
         if rows is None:
@@ -121,23 +157,23 @@ class Run:
             # Refused for its size, it would fare no better in slices.
             work.require_room()
             try:
-                return copying.with_own_text(work.run())
+                return budgets.strictly(_with_own_text, work)
             except OutOfMemoryError:
-                if not work.operators:
-                    raise
+                pass
         return self._gathered([work])
 
     def _gathered(self, works: Iterable[Work]) -> Batch:
         """Their rows, compressed slice by slice. Half of the room is for those that are done."""
 
-        def slices(work: Work) -> Iterator[Batch]:
+        def pieces(work: Work) -> Iterator[Batch]:
             work.require_room()
             rows = min(streaming.rows_within(work, half(self._room_for(work))), PARTITION_ROWS)
             return streaming.pieces(work, lambda batch: batch, rows)
 
         # Unlike a loop, `map` holds no batch once it has been used.
-        rows = chain.from_iterable(map(slices, works))
-        return reloading.gathered(rows, self.device, half(self._result_room()))
+        rows, limit = chain.from_iterable(map(pieces, works)), half(self._result_room())
+        gathered = reloading.gathered(rows, self.device, limit)
+        return gathered if gathered.room is None else with_room(gathered, limit)
 
     def _room_for(self, work: Work) -> int | None:
         return self._room
@@ -157,7 +193,7 @@ class Run:
             return
         works = list(map(self.work, task.pipelines))
         if isinstance(task, Build):
-            self.results[task] = joining.build(self._on_device(works[0]), task.sink)
+            self.results[task] = build(self._on_device(works[0]), task.sink)
         else:
             self.results[task] = self._materialise(task, *works)
 
@@ -173,19 +209,23 @@ class Run:
             return Work(batch, pipeline.operators)
         return self._probing(batch, pipeline, map(self._take, pipeline.builds))
 
-    def _probing(self, batch: Batch, pipeline: Pipeline, builds: Iterator[Batch | Joined]) -> Work:
+    def _probing(self, batch: Batch, pipeline: Pipeline, builds: Iterator[Result]) -> Work:
         work = self._on_device(Work(batch)) if pipeline.builds else Work(batch)
         for step, operator in zip(pipeline.steps, pipeline.operators, strict=True):
             if isinstance(operator, Probe):
-                built = cast(Joined, next(builds))
-                work = joining.probe(work, operator, built, step.inputs[0].names)
+                built, names = next(builds), step.inputs[0].names
+                if isinstance(built, Unbuilt):
+                    work = budgets.overflowing(joins.rereadable, work)
+                    work = budgets.overflowing(joins.joined, work, operator, built, names)
+                else:
+                    work = _probe(work, operator, cast(Joined, built), names)
             elif isinstance(step, HostCall):
-                work = host_calls.called(work, step)
+                work = _called(work, step)
             else:
                 work = work.then(operator)
         return work
 
-    def _take(self, task: Task) -> Batch | Joined:
+    def _take(self, task: Task) -> Result:
         self._readers[task] -= 1
         return self.results[task] if self._readers[task] else self.results.pop(task)
 
@@ -198,9 +238,24 @@ class Run:
 
     def _materialise(self, task: Materialise, work: Work, *others: Work) -> Batch:
         node = task.node
-        if isinstance(node, Aggregate):
-            return _aggregate(node, work)
         is_intermediate = bool(work.sides) or not isinstance(task.pipelines[0].source, Scan)
+        try:
+            return budgets.sparingly(
+                _RESULT_SHARE, self._whole, is_intermediate, node, work, *others
+            )
+        except OutOfMemoryError:
+            pass
+        whole = partial(self._whole, True)
+        try:
+            return budgets.overflowing(passes.materialised, node, whole, self.device, work, *others)
+        except ImpreciseError:
+            if _merges_shards(node := cast(Aggregate, node)):
+                raise
+        return self._result_of(made_precise(node))
+
+    def _whole(self, is_intermediate: bool, node: Node, work: Work, *others: Work) -> Batch:
+        if isinstance(node, Aggregate):
+            return self._aggregate(node, work)
         if isinstance(node, Window):
             return windows.window(node, work.run(), is_intermediate, result)
         if isinstance(node, Sort):
@@ -215,29 +270,62 @@ class Run:
         first, second = (self._on_device(each).run() for each in (work, *others))
         return copying.concatenate(first, second)
 
+    def _aggregate(self, node: Aggregate, work: Work) -> Batch:
+        if node.picks:
+            return windows.aggregate(node, work, result)
+        try:
+            return work.then(group_of(node)).run()
+        except ImpreciseError:
+            if _merges_shards(node):
+                raise
+        again = made_precise(node)
+        is_one_pass = again.input is node.input
+        return work.then(group_of(again)).run() if is_one_pass else self._result_of(again)
+
 
 def _calls_host(pipeline: Pipeline) -> bool:
     """Whether its steps, or those that gave its source, call a host function."""
     return bool(pipeline.steps) and HostFunction in pipeline.steps[-1].kinds
 
 
-def _aggregate(node: Aggregate, work: Work) -> Batch:
-    if node.picks:
-        return windows.aggregate(node, work, result)
+def _merges_shards(node: Aggregate) -> bool:
+    """If their sums were imprecise, the shards must all be asked again."""
+    return any(uses(expr, "finished") for expr in node.aggregates.values())
+
+
+def _with_own_text(work: Work) -> Batch:
+    return copying.with_own_text(work.run())
+
+
+def build(work: Work, index: Index) -> Joined | Unbuilt:
     try:
-        return work.then(group_of(node)).run()
-    except ImpreciseError:
-        if any(uses(expr, "finished") for expr in node.aggregates.values()):
-            raise  # It merged the sums of shards, which must all be asked again.
-    again = made_precise(node)
-    return work.then(group_of(again)).run() if again.input is node.input else result(again)
+        return budgets.sparingly(joins.TABLE_SHARE, joining.build, work, index)
+    except OutOfMemoryError:
+        pass
+    return budgets.overflowing(joins.build, work, index)
+
+
+def _probe(work: Work, probe: Probe, built: Joined, names: Sequence[str]) -> Work:
+    """Where a key repeats, the rows that match are written. They are read in order, and so may
+    overflow at little cost, while their pairs are still never written."""
+    try:
+        return budgets.sparingly(_RESULT_SHARE, joining.probe, work, probe, built, names)
+    except OutOfMemoryError:
+        pass
+    return budgets.halved(joining.probe, work, probe, built, names)
+
+
+def _called(work: Work, step: HostCall) -> Work:
+    try:
+        return budgets.sparingly(joins.TABLE_SHARE, host_calls.called, work, step)
+    except OutOfMemoryError:
+        pass
+    pieces = slices(work, lambda part: host_calls.called(part, step).run())
+    return Work(budgets.overflowing(stored, pieces, work.batch.backend))
 
 
 def _shared(work: Work, number: str | None) -> Batch:
     # Rows that are about to be joined have no order to keep.
     sink: tuple[Operator, ...] = (Collect(),) if number and work.operators else ()
     batch = work.then(*sink).run()
-    if number is None:
-        return batch
-    numbers = row_numbers(batch.length)
-    return replace(batch, names=(*batch.names, number), columns=[*batch.columns, numbers])
+    return batch if number is None else numbered(batch, number)

@@ -35,6 +35,13 @@ def gathered(batches: Iterable[Batch], backend: Backend, limit: int | None) -> B
     return _loaded(backend, names, map(stretch, batches), None, None, limit)
 
 
+def joined(
+    backend: Backend, names: Sequence[str], stretches: Iterable[Stretch], limit: int | None
+) -> Batch:
+    """Plain columns of one or more stretches, spilled if they do not fit."""
+    return _loaded(backend, names, stretches, Plain, None, limit)
+
+
 def to_arrow(batch: Batch) -> list[pa.ChunkedArray]:
     return [canonical.to_arrow(each, batch.backend) for each in batch.columns]
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
+from gpu_encodings.backends.gpu.cuda import budgets
 from gpu_encodings.core.columns import Column
 from gpu_encodings.core.dtypes import TEXT, TILE_ROWS
 from gpu_encodings.core.errors import OutOfMemoryError
@@ -12,6 +13,8 @@ from gpu_encodings.core.errors import OutOfMemoryError
 T = TypeVar("T")
 # A string is selected as a view, and then gets an offset and a note of its size.
 _TEXT_OVERHEAD = 25
+# Work on fewer rows takes hardly less memory, and far more time. What it needs overflows instead.
+LEAST_ROWS = 1 << 16
 
 
 def row_bytes(column: Column) -> float:
@@ -32,15 +35,18 @@ def rows_within(room: int, row_bytes: float) -> int:
 
 def by_slices(work: Callable[[int, int], T], length: int, rows: int) -> Iterator[T]:
     """Calls `work(offset, rows)` at least once, and with fewer rows after it runs out of memory."""
-    start = 0
+    start, runs = 0, budgets.strictly
     while True:
         count = min(rows, length - start)
         try:
-            result = work(start, count)
+            result = runs(work, start, count)
         except OutOfMemoryError:
-            if count <= TILE_ROWS:
+            if runs is budgets.overflowing:
                 raise
-            rows = max(count // 4 // TILE_ROWS, 1) * TILE_ROWS
+            if count <= LEAST_ROWS:
+                runs = budgets.overflowing
+            else:
+                rows = max(count // 4 // TILE_ROWS * TILE_ROWS, LEAST_ROWS)
             continue
         yield result
         del result

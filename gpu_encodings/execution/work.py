@@ -6,14 +6,14 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from gpu_encodings.backends.devices import host_bytes
+from gpu_encodings.backends.gpu.cuda.budgets import host_bytes
 from gpu_encodings.core.errors import OutOfMemoryError
 from gpu_encodings.execution import canonical, stage_runner
 from gpu_encodings.execution.batches import Batch, Joined
 from gpu_encodings.execution.frames import sides_of
-from gpu_encodings.plan.expressions import col
+from gpu_encodings.plan.expressions import Expr, col, position, rewritten, uses
 from gpu_encodings.plan.lowering import stages
-from gpu_encodings.plan.physical.operators import Group, Operator, Repeat, stage
+from gpu_encodings.plan.physical.operators import Compute, Group, Keep, Operator, Repeat, stage
 from gpu_encodings.plan.physical.ops import TRUE
 from gpu_encodings.plan.physical.plans import Body, Collection
 
@@ -29,7 +29,8 @@ class Work(NamedTuple):
     def on_slice(self, offset: int, length: int) -> Work:
         if length >= self.batch.length and not offset:
             return self
-        return Work(self.batch.slice(offset, length), self.operators, self.sides)
+        operators = later(self.operators, offset) if offset else self.operators
+        return Work(self.batch.slice(offset, length), operators, self.sides)
 
     def lowered(self) -> Body:
         return stages.plan(stage(self.operators), self.batch.inputs, sides_of(self.sides)).body
@@ -60,3 +61,28 @@ class Work(NamedTuple):
                 f"a join gives {self.batch.length:,} rows, whose {needed:,} bytes do not fit in "
                 "memory: check its keys, aggregate the rows, or stream them with to_reader()"
             )
+
+
+def later(operators: tuple[Operator, ...], start: int) -> tuple[Operator, ...]:
+    """For rows that follow so many others, from which their positions must go on rising."""
+    place = position() + start
+
+    def moved(operator: Operator) -> Operator:
+        match operator:
+            case Keep(predicate):
+                return Keep(placed(predicate, place))
+            case Compute(names, exprs):
+                return Compute(names, tuple(placed(each, place) for each in exprs))
+            case Group(names, keys, aggregates, by_runs):
+                own = (tuple(placed(each, place) for each in part) for part in (keys, aggregates))
+                return Group(names, next(own), next(own), by_runs)
+        return operator
+
+    return tuple(map(moved, operators))
+
+
+def placed(expr: Expr, place: Expr) -> Expr:
+    """With `place` for the row's position."""
+    if not uses(expr, "position"):
+        return expr
+    return rewritten(expr, lambda node: place if node._op == "position" else node)

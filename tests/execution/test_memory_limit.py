@@ -241,10 +241,11 @@ def test_a_column_that_outgrows_the_device_once_decoded_is_exported(kernel_devic
         assert table.to_arrow() == SOURCE.select(["other"])
 
 
-def test_a_result_that_cannot_be_cut_small_enough_is_an_error(kernel_device, path):
+def test_a_device_without_room_for_a_counter_is_an_error(kernel_device, path, expected):
     table = ge.read(path, device=kernel_device)
-    with metered(kernel_device, 3000), refused(MemoryError, "has no room"):
+    with metered(kernel_device, 0), refused(MemoryError, r"has no room for \d+ more bytes"):
         wide(table).to_arrow()
+    assert wide(table).to_arrow() == expected
 
 
 def test_a_spilled_table_is_freed(kernel_device, path):

@@ -96,7 +96,10 @@ class Machine:
         self.contexts = set(range(len(NAMES)))  # The devices that the process has begun to use.
         self.misuses = []
         self.pool = SimpleNamespace(
-            free_bytes=lambda: 0, get_limit=lambda: 0, used_bytes=lambda: self.live_bytes()
+            free_bytes=lambda: 0,
+            get_limit=lambda: 0,
+            used_bytes=self.live_bytes,
+            total_bytes=self.live_bytes,
         )
         self.before_call = lambda kind: None
         self.code = _uncached_code
@@ -141,7 +144,7 @@ class Machine:
     def allocate(self, size, is_pinned=False):
         self.call("pin" if is_pinned else "allocate")
         # Aligned as CUDA's are, and so not quite at the guard page.
-        buffer = self.host.empty(-(-size // 16) * 16, np.dtype(np.uint8))
+        buffer = self.host._allocate(-(-size // 16) * 16, np.dtype(np.uint8))
         memory = (ctypes.c_char * size).from_address(buffer.address)
         memory.ptr, self.memory[buffer.address] = buffer.address, (is_pinned, buffer)
         weakref.finalize(memory, self._free, buffer.address).atexit = False
@@ -161,13 +164,8 @@ class Machine:
     def is_pageable(self, address):
         return not any(0 <= address - a < b.nbytes for a, (_, b) in self.memory.copy().items())
 
-    def is_pinned(self, address):
-        known = self.memory.copy().items()
-        return any(pinned and 0 <= address - a < b.nbytes for a, (pinned, b) in known)
-
     def copy(self, target, source, size, kind, ptr):
-        is_to_device = not self.is_pageable(target) and not self.is_pinned(target)
-        assert kind == INFERRED or is_to_device or not size
+        assert kind == INFERRED  # Any buffer may be in host memory.
         # CUDA is done with pageable memory when the call returns.
         data = ctypes.string_at(source, size) if self.is_pageable(source) else source
         self.submit("copy", ptr, lambda: ctypes.memmove(target, data, size), target, source)
@@ -235,7 +233,6 @@ def _array(machine, size, dtype, address):
 def cupy_for(machine):
     runtime = SimpleNamespace(
         CUDARuntimeError=CudaError,
-        memcpyHostToDevice=1,
         memcpyDefault=INFERRED,
         hostAllocPortable=1,
         getDeviceProperties=lambda _: {"name": HostRuntime.model.encode(), "major": 9, "minor": 0},

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Generator, Sequence
 
-from gpu_encodings.backends.devices import Backend, host_bytes, streams
+from gpu_encodings.backends.devices import Backend, streams
 from gpu_encodings.backends.gpu.backend import CudaBackend
+from gpu_encodings.backends.gpu.cuda.budgets import host_bytes
 from gpu_encodings.core.dtypes import NDArray
 from gpu_encodings.core.process.threads import worker_pool
 from gpu_encodings.execution.batches import Batch

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial, reduce
 from itertools import chain
@@ -15,11 +15,15 @@ from typing import NamedTuple, TypeVar, cast
 import numpy as np
 import pyarrow as pa
 
+from gpu_encodings.backends.gpu.cuda import budgets
 from gpu_encodings.core.dtypes import NDArray
-from gpu_encodings.execution import joining, ordering, reloading
+from gpu_encodings.execution import ordering, reloading
 from gpu_encodings.execution.batches import Batch
-from gpu_encodings.execution.plan_runner import Run, group_of, half, least
-from gpu_encodings.execution.scans import batching, merging, pruning
+from gpu_encodings.execution.passes import merging
+from gpu_encodings.execution.passes.joins import Unbuilt
+from gpu_encodings.execution.passes.rows import stored
+from gpu_encodings.execution.plan_runner import Run, build, half, most
+from gpu_encodings.execution.scans import batching, pruning
 from gpu_encodings.execution.scans.sources import Source
 from gpu_encodings.execution.work import Work
 from gpu_encodings.plan.expressions import col
@@ -88,14 +92,16 @@ class FileRun(Run):
             if len(pipelines) > 1 and (reading := _one_reading(source, pipelines))
         }
         self._key_bounds: dict[tuple[Build, int], tuple[pa.Scalar, pa.Scalar]] = {}
+        # Its batches are loaded within the budget.
+        self.budget = self._budget_of(self._result_room())
 
-    def pieces(self, export: Callable[[Batch], T], rows: int | None = None) -> Iterator[T]:
+    def _pieces(self, export: Callable[[Batch], T], rows: int | None) -> Iterator[T]:
         last = self._schedule.last
         slices = partial(self._slices, export=export, rows=rows)
         with closing(self._works(last, self._batches(last, STREAMED_ROWS, STREAMED_ROWS))) as works:
             yield from chain.from_iterable(map(slices, works))
 
-    def kept_rows(self) -> Batch:
+    def _kept_rows(self) -> Batch:
         last = self._schedule.last
         batches = self._batches(last)
         # A column that is only repeated goes into the result as it was loaded.
@@ -109,13 +115,13 @@ class FileRun(Run):
             work = self._on_device(self.work(task.pipelines[0], names))
             for index in self._pruning_keys(task):
                 self._key_bounds[task, index] = work.extremes(task.sink.keys[index])
-            self.results[task] = joining.build(work, task.sink)
+            self.results[task] = build(work, task.sink)
         elif isinstance(task.node, Aggregate) and not task.node.picks:
-            self.results[task] = self._aggregate(task.node, task.pipelines[0])
+            self.results[task] = self._grouped(task, task.node)
         elif isinstance(task.node, TopK):
             self.results[task] = self._top(task, task.node)
         elif isinstance(task.node, Limit):
-            self.results[task] = self._head(task.node, task.pipelines[0])
+            self.results[task] = self._head(task, task.node)
         else:
             super().perform(task)
 
@@ -144,13 +150,16 @@ class FileRun(Run):
         for line in source.decoders(scan.columns, parts, _load_limit(source, batches)):
             yield f"  {line}"
 
+    def _result_of(self, plan: Node) -> Batch:
+        return FileRun(planned(plan)).performed().result()
+
     def _room_for(self, work: Work) -> int | None:
-        return least(self._room, work.batch.room)
+        return most(self._room, work.batch.room)
 
     def _result_room(self) -> int | None:
-        return reduce(least, (source.limit for source in self._scanning), self._room)
+        return reduce(most, (source.limit for source in self._scanning), self._room)
 
-    def _pruning_keys(self, build: Build) -> set[int]:
+    def _pruning_keys(self, task: Build) -> set[int]:
         """Those whose bounds may spare a scan some parts. Finding them takes a pass."""
         return {
             index
@@ -158,7 +167,7 @@ class FileRun(Run):
             if source not in self._readings
             for pipeline in pipelines
             for probed, index, column in pruning.probed_keys(pipeline)
-            if probed is build and pruning.is_clustered(source, column)
+            if probed is task and pruning.is_clustered(source, column)
         }
 
     def _batches(
@@ -169,8 +178,8 @@ class FileRun(Run):
         if not isinstance(scan, FileScan) or _source(scan) in self._readings:
             return []
         conditions = list(pruning.filters(pipeline))
-        for build, index, column in pruning.probed_keys(pipeline):
-            if bounds := self._key_bounds.get((build, index)):
+        for task, index, column in pruning.probed_keys(pipeline):
+            if bounds := self._key_bounds.get((task, index)):
                 conditions.append(col(column).between(*bounds))
         source = _source(scan)
         kept = pruning.surviving(source, conditions if source.is_divisible(scan.columns) else ())
@@ -201,7 +210,11 @@ class FileRun(Run):
             yield from map(work_on, map(load, batches))
             return
         with closing(batching.loaded_ahead(load, batches, source.batch.backend)) as loaded:
-            yield from map(work_on, loaded)
+            if any(isinstance(each, Unbuilt) for each in builds):
+                # Or every share of that table would be built again for each batch.
+                yield work_on(budgets.overflowing(stored, loaded, self.device))
+            else:
+                yield from map(work_on, loaded)
 
     def _shared_rows(self, source: Source) -> Batch:
         columns, parts, readers, loaded = self._readings[source]
@@ -210,16 +223,14 @@ class FileRun(Run):
         readers.pop()
         return loaded[0] if readers else loaded.pop()
 
-    def _aggregate(self, node: Aggregate, pipeline: Pipeline) -> Batch:
-        batches = self._batches(pipeline)
-        try:
-            with closing(self._works(pipeline, batches)) as works:
-                if batches[1:]:
-                    return merging.aggregate(node, works, self.device)
-                return next(works).then(group_of(node)).run()
-        except ImpreciseError:
-            node = made_precise(node)
-        return FileRun(planned(node)).performed().last_work().run()
+    def _grouped(self, task: Materialise, node: Aggregate) -> Batch:
+        batches = self._batches(task.pipelines[0])
+        with closing(self._works(task.pipelines[0], batches)) as works:
+            if not batches[1:]:
+                return self._materialise(task, next(works))
+            with suppress(ImpreciseError):
+                return merging.aggregate(node, works, self.device)
+        return self._result_of(made_precise(node))
 
     def _top(self, task: Materialise, node: TopK) -> Batch:
         batches = self._batches(task.pipelines[0])
@@ -228,11 +239,12 @@ class FileRun(Run):
                 return merging.top(node, works, self.device)
             return self._materialise(task, next(works))
 
-    def _head(self, node: Limit, pipeline: Pipeline) -> Batch:
+    def _head(self, task: Materialise, node: Limit) -> Batch:
+        (pipeline,) = task.pipelines
         batches = self._batches(pipeline, first_rows=node.offset + node.count)
         with closing(self._works(pipeline, batches, reads_ahead=False)) as works:
             if not batches[1:]:
-                return ordering.limit(next(works), node.count, node.offset)
+                return self._materialise(task, next(works))
             found = merging.first_rows(node, works)
             rows = next(found)
             if rows.length < node.offset + node.count:

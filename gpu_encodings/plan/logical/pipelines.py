@@ -12,9 +12,18 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple, TypeAlias, TypeVar
 
-from gpu_encodings.plan.logical.nodes import MEMBERSHIP, Filter, Join, Node, Project, Scan, Shared
+from gpu_encodings.plan.logical.nodes import (
+    MEMBERSHIP,
+    Aggregate,
+    Filter,
+    Join,
+    Node,
+    Project,
+    Scan,
+    Shared,
+)
 from gpu_encodings.plan.logical.traversal import inputs_first
-from gpu_encodings.plan.physical.operators import Compute, Index, Keep, Need, Operator, Probe
+from gpu_encodings.plan.physical.operators import Compute, Group, Index, Keep, Need, Operator, Probe
 
 RowWise: TypeAlias = Filter | Project | Join
 
@@ -133,6 +142,10 @@ def _need(join: Join) -> Need:
     if join.kind in MEMBERSHIP:
         return Need.KEYS
     return Need.ROWS if join.right_names else Need.COUNTS
+
+
+def group_of(node: Aggregate) -> Group:
+    return Group(node.names, tuple(node.keys.values()), tuple(node.aggregates.values()))
 
 
 def _operator(step: RowWise) -> Operator:

@@ -67,7 +67,7 @@ class HostRuntime(Runtime):
     def activate(self) -> AbstractContextManager[object]:
         return nullcontext()
 
-    def empty(self, size: int, dtype: np.dtype[Any]) -> DeviceBuffer:
+    def _allocate(self, size: int, dtype: np.dtype[Any]) -> DeviceBuffer:
         nbytes = size * dtype.itemsize
         pages = -(-nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
         memory = np.frombuffer(mmap.mmap(-1, pages + mmap.PAGESIZE), np.uint8)
@@ -107,8 +107,10 @@ class HostRuntime(Runtime):
     def resident_blocks(self, kernel: Kernel, threads: int) -> int:
         return 2
 
-    def argsort(self, buffer: DeviceBuffer) -> DeviceBuffer:
-        return self.upload(np.argsort(self.download(buffer), kind="stable"))
+    def _argsort(self, buffer: DeviceBuffer) -> DeviceBuffer:
+        order = self._allocate(buffer.size, np.dtype(np.int64))
+        self.write(order, np.argsort(self.download(buffer), kind="stable"))
+        return order
 
     def decompress_zstd(self, frames: NDArray) -> None:
         for source, size, target, expected in frames.T.tolist():

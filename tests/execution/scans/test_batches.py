@@ -14,7 +14,7 @@ import gpu_encodings as ge
 from gpu_encodings import col
 from gpu_encodings.api.scan import Files
 from gpu_encodings.core.process.threads import parallel_map
-from gpu_encodings.execution.scans import merging
+from gpu_encodings.execution.passes import merging
 from tests import spy
 from tests.errors import refused
 from tests.execution.scans.loads import assert_same

@@ -13,6 +13,7 @@ import numpy as np
 from cupy.cuda import driver, runtime
 
 from gpu_encodings.backends.gpu.cuda import compiler, contexts, nvcomp, tiers
+from gpu_encodings.backends.gpu.cuda.budgets import Budget
 from gpu_encodings.backends.gpu.cuda.runtime import Kernel, Runtime
 from gpu_encodings.backends.policies.limits import architecture
 from gpu_encodings.core.dtypes import NDArray
@@ -112,7 +113,7 @@ class CupyRuntime(Runtime):
     def activate(self) -> AbstractContextManager[object]:
         return _Activation(self._index)
 
-    def empty(self, size: int, dtype: np.dtype[Any]) -> DeviceBuffer:
+    def _allocate(self, size: int, dtype: np.dtype[Any]) -> DeviceBuffer:
         try:
             # Kernels read a string's last bytes as part of a whole, aligned word.
             memory = cupy.cuda.alloc(max(-(-size * dtype.itemsize // 8), 1) * 8)
@@ -122,13 +123,25 @@ class CupyRuntime(Runtime):
             raise _full(self._index, f"{size * dtype.itemsize:,} more bytes") from error
         return DeviceBuffer(memory.ptr, size, dtype, forks.guard(forks.Owner(memory)))
 
+    def _charged(
+        self, budget: Budget, nbytes: int, make: Callable[..., DeviceBuffer], *arguments: object
+    ) -> DeviceBuffer:
+        """The pool keeps what is freed, and to other processes that counts as taken too."""
+        pool = cupy.get_default_memory_pool()
+        before = pool.total_bytes()
+        buffer = super()._charged(budget, nbytes, make, *arguments)
+        left = budget.left if pool.total_bytes() > before else None
+        if left is not None and pool.free_bytes() > left:
+            pool.free_all_blocks()
+        return buffer
+
     def fill(self, buffer: DeviceBuffer, byte: int) -> None:
         runtime.memsetAsync(buffer.address, byte, buffer.nbytes, _stream())
 
     def write(self, buffer: DeviceBuffer, *arrays: NDArray) -> None:
         if len(arrays) == 1 and 0 < buffer.nbytes <= _UNSTAGED_BYTES:
             source, stream = np.ascontiguousarray(arrays[0]), _stream()
-            kind = runtime.memcpyHostToDevice
+            kind = runtime.memcpyDefault  # The buffer may have overflowed to the host.
             runtime.memcpyAsync(buffer.address, source.ctypes.data, buffer.nbytes, kind, stream)
             runtime.streamSynchronize(stream)
             return
@@ -139,7 +152,7 @@ class CupyRuntime(Runtime):
             np.concatenate(pieces, out=stage)
             if index:
                 runtime.streamSynchronize(stream)
-            kind = runtime.memcpyHostToDevice
+            kind = runtime.memcpyDefault
             runtime.memcpyAsync(target, stage.ctypes.data, len(stage), kind, stream)
             target += len(stage)
         runtime.streamSynchronize(stream)
@@ -187,7 +200,7 @@ class CupyRuntime(Runtime):
         arguments = self._best(kernel).ptr, threads, kernel.shared_bytes
         return self.multiprocessors * driver.occupancyMaxActiveBlocksPerMultiprocessor(*arguments)
 
-    def argsort(self, buffer: DeviceBuffer) -> DeviceBuffer:
+    def _argsort(self, buffer: DeviceBuffer) -> DeviceBuffer:
         memory = cupy.cuda.UnownedMemory(buffer.address, buffer.nbytes, buffer, self._index)
         array = cupy.ndarray(buffer.size, buffer.dtype, cupy.cuda.MemoryPointer(memory, 0))
         try:
@@ -235,7 +248,7 @@ class CupyRuntime(Runtime):
 
     def pinned(self, size: int) -> NDArray:
         # CuPy's pool of pinned memory would round up to a power of two, and never give it back.
-        return self._pin(_unpooled, size, "the part of a table that does not fit")
+        return self._pin(_unpooled, size, "what does not fit")
 
     def timed(self, submit: Callable[[], object]) -> Callable[[], float]:
         start, end = cupy.cuda.Event(), cupy.cuda.Event()

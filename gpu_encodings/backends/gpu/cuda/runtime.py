@@ -11,9 +11,13 @@ from typing import Any
 
 import numpy as np
 
+from gpu_encodings.backends.gpu.cuda import budgets
+from gpu_encodings.backends.gpu.cuda.budgets import Budget
 from gpu_encodings.core.dtypes import NDArray
-from gpu_encodings.core.nodes import DeviceBuffer
+from gpu_encodings.core.errors import OutOfMemoryError
+from gpu_encodings.core.nodes import DeviceBuffer, Pinned
 from gpu_encodings.core.process.contexts import contextmanager
+from gpu_encodings.core.process.forks import Owner
 
 # Enough for the totals, or the fault flags, of the largest query that is accepted.
 MAILBOX_BYTES = 1 << 18
@@ -60,10 +64,6 @@ class Runtime(ABC):
         """A block that fails leaves the stream idle, so that what it used can be freed."""
 
     @abstractmethod
-    def empty(self, size: int, dtype: np.dtype[Any]) -> DeviceBuffer:
-        """Its address is never zero."""
-
-    @abstractmethod
     def fill(self, buffer: DeviceBuffer, byte: int) -> None: ...
 
     @abstractmethod
@@ -89,10 +89,6 @@ class Runtime(ABC):
         """How many blocks the whole device runs at once."""
 
     @abstractmethod
-    def argsort(self, buffer: DeviceBuffer) -> DeviceBuffer:
-        """The stable order of some integers, as `int64`."""
-
-    @abstractmethod
     def decompress_zstd(self, frames: NDArray) -> None:
         """Decompresses any number of frames, waits for them, and raises if one is damaged.
 
@@ -115,11 +111,57 @@ class Runtime(ABC):
         """Submits one launch or fill. Once the stream is idle, the result gives its time in ms."""
 
     @abstractmethod
+    def _allocate(self, size: int, dtype: np.dtype[Any]) -> DeviceBuffer: ...
+
+    @abstractmethod
+    def _argsort(self, buffer: DeviceBuffer) -> DeviceBuffer:
+        """It finds its own memory, for two copies of both the keys and their order."""
+
+    @abstractmethod
     def _compile(self, source: str, name: str) -> Kernel: ...
 
     @abstractmethod
     def _shared_with_host(self, size: int) -> NDArray:
         """Bytes that have the same address on the host and on the device."""
+
+    def empty(self, size: int, dtype: np.dtype[Any]) -> DeviceBuffer:
+        """Its address is never zero. It counts against the current budget, if there is one."""
+        if (budget := budgets.current()) is None:
+            return self._allocate(size, dtype)
+        try:
+            return self._charged(budget, size * dtype.itemsize, self._allocate, size, dtype)
+        except OutOfMemoryError:
+            if budget.is_strict or size * dtype.itemsize <= budgets.GRAIN:
+                raise
+        # Kernels read a string's last bytes as part of a whole, aligned word.
+        nbytes = -(-size * dtype.itemsize // 8) * 8
+        budgets.require_host_room(budget.overflowed.total + nbytes)
+        budgets.note("buffers that still do not fit are in host memory")
+        budget.overflowed.add(memory := self.pinned(nbytes), nbytes)
+        return DeviceBuffer(memory.ctypes.data, size, dtype, Pinned(memory))
+
+    def argsort(self, buffer: DeviceBuffer) -> DeviceBuffer:
+        """The stable order of some integers, as `int64`."""
+        if (budget := budgets.current()) is None:
+            return self._argsort(buffer)
+        spare = Owner(None)
+        try:
+            budget.charge(spare, 2 * buffer.nbytes + 8 * buffer.size, self.free_bytes)
+            return self._charged(budget, 8 * buffer.size, self._argsort, buffer)
+        except OutOfMemoryError:
+            if budget.is_strict:
+                raise
+        del spare
+        budgets.note("keys that still do not fit are sorted by the host")
+        return self.upload(np.argsort(self.download(buffer), kind="stable"))
+
+    def _charged(
+        self, budget: Budget, nbytes: int, make: Callable[..., DeviceBuffer], *arguments: object
+    ) -> DeviceBuffer:
+        budget.charge(owner := Owner(None), nbytes, self.free_bytes)
+        buffer = make(*arguments)
+        owner.owned, buffer.owner = buffer.owner, owner
+        return buffer
 
     def upload(self, *arrays: NDArray) -> DeviceBuffer:
         buffer = self.empty(sum(array.size for array in arrays), arrays[0].dtype)

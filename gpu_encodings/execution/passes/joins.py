@@ -1,0 +1,63 @@
+"""Builds and probes a join's table, or if it does not fit, a table for each share of its keys."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from gpu_encodings.backends.gpu.cuda import budgets
+from gpu_encodings.core.errors import OutOfMemoryError
+from gpu_encodings.execution import joining
+from gpu_encodings.execution.batches import Batch, Joined
+from gpu_encodings.execution.passes import shares
+from gpu_encodings.execution.passes.rows import rows_within, slices, stored, written
+from gpu_encodings.execution.passes.shares import Keyed
+from gpu_encodings.execution.work import Work
+from gpu_encodings.plan.expressions import col
+from gpu_encodings.plan.physical.operators import Index, Probe, selecting
+
+# A table may keep so much of the room that is left. Its probes need the rest.
+TABLE_SHARE = 0.75
+# What a table holds for each row if it is hashed, and for each key among the row's.
+_TABLE_BYTES, _KEY_BYTES = 96, 32
+
+
+class Unbuilt(NamedTuple):
+    """A build side whose table is too large. Each probe builds it a share at a time."""
+
+    rows: Batch
+    sink: Index
+
+    @property
+    def most_rows(self) -> int:
+        """In a share, given the room that there is now."""
+        return rows_within(self.rows, _TABLE_BYTES + _KEY_BYTES * len(self.sink.keys))
+
+
+def build(work: Work, index: Index) -> Joined | Unbuilt:
+    """For a table that did not fit. One that is made of only the rows that pass may."""
+    rows = written(work.then(selecting(tuple(dict.fromkeys((*index.keys, *index.payload))))))
+    if rows.length < work.batch.length:
+        with suppress(OutOfMemoryError):
+            return budgets.sparingly(TABLE_SHARE, joining.build, Work(rows), index)
+    return Unbuilt(rows, index)
+
+
+def rereadable(work: Work) -> Work:
+    """Earlier probes are made once, and their tables can then go."""
+    return Work(written(work)) if work.sides or not work.batch.is_readable else work
+
+
+def joined(work: Work, probe: Probe, unbuilt: Unbuilt, names: Sequence[str]) -> Work:
+    """As `joining.probe`."""
+    rows, index = unbuilt
+    sides = Keyed(Work(rows), [*map(col, index.keys)]), Keyed(work, [*map(col, probe.keys)])
+
+    def pieces() -> Iterator[Batch]:
+        for built, probing in shares.by_hash(sides, unbuilt.most_rows):
+            table = joining.build(Work(written(built)), index)
+            yield from slices(budgets.halved(joining.probe, probing, probe, table, names))
+            del table
+
+    return Work(stored(pieces(), rows.backend))
