@@ -140,8 +140,8 @@ class Run:
         return budgets.overflowing(stored, slices(work), self.device)
 
     def _result_of(self, plan: Node) -> Batch:
-        """For a plan that reads this one's tables."""
-        return result(plan)
+        """For a plan over this one's nodes. They have been rewritten, and must not be again."""
+        return type(self)(schedule(plan)).performed().result()
 
     def _slices(self, work: Work, export: Callable[[Batch], T], rows: int | None) -> Iterator[T]:
         if rows is None:

@@ -150,9 +150,6 @@ class FileRun(Run):
         for line in source.decoders(scan.columns, parts, _load_limit(source, batches)):
             yield f"  {line}"
 
-    def _result_of(self, plan: Node) -> Batch:
-        return FileRun(planned(plan)).performed().result()
-
     def _room_for(self, work: Work) -> int | None:
         return most(self._room, work.batch.room)
 

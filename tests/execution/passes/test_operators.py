@@ -201,9 +201,9 @@ def test_a_host_function_keeps_to_the_limit(kernel_device, whole, saved):
     text = "select reverse(word) from t"
     with metered(kernel_device) as memory:
         table = ge.read(saved, device=kernel_device, memory_limit=LIMIT)
-        found = ge.sql(text, {"t": table}).to_arrow()
+        found = ge.sql(text, {"t": table})
     assert memory.peak <= LIMIT
-    assert found == ge.sql(text, {"t": whole}).to_arrow()
+    assert found == ge.sql(text, {"t": whole})
 
 
 @pytest.mark.parametrize("name", ["group-by", "one quantile"])
