@@ -41,6 +41,8 @@ def write(
         raise InvalidValueError(
             f"Parquet needs unique names, and several columns are {repeated[0]!r}"
         )
+    if row_group_size is not None and not (isinstance(row_group_size, int) and row_group_size > 0):
+        raise InvalidValueError(f"row_group_size is a number of rows, not {row_group_size!r}")
     schema = pa.schema(map(_writable, rows.schema), rows.schema.metadata)
     with writing(path, "write") as file:
         with foreign(f"cannot write {path} as Parquet"):

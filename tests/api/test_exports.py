@@ -182,6 +182,7 @@ def test_a_scan_may_replace_its_own_file(tmp_path):
         ({"n": [1]}, "missing/a.parquet", {}, OSError, "cannot write to missing"),
         ({"n": [1]}, None, {}, TypeError, "takes a path"),
         ({"n": [1]}, "a.parquet", {"compression": "rar"}, Exception, "rar"),
+        ({"n": [1]}, "a.parquet", {"row_group_size": 0}, ValueError, "a number of rows"),
         ({}, "a.parquet", {}, ValueError, "select at least one"),
         (pa.table([[1], [2]], ["a", "a"]), "a.parquet", {}, ValueError, "unique names"),
         ({"v": pa.array([pa.MonthDayNano([1, 1, 1])])}, "a.parquet", {}, TypeError, "month_day"),
