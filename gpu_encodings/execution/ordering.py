@@ -27,9 +27,11 @@ FIRST_ROWS = 1 << 20
 # Up to this many rows of an intermediate result are sorted on the host, which is where they are
 # going. That takes less time than the launches of a sort would.
 HOST_ROWS = 1 << 12
-# Top-k deals rows into about so many shares, unless each would have only these few.
-LEAST_SHARES, _LEAST_SHARE_ROWS = 1 << 9, 8
-# It deals only one tile in up to so many, but at least these rows.
+# Top-k finds its threshold by dealing rows into shares: about this many, or more for a large k.
+LEAST_SHARES = 1 << 9
+# If a share would have no more rows than this, it sorts them all instead.
+_LEAST_SHARE_ROWS = 8
+# It deals a sample of at least `LEAST_SAMPLED` rows, and at least one tile in `_MOST_STEP`.
 _MOST_STEP, LEAST_SAMPLED = 16, 1 << 18
 # Top-k carries up to this many columns along with its keys. More are fetched afterwards.
 _MOST_CARRIED = 4

@@ -9,8 +9,8 @@
 namespace ge {
 
 constexpr u32 no_slot = ~0u;
-// Tables start filled with this byte. Key words are offsets from their least value, so a word of
-// all ones is free to mean an empty slot.
+// Tables start with every bit set. Key words are offsets from their least value, so a word of all
+// ones is free to mean an empty slot.
 constexpr u64 empty_word = ~u64(0);
 
 GE_INLINE u64 mix(u64 word) {
@@ -32,9 +32,11 @@ struct Found {
 };
 
 struct Slots {
-  u64* words;  // One for each slot, then one that is cleared once the table is crowded.
+  // One for each slot, then one that is cleared once the table is crowded, then the last number
+  // that a TupleTable has given out.
+  u64* words;
   u64 mask;
-  u8* crowded;  // The host's copy of that.
+  u8* crowded;  // Set for the host once the table is crowded.
 
   GE_INLINE void report_crowding() const { words[mask + 1] = 0, *crowded = 1; }
   // A crowded table may fill up, and a search in it would then never end.
@@ -88,16 +90,23 @@ template <class... Parts> struct TupleTable : Slots {
   u64 room;  // For so many keys, which fill at most half of the slots.
   void* parts[sizeof...(Parts)];
 
-  template <class T> static GE_INLINE bool unwritten(T part) { return part == T(empty_word); }
-  static GE_INLINE bool unwritten(Text part) { return part.extent == empty_word; }
+  // Whether a part has the bits that its array starts with. A wide one may arrive in halves.
+  template <class T> static GE_INLINE bool unwritten(T part) {
+    const auto bits = bit_cast<RawBits<T>>(part);
+    if constexpr (sizeof(T) == 16) {
+      return bits.x == empty_word || bits.y == empty_word;
+    } else {
+      return bits == RawBits<T>(empty_word);
+    }
+  }
   static GE_INLINE bool seems_unwritten(Tuple<>) { return false; }
   template <class... Some> static GE_INLINE bool seems_unwritten(Tuple<Some...> key) {
     return unwritten(key.first) || seems_unwritten(key.rest);
   }
 
-  // A fence would empty L1. So a slot may be seen before its key's parts are, and a reader waits
-  // for those. Only a key that seems unwritten needs a fence, and the lowest bit of its tag says
-  // so.
+  // A key is published without a fence, which would empty L1. So a reader may see a slot before
+  // its key's parts, and waits while those look unwritten. It would wait for ever for a part that
+  // really is all ones: such a key does take fences, and the lowest bit of its tag says so.
   static GE_INLINE u32 tag_of(u64 hashed, Key key) {
     return hashed >> 34 << 1 | seems_unwritten(key);
   }
@@ -105,6 +114,7 @@ template <class... Parts> struct TupleTable : Slots {
   template <class T> static GE_INLINE bool same(T a, T b) { return equal(a, b); }
   static GE_INLINE bool same(Text a, Text b) { return same_text(a, b); }
 
+  // Whether the key that a slot's word stands for is this one.
   GE_INLINE bool holds(u64, Tuple<>) const { return true; }
   template <class First, class... Rest>
   GE_INLINE bool holds(u64 word, Tuple<First, Rest...> key) const {
@@ -128,7 +138,7 @@ template <class... Parts> struct TupleTable : Slots {
     write(number, key.rest);
   }
 
-  // The last number that was given out follows the slots. Lanes that come together share an atomic.
+  // Lanes that come together share an atomic.
   GE_INLINE u64 next_number() const {
 #ifdef __CUDA_ARCH__
     const u32 peers = __activemask(), rank = __popc(peers & ((1u << threadIdx.x % 32) - 1));
@@ -143,10 +153,19 @@ template <class... Parts> struct TupleTable : Slots {
   GE_INLINE u64 add(u32 slot, u32 tag, Key key) const {
     const u64 number = next_number();
     const u64 word = u64(tag) << 32 | (number < room ? u32(number) : no_slot);
-    number < room ? write(number, key) : report_crowding();
+    if (number < room) write(number, key);
+    if (number == room) report_crowding();  // Once, since that writes to the host's memory.
     if (tag & 1) __threadfence();
     atomicExch(words + slot, word);
     return word;
+  }
+
+  // A lane that has claimed a slot takes no number until its whole warp has found slots. So with
+  // more threads than slots, a table can be full before `add` sees it crowded, and only the length
+  // of a search shows that. In a table that is half empty, none gets this long.
+  GE_INLINE bool gives_up(u32 probes) const {
+    if (probes == 256) report_crowding();
+    return is_abandoned(probes);
   }
 
   // Lanes meet after the inner loop, so that a warp writes or compares all its keys at once.
@@ -158,7 +177,7 @@ template <class... Parts> struct TupleTable : Slots {
       for (;; slot = (slot + 1) & table.mask) {
         held = load_cached(table.words + slot);
         if (held == empty_word) held = atomicCAS(table.words + slot, held, u64(tag) << 32 | busy);
-        if (held == empty_word || held >> 32 == tag || table.is_abandoned(probes++)) break;
+        if (held == empty_word || held >> 32 == tag || table.gives_up(probes++)) break;
       }
       const bool is_new = held == empty_word;
       if (is_new) held = table.add(slot, tag, key);
@@ -168,6 +187,7 @@ template <class... Parts> struct TupleTable : Slots {
     }
   }
 
+  // For a table that an earlier launch has finished.
   static __device__ __noinline__ u32 search(TupleTable table, Key key) {
     const u64 hashed = hash(0, key);
     const u32 tag = tag_of(hashed, key);

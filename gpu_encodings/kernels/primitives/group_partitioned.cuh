@@ -68,6 +68,8 @@ struct ScatterGroups {
   Queues queues;
   u64 places;  // In the stage, for each bucket.
 
+  // After the cache in shared memory come, for each bucket: how many rows have asked for a place in
+  // the stage, the length of this block's queue, and the stage's records.
   GE_INLINE u32* counts() const { return direct.table.end(); }
   GE_INLINE u32* lengths() const { return counts() + u32(queues.buckets); }
   GE_INLINE u64* stage() const { return reinterpret_cast<u64*>(lengths() + u32(queues.buckets)); }
@@ -102,6 +104,7 @@ struct ScatterGroups {
   }
 
   GE_INLINE void append_stage() const {
+    // Multiplying by this divides by `places`, exactly for any index of the stage.
     const u32 reciprocal = ~0u / u32(places) + 1;
 #pragma unroll 4
     for (u32 i = threadIdx.x; i < u32(queues.buckets) * u32(places); i += Threads) {
@@ -151,6 +154,8 @@ struct ScatterGroups {
 template <int Threads, class Keys, class Key, class... E> struct SumBuckets {
   static constexpr u32 shared_bytes = 0, warps = Threads / 32;
   static constexpr int in_flight = 8;  // Records for each thread.
+  // In the copy of the slots. That of a crowded table may have no empty one to end a search.
+  static constexpr u32 most_probes = 32;
   static constexpr bool is_hashed = !same_type<Keys, DenseKeys>;
   using Table = GroupTable<Threads, 0, false, E...>;
   Keys keys;
@@ -158,13 +163,15 @@ template <int Threads, class Keys, class Key, class... E> struct SumBuckets {
   Queues queues;
   u64 groups, blocks_per_bucket;
 
-  // A copy of the bucket's slots, with the keys that this block has met.
+  // A copy of the bucket's slots, with the keys that this block has met. A slot's key never
+  // changes, so a key that is found here is right, and any other is looked up in the table itself.
   static GE_INLINE u64* met(const Table& table) { return reinterpret_cast<u64*>(table.end()); }
 
   GE_INLINE u32 group_of(const Table& table, u64 key) const {
     const u32 first = table.first_group, home = keys.home(tuple(key));
     if constexpr (!is_hashed) return home;
-    for (u32 entry = home - first; entry < u32(table.groups); ++entry) {
+    const u32 end = smaller(home - first + most_probes, u32(table.groups));
+    for (u32 entry = home - first; entry < end; ++entry) {
       const u64 held = peek(met(table) + entry);
       if (held == key) return first + entry;
       if (held == empty_word) break;

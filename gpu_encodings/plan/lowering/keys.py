@@ -110,7 +110,10 @@ def _digits(
 
 
 def _in_steps(op: Op) -> tuple[Op, int]:
-    """A number and a constant whose product is `op`. Truncated times so have a narrow range."""
+    """A number and a constant whose product is `op`.
+
+    A time that is truncated to days is then a count of days, which is narrow enough to be dense.
+    """
     inner = _uncast(op)
     if inner.kind != "multiply" or inner.dtype.kind != "int":
         return op, 1

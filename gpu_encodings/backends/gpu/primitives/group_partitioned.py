@@ -65,7 +65,7 @@ class _Packer:
 
 @lru_cache(maxsize=1024)
 def _fields(reduction: Reduction) -> tuple[str, ...] | None:
-    """Only a pass that keeps every row, and whose rows each pack into a word, has them."""
+    """A record's fields. None unless the pass keeps every row, and a row packs into one word."""
     program = reduction.program
     key = program.values[len(reduction.accumulators) :]
     is_plain = program.keep is TRUE and not (program.has_probes or ops.remembers(program.masks))

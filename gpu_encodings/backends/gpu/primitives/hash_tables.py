@@ -26,7 +26,7 @@ class HashTable(NamedTuple):
     room: int  # The numbers that it gives to keys are below this.
     words: tuple[int, ...]  # A C++ `WordTable` or `TupleTable`.
     keys: tuple[DeviceBuffer, ...]  # For each part of the key, an array indexed by number.
-    tags: DeviceBuffer
+    tags: DeviceBuffer  # A word for each slot, and the two that `Slots` keeps after those.
 
 
 class HashTables:

@@ -7,6 +7,7 @@ import pyarrow as pa
 import pytest
 
 import gpu_encodings as ge
+from gpu_encodings.backends.gpu.primitives.hash_tables import HashTables
 from tests.targets import GPU
 
 
@@ -36,3 +37,27 @@ def test_a_key_may_look_like_an_empty_slot(kernel_device):
     found = table.group_by("wide", "s").len().sort("wide", "s").to_arrow()
     expected = source.group_by(["wide", "s"]).aggregate([([], "count_all")])
     assert found.columns == expected.sort_by([("wide", "ascending"), ("s", "ascending")]).columns
+
+
+def test_a_table_that_is_full_before_any_key_has_a_number_grows(kernel_device, monkeypatch):
+    """A GPU's threads can claim every slot at once. Fibers take turns, so here it starts full."""
+    new, made = HashTables.new, []
+
+    def full_at_first(tables, *arguments):
+        made.append(new(tables, *arguments))
+        if len(made) == 1:
+            tables._runtime.fill(made[0].tags.head(made[0].slots), 1)
+        return made[-1]
+
+    monkeypatch.setattr(HashTables, "new", full_at_first)
+    rows = texts(0)
+    table = ge.table({"s": pa.array(rows)}, {"s": ge.FSST}, kernel_device)
+    found = table.group_by("s").agg(ge.len()).to_arrow().to_pydict()
+    assert sorted(zip(*found.values(), strict=True)) == sorted(Counter(rows).items())
+    assert made[1].slots > made[0].slots
+
+
+def test_far_more_threads_than_slots_each_bring_a_new_key(gpu):
+    keys = pa.array(np.arange(1 << 23)).cast(pa.string())
+    counts = ge.table({"s": keys}, {"s": ge.Plain}, gpu).group_by("s").len().to_arrow()[1]
+    assert np.array_equal(counts, np.ones(len(keys)))
