@@ -8,10 +8,11 @@ from functools import lru_cache, reduce
 from typing import Any, NoReturn, Self, TypeAlias, TypeVar
 
 from gpu_encodings.core.errors import InvalidTypeError, InvalidValueError
-from gpu_encodings.plan import windows
+from gpu_encodings.plan import window_functions
 from gpu_encodings.plan.literals import Literal, literal, literal_set
 from gpu_encodings.plan.scalar_functions import INFALLIBLE, ScalarFunctions
-from gpu_encodings.plan.windows import PICKS, WINDOWED, WindowFunctions
+from gpu_encodings.plan.window_functions import WindowFunctions
+from gpu_encodings.plan.windows import PICKS, WINDOWED
 
 MAX_DEPTH = 512
 MAX_SIZE = 4096
@@ -249,7 +250,7 @@ class Expr(Operators, ScalarFunctions, WindowFunctions):
         order = _operands("order_by", () if order_by is None else (order_by,))
         if wrong := [key for key in (*partition, *order) if key._aggregated]:
             raise InvalidValueError(f"a key of over cannot be an aggregate, as {wrong[0]} is")
-        detail = windows.over(len(partition), len(order), descending)
+        detail = window_functions.over(len(partition), len(order), descending)
         return Expr("over", (self, *partition, *order), detail)
 
     def __repr__(self) -> str:

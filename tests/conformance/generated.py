@@ -98,7 +98,8 @@ class Queries:
             by = ", ".join(str(i + 1) for i in range(len(keys))) or "()"
             sql = f"SELECT {select} FROM t WHERE {where} GROUP BY {by}"
             return query.agg(*exprs[len(keys) :]), sql, len(keys)
-        exprs, select = self._named([self.anything(3) for _ in range(2)])
+        first = self.window() if rng.random() < 0.3 else self.anything(3)
+        exprs, select = self._named([first, self.anything(3)])
         query, order = query.select(*exprs, "id"), ""
         if shape == "sort":
             flags = [rng.random() < 0.5 for _ in range(rng.randint(1, 2))]
@@ -130,6 +131,8 @@ class Queries:
 
     def aggregate(self):
         rng = self.rng
+        if rng.random() < 0.15:
+            return self._pick()
         name = rng.choice([*oracle.AGGREGATES, "sum", "len", "n_unique", *SQL_NAMES])
         if name == "len":
             return Term(ge.len(), "count(*)")
@@ -142,6 +145,38 @@ class Queries:
         call = "count(DISTINCT " if name == "n_unique" else f"{SQL_NAMES.get(name, name)}("
         return Term(getattr(x.expr, name)(), f"{call}{x.sql})")
 
+    def _pick(self):
+        x, number = self.anything(), self.term(self.rng.choice(["integer", "float"]), 1)
+        pair = self.term("integer", 0)
+        return self.rng.choice(
+            [
+                Term(number.expr.quantile(0.25), f"quantile_cont({number.sql}, 0.25)"),
+                Term(x.expr.quantile(0.5, "equiprobable"), f"quantile_disc({x.sql}, 0.5)"),
+                Term(x.expr.max_by("id"), f"arg_max_null({x.sql}, id)"),
+                Term(ge.cov(number.expr, pair.expr), f"covar_samp({number.sql}, {pair.sql})"),
+            ]
+        )
+
+    def window(self):
+        rng = self.rng
+        x, key, by = self.anything(), self.anything(0), self.anything(0)
+        number, n = self.term(rng.choice(["integer", "decimal"]), 1), rng.choice([1, 3, 1500])
+        whole, is_down = f"PARTITION BY {key.sql}", rng.random() < 0.5
+        along = f"{whole} ORDER BY {by.sql} {'DESC' * is_down} NULLS LAST, id"
+        rolling = f"{along} ROWS {n - 1} PRECEDING"
+        rank = f"rank() OVER ({whole} ORDER BY {x.sql} NULLS LAST)"
+        expr, sql = rng.choice(
+            [
+                (x.expr.shift(n), f"lag({x.sql}, {n}) OVER ({along})"),
+                (x.expr.forward_fill(), f"last_value({x.sql} IGNORE NULLS) OVER ({along})"),
+                (x.expr.rank("min"), f"CASE WHEN {x.sql} IS NOT NULL THEN {rank} END"),
+                (x.expr.count(), f"count({x.sql}) OVER ({whole})"),
+                (x.expr.rolling_max(n, min_samples=1), f"max({x.sql}) OVER ({rolling})"),
+                (number.expr.rolling_sum(n, min_samples=1), f"sum({number.sql}) OVER ({rolling})"),
+            ]
+        )
+        return Term(expr.over(key.expr, order_by=by.expr, descending=is_down), sql)
+
     def term(self, family, depth):
         rng = self.rng
         if depth == 0:
@@ -150,6 +185,8 @@ class Queries:
             expr, sql = getattr(self, f"_{family}")(depth - 1)
             return Term(expr, f"({sql})")
         x, y = self.term(family, depth - 1), self._operand(family, depth - 1)
+        if rng.random() < 0.15:
+            return Term(ge.max_horizontal(x.expr, y.expr), f"greatest({x.sql}, {y.sql})")
         if rng.random() < 0.4:
             return Term(x.expr.fill_null(y.expr), f"coalesce({x.sql}, {y.sql})")
         test = self.term("boolean", min(depth, 1) if rng.random() < 0.7 else 0)
@@ -183,13 +220,19 @@ class Queries:
     def _arithmetic(self, family, depth, other, widen=""):
         x = self.term(family, depth)
         if self.rng.random() < 0.25:
-            return self.rng.choice([(x.expr.abs(), f"abs({x.sql})"), (-x.expr, f"-({x.sql})")])
+            return self.rng.choice(
+                [
+                    (x.expr.abs(), f"abs({x.sql})"),
+                    (-x.expr, f"-({x.sql})"),
+                    (x.expr.round(-1), f"round({x.sql}, -1)"),
+                ]
+            )
         y, symbol = self._operand(other, 0), self.rng.choice(list(ARITHMETIC))
         return ARITHMETIC[symbol](x.expr, y.expr), f"({x.sql}{widen}) {symbol} {y.sql}"
 
     def _integer(self, depth):
         rng = self.rng
-        match rng.randrange(5):
+        match rng.randrange(6):
             case 0:
                 x, divisor = self.term("integer", depth), rng.choice([2, 7, -3])
                 symbol, function = rng.choice([("//", operator.floordiv), ("%", operator.mod)])
@@ -201,6 +244,9 @@ class Queries:
             case 2:
                 x = self.term(rng.choice(["decimal", "float", "boolean"]), depth)
                 return x.expr.cast(pa.int64()), f"{x.sql}::BIGINT"
+            case 3:
+                x = self.term("text", depth)
+                return x.expr.str.len_chars(), f"length({x.sql})"
         return self._arithmetic("integer", depth, "integer")
 
     def _decimal(self, depth):
@@ -220,13 +266,23 @@ class Queries:
 
     def _text(self, depth):
         x = self.term("text", depth)
-        return x.expr.cast(pa.large_string()), x.sql
+        return self.rng.choice(
+            [
+                (x.expr.cast(pa.large_string()), x.sql),
+                (x.expr.str.slice(1, 3), f"substring({x.sql}, 2, 3)"),
+                (x.expr.str.strip_chars("aé"), f"trim({x.sql}, 'aé')"),
+                (x.expr.str.to_uppercase(), f"upper({x.sql})"),
+                (ge.concat_str(x.expr, "s"), f"{x.sql} || s"),
+            ]
+        )
 
     def _date(self, depth):
         x, days = self.term("date", depth), self.term("integer", 0)
         return self.rng.choice(
             [
                 (x.expr + days.expr, f"{x.sql} + {days.sql}::INT"),
+                (x.expr.dt.truncate("1mo"), f"date_trunc('month', {x.sql})::DATE"),
+                (x.expr.dt.offset_by("-13mo"), f"({x.sql} - INTERVAL 13 MONTH)::DATE"),
                 (col("moment").cast(pa.date32()), "moment::DATE"),
                 (col("local").cast(pa.date32()), f"timezone('{ZONE}', \"local\")::DATE"),
             ]

@@ -85,11 +85,9 @@ class Windows:
         def explicit(node: Expr) -> Expr:
             if node._op != "over":
                 return node
-            (function, *operands), (count, descending, nulls_first) = node._args, node._detail
+            (function, *operands), (count, descending) = node._args, node._detail
             own = [rewritten(each, implicit) for each in operands]
-            order = [
-                SortKey(*key, nulls_first) for key in zip(own[count:], descending, strict=True)
-            ]
+            order = [SortKey(*key) for key in zip(own[count:], descending, strict=True)]
 
             def within(inner: Expr) -> Expr:
                 is_call = inner._op in WINDOWED or inner._op in AGGREGATES

@@ -10,10 +10,11 @@ import gpu_encodings as ge
 from gpu_encodings import col, lit
 from gpu_encodings.plan.expressions import Expr
 from gpu_encodings.plan.logical.nodes import Window
-from gpu_encodings.plan.windows import RUNNING, WHOLE, Call, Extent, SortKey
+from gpu_encodings.plan.windows import WHOLE, Call, Extent, SortKey
 from tests.errors import refused
 from tests.execution.windows.rows import assert_alike, generated
 
+RUNNING = Extent("range", None, 0)
 duckdb = pytest.importorskip("duckdb")
 UNFRAMED = {
     "rank()": Call("rank"),
