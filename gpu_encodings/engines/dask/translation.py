@@ -235,6 +235,8 @@ class _Translator:
     def _merged(self, node: Aggregate, given: Spread) -> Spread:
         """Each part gives its groups' states. Many are repartitioned, and a few are gathered."""
         mover, (shares, final) = self._mover, split(node)
+        if shares[1:] and not all(is_one_pass(part.plan) for part in given.parts):
+            given = mover.kept(given)  # Each share would otherwise run the joins again.
         states = [_grouped(cast(Aggregate, share.local), given) for share in shares]
         final = cast(Aggregate, final)
         if node.keys:

@@ -136,6 +136,18 @@ def test_many_rows_are_repartitioned_in_their_encodings(client, tmp_path, monkey
     assert sharded.to_arrow() == query(ge.table(rows, device="cpu")).to_arrow()
 
 
+def test_a_query_leaves_only_the_shards_on_the_workers(client, folder):
+    table = dask.read(client, folder, ["l_tax", "part"], "cpu")
+    query = table.unique("l_tax").join(table.unique("part"), "part")
+    gc.disable()
+    try:
+        assert len(query.to_arrow()) == 9
+        while sum(client.run(lambda dask_worker: len(dask_worker.data)).values()) > 2:
+            time.sleep(0.01)  # The test's timeout is the failure.
+    finally:
+        gc.enable()
+
+
 def test_tables_of_two_clients_are_not_joined(cluster, client, folder):
     with distributed.Client(cluster, set_as_default=False) as other:
         ours, theirs = (dask.read(each, folder, ["l_tax"]) for each in (client, other))
@@ -228,6 +240,14 @@ def test_a_local_table_is_sent_again_if_its_worker_is_lost(client, folder, is_no
         time.sleep(0.01)
     joined = table.join(ge.table({"part": ["1"]}, device="cpu"), "part")
     assert len(joined.to_arrow()) == 15_100
+
+
+def test_a_worker_that_was_restarted_at_its_old_address_counts_as_lost(client, folder):
+    placed = dask.read(client, folder, ["part"], "cpu")._placement
+    actual = placed.holders
+    placed.holders = [holder._replace(identity="an earlier process") for holder in actual]
+    assert tables._on_one(placed, lambda shard: len(shard.table()), 0) == 30_200
+    assert placed.holders == actual
 
 
 def _die_once(marker, shard):

@@ -14,6 +14,7 @@ from gpu_encodings.engines import dask
 from gpu_encodings.engines.dask import joins, parcels
 from gpu_encodings.plan.logical.nodes import Scan
 from gpu_encodings.plan.logical.traversal import transform
+from gpu_encodings.testing import oracle, pools
 from tests.engines.dask.inline import sharded_table, travelled
 from tests.engines.dask.test_merging import assert_same
 from tests.errors import refused
@@ -246,3 +247,25 @@ def test_sql_shares_a_plan_among_literals(facts):
         text = f"SELECT count(*) FROM t JOIN u USING (k) WHERE u.k < {most}"
         assert ge.sql(text, tables, strict=True)[0].to_pylist() == [4 * most]
     assert "are broadcast to each worker" in ge.explain(text, tables)
+
+
+@pytest.mark.parametrize("type_name", pools.TYPES)
+def test_a_key_of_every_type_finds_its_partition(type_name, small_thresholds, monkeypatch):
+    monkeypatch.setattr(parcels, "FEW_ROWS", 9)
+    kind, pool = pools.TYPES[type_name]
+    values = oracle.arrow(pools.draw_rows(pool, 60, null_share=0.2), kind)
+    whole, sharded = both(pa.table({"k": values, "carried": [[n] for n in range(60)]}), [6])
+    repeats = ge.len().over("k")
+    assert_same(*(t.select(k, repeats).to_arrow() for t in (sharded, whole)))
+    assert (
+        sharded.unique("k", keep="last").to_arrow()["carried"]
+        == (whole.unique("k", keep="last").to_arrow()["carried"])
+    )
+
+
+def test_columns_that_share_a_name_travel_with_the_schemas_metadata(small_thresholds):
+    columns = [pa.array(np.arange(100) % n) for n in (7, 3, 5)]
+    fields = [pa.field(name, pa.int64(), False, {"unit": name}) for name in "kvv"]
+    whole, sharded = both(pa.table(columns, schema=pa.schema(fields, {"by": "us"})), [50])
+    for query in (lambda t: t.unique("k"), lambda t: t.sort("k"), lambda t: t.head(60)):
+        assert query(sharded).to_arrow().equals(query(whole).to_arrow(), check_metadata=True)
