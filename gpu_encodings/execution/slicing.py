@@ -14,7 +14,7 @@ T = TypeVar("T")
 # A string is selected as a view, and then gets an offset and a note of its size.
 _TEXT_OVERHEAD = 25
 # Work on fewer rows takes hardly less memory, and far more time. What it needs overflows instead.
-LEAST_ROWS = 1 << 16
+LEAST_ROWS = 1 << 15
 
 
 def row_bytes(column: Column) -> float:
@@ -35,18 +35,20 @@ def rows_within(room: int, row_bytes: float) -> int:
 
 def by_slices(work: Callable[[int, int], T], length: int, rows: int) -> Iterator[T]:
     """Calls `work(offset, rows)` at least once, and with fewer rows after it runs out of memory."""
-    start, runs = 0, budgets.strictly
+    start, overflows = 0, False
     while True:
         count = min(rows, length - start)
         try:
-            result = runs(work, start, count)
-        except OutOfMemoryError:
-            if runs is budgets.overflowing:
-                raise
-            if count <= LEAST_ROWS:
-                runs = budgets.overflowing
+            if overflows:
+                result = budgets.overflowing(work, start, count)
             else:
-                rows = max(count // 4 // TILE_ROWS * TILE_ROWS, LEAST_ROWS)
+                # Half of the room is left to whatever reads the result.
+                result = budgets.sparingly(0.5, work, start, count)
+        except OutOfMemoryError:
+            if overflows:
+                raise
+            overflows = count <= LEAST_ROWS
+            rows = min(max(count // 4 // TILE_ROWS * TILE_ROWS, LEAST_ROWS), rows)
             continue
         yield result
         del result

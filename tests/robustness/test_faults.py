@@ -15,12 +15,13 @@ import pyarrow.parquet as pq
 import pytest
 
 import gpu_encodings as ge
+from gpu_encodings import col
 from gpu_encodings.backends import devices
 from gpu_encodings.backends.gpu.primitives import encode
 from gpu_encodings.core.errors import DeviceError
 from gpu_encodings.core.process import threads
 from gpu_encodings.encodings import sampling
-from gpu_encodings.execution import loading, partitioning
+from gpu_encodings.execution import loading, partitioning, slicing
 from gpu_encodings.execution.column_loader import ColumnLoader
 from gpu_encodings.io.files import pieces
 from tests.errors import refused
@@ -113,6 +114,15 @@ def test_a_query_fails_cleanly_at_any_call(machine, fault, query):
     work.total(table, DATA, 9)
     # A slice has no descriptors or codes yet.
     sweep(machine, fault, lambda: query(table.slice(), DATA, 9), lambda: work.total(table, DATA, 9))
+
+
+def test_passes_fail_cleanly_at_any_call(machine, monkeypatch, tmp_path):
+    """Each of two passes overflows, and their results are stored."""
+    monkeypatch.setattr(slicing, "LEAST_ROWS", 1024)
+    work.table("cpu").save(tmp_path / "saved")
+    table = ge.read(tmp_path / "saved", device=DEVICE, memory_limit=20_000)
+    assert "2 passes" in table.group_by("sparse").agg(col("n").sum()).explain()
+    sweep(machine, failing, lambda: work.hashed_groups(table.slice(), DATA, 1000))
 
 
 EXPORTS = {

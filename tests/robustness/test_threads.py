@@ -152,8 +152,10 @@ def test_descriptors_may_be_evicted_under_another_threads_kernel(machine):
 
 def test_a_table_takes_its_descriptors_and_codes_with_it(machine):
     work.ordered(work.table(simulated.NAMES[1]), DATA, 9)  # For what the runtime keeps.
+    spans._without_inputs.cache_clear()  # Its descriptors are of no table.
     level, table = machine.live_bytes(), work.table(simulated.NAMES[1])
     for query in work.QUERIES:
         query(table, DATA, 9)
     del table
+    spans._without_inputs.cache_clear()
     assert machine.live_bytes() == level

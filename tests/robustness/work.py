@@ -71,6 +71,21 @@ def taken(table, data, k):
     assert table["n"].take(indices).to_arrow() == data["n"].take(indices)
 
 
+def joined(table, data, k):
+    """The keys are hashed, and repeat."""
+    built = table.filter(col("n") < 7).select("sparse")
+    found = table.select("sparse", "n").join(built, "sparse").agg(col("n").sum() + k).to_arrow()
+    pairs = data.join(_below(data, 7).select(["sparse"]), "sparse", join_type="inner")
+    assert found[0][0].as_py() == pc.sum(pairs["n"]).as_py() + k
+
+
+def windowed(table, data, k):
+    found = table.select(total=col("n").cum_sum().over("word") + k).to_arrow()[0].to_numpy()
+    n = data["n"].to_numpy()
+    for word in range(len(WORDS)):
+        assert np.array_equal(found[n % 4 == word], np.cumsum(n[n % 4 == word]) + k)
+
+
 def refusal(table, data, k):
     """A flag that one query's kernel sets must never reach another query."""
     try:
@@ -82,4 +97,4 @@ def refusal(table, data, k):
     assert found == (1000 // least if least else None)
 
 
-QUERIES = total, rows, few_groups, hashed_groups, members, ordered, taken, refusal
+QUERIES = total, rows, few_groups, hashed_groups, members, ordered, taken, joined, windowed, refusal

@@ -66,7 +66,11 @@ class Budget:
 
     @property
     def left(self) -> int | None:
-        return None if self.room is None else max(self.room - self.on_device.total, 0)
+        """For buffers of more than one grain."""
+        return None if self.room is None else max(self._spare(self.room), 0)
+
+    def _spare(self, room: int) -> int:
+        return room - min(room // 4, _MOST_RESERVED) - self.on_device.total
 
     def charge(self, owner: object, size: int, free_bytes: Callable[[], int]) -> None:
         """Counts device memory that is about to be allocated, or raises if it may not be."""
@@ -76,11 +80,8 @@ class Budget:
         if size == GRAIN:
             return
         if self.room is not None:
-            needed = self.on_device.total + min(self.room // 4, _MOST_RESERVED)
-            if needed > self.room:
-                raise OutOfMemoryError(
-                    f"this work needs {needed:,} bytes, and memory_limit leaves {self.room:,}"
-                )
+            if (spare := self._spare(self.room)) < 0:
+                raise OutOfMemoryError(f"this work needs {-spare:,} bytes more than its limit")
         elif not self.is_strict and size + _MOST_RESERVED > free_bytes():
             raise OutOfMemoryError(f"the device has no room for {size:,} more bytes")
 

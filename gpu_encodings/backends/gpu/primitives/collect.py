@@ -6,6 +6,7 @@ from functools import lru_cache
 
 import numpy as np
 
+from gpu_encodings.backends.gpu.cuda import budgets
 from gpu_encodings.backends.gpu.cuda.runtime import Runtime
 from gpu_encodings.backends.gpu.cuda.source import Primitive
 from gpu_encodings.backends.gpu.primitives.decode import Buffers
@@ -41,6 +42,10 @@ def collect(runtime: Runtime, plan: Collection, frame: Frame) -> tuple[list[Colu
     """The outputs and their length. Strings are views of the frame's, which they keep alive."""
     seen = _most_seen(plan, frame.length)
     expected = max((most + most // 4 + _LEAST_ROWS for most in seen), default=FIRST_ROWS)
+    if (budget := budgets.current()) and budget.left is not None:
+        # A guess must not be what runs out of room.
+        row_bytes = sum(each.dtype.size + 1 for each in plan.outputs)
+        expected = min(expected, max(budget.left // (2 * row_bytes + 1), _LEAST_ROWS))
     capacity = frame.length if plan.program.keep is TRUE else min(expected, frame.length)
     # If there turns out to be no memory for so many, the next run starts afresh.
     earlier, seen[:] = list(seen), []
