@@ -301,8 +301,7 @@ class Query(_OnOneDevice):
 
     def collect(self) -> Table:
         """The result, on its tables' device. One that does not fit there is compressed."""
-        run = self._started()
-        return self._result(run.kept_rows().to(devices.usable(run.device)))
+        return self._result(self._started().collected())
 
     def _run(self) -> Table:
         """The result, which is on the CPU if it is a few groups that were finished there."""

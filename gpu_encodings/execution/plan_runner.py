@@ -8,6 +8,7 @@ from functools import partial
 from itertools import chain
 from typing import Self, TypeAlias, TypeVar, cast
 
+from gpu_encodings.backends import devices
 from gpu_encodings.backends.devices import CPU, Backend
 from gpu_encodings.backends.gpu.cuda import budgets
 from gpu_encodings.backends.gpu.cuda.budgets import Budget
@@ -120,6 +121,14 @@ class Run:
     def kept_rows(self) -> Batch:
         """The result as a table can hold it. It may be on the CPU, as that of `result` may."""
         return self.budget.run(self._kept_rows) if self.budget else self._kept_rows()
+
+    def collected(self) -> Batch:
+        """`kept_rows`, on the tables' device. Later work on them keeps to the same limit."""
+        rows, device = self.kept_rows(), devices.usable(self.device)
+        if self.budget is None:
+            return rows.to(device)
+        rows = self.budget.run(rows.to, device)
+        return with_room(rows, self.budget.room) if rows.room is None else rows
 
     def result(self) -> Batch:
         """The result, for one more step to read."""

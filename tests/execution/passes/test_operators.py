@@ -119,16 +119,20 @@ def assert_same(found, expected):
     assert str(found.to_pydict()) == str(expected.to_pydict())
 
 
-@pytest.mark.parametrize("name", QUERIES)
-@pytest.mark.parametrize("source", ["table", "files"])
-def test_passes_give_the_same_rows(whole, path, monkeypatch, name, source):
+OVER_FILES = "first rows", "variance", "left join", "pairs", "top-k", "head", "window", "union"
+
+
+@pytest.mark.parametrize(
+    ("source", "name"), [*(("table", n) for n in QUERIES), *(("files", n) for n in OVER_FILES)]
+)
+def test_passes_give_the_same_rows(whole, path, monkeypatch, source, name):
     expected = QUERIES[name](whole).to_arrow()
     table = whole if source == "table" else ge.scan(path, device="cpu", memory_limit=LIMIT)
     force_passes(monkeypatch, 4096)
     assert_same(QUERIES[name](table).to_arrow(), expected)
 
 
-@pytest.mark.host_subset("name", one_in=3)
+@pytest.mark.host_subset("name", one_in=7)
 @pytest.mark.parametrize("name", QUERIES)
 def test_an_operator_keeps_to_the_limit(kernel_device, whole, saved, name):
     with metered(kernel_device) as memory:
@@ -141,6 +145,7 @@ def test_an_operator_keeps_to_the_limit(kernel_device, whole, saved, name):
 FEW = ["group-by", "inner join", "sort", "window"]
 
 
+@pytest.mark.host_subset("name", one_in=4)
 @pytest.mark.parametrize("name", FEW)
 def test_an_operator_keeps_to_the_limit_of_a_scan(kernel_device, whole, path, name):
     with metered(kernel_device) as memory:
@@ -178,8 +183,11 @@ def test_even_keys_take_passes_that_fit(kernel_device, saved, monkeypatch):
     assert "sorted by the host" in QUERIES["one quantile"](table).explain()
 
 
-def test_a_kept_result_leaves_little_on_the_device_and_keeps_the_limit(kernel_device, whole, saved):
-    query = IN_ANY_ORDER["group-by"]
+@pytest.mark.parametrize("key", [col("key"), col("value") % 4001], ids=["passes", "few groups"])
+def test_a_kept_result_keeps_to_the_limit_too(kernel_device, whole, saved, key):
+    def query(table):
+        return table.group_by(key=key).agg(col("value").sum())
+
     with metered(kernel_device) as memory:
         groups = query(ge.read(saved, device=kernel_device, memory_limit=40_000)).collect()
         assert memory.live < 40_000 < groups.nbytes

@@ -31,7 +31,7 @@ def saved(both, tmp_path_factory):
 
 @pytest.mark.parametrize("number", QUERIES)
 def test_passes_give_duckdbs_answer(both, monkeypatch, number):
-    force_passes(monkeypatch, 4096)
+    force_passes(monkeypatch, 8192)
     assert both.check(QUERIES[number], strict=True, ordered=True).num_rows
 
 

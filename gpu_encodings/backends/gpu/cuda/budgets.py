@@ -70,7 +70,7 @@ class Budget:
         return None if self.room is None else max(self._spare(self.room), 0)
 
     def _spare(self, room: int) -> int:
-        return room - min(room // 4, _MOST_RESERVED) - self.on_device.total
+        return _usable(room) - self.on_device.total
 
     def charge(self, owner: object, size: int, free_bytes: Callable[[], int]) -> None:
         """Counts device memory that is about to be allocated, or raises if it may not be."""
@@ -79,11 +79,10 @@ class Budget:
         self.on_device.add(owner, size)
         if size == GRAIN:
             return
-        if self.room is not None:
-            if (spare := self._spare(self.room)) < 0:
-                raise OutOfMemoryError(f"this work needs {-spare:,} bytes more than its limit")
-        elif not self.is_strict and size + _MOST_RESERVED > free_bytes():
-            raise OutOfMemoryError(f"the device has no room for {size:,} more bytes")
+        # Asking takes less time than an allocation that fails, for which CuPy collects garbage.
+        spare = _usable(free_bytes()) - size if self.room is None else self._spare(self.room)
+        if spare < 0:
+            raise OutOfMemoryError(f"this work needs {-spare:,} bytes more than it has room for")
 
     def run(self, work: Callable[[*Ts], T], *arguments: *Ts) -> T:
         # The budget ends with the copy. Ctrl-C could skip a `finally` that cleared it.
@@ -99,6 +98,10 @@ class Budget:
 
 _current: ContextVar[Budget | None] = inherited(ContextVar("budget", default=None))
 current = _current.get
+
+
+def _usable(room: int) -> int:
+    return room - min(room // 4, _MOST_RESERVED)
 
 
 def _next(items: Iterator[T]) -> list[T]:
