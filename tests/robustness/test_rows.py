@@ -21,6 +21,8 @@ from tests.backends.policies.runtimes import IdleRuntime, install
 from tests.errors import refused
 from tests.targets import GPU
 
+# These take up to half of a GPU's memory, so they run one at a time.
+pytestmark = pytest.mark.xdist_group("2^32 rows")
 LARGE = 1 << 32
 WORDS = pa.array(["", "a", "bc"])
 ENCODINGS = {

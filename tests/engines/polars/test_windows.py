@@ -80,7 +80,8 @@ def frame():
 
 def check(frame, query, is_strict=True):
     try:
-        expected = query(OWN.lazy()).collect()
+        # Ours leaves steps to this engine. With many threads, the default one rounds differently.
+        expected = query(OWN.lazy()).collect(engine="in-memory")
     except pl.exceptions.PanicException:
         assert not is_strict
         return

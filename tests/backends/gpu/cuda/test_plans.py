@@ -193,10 +193,10 @@ def test_a_plan_spills_no_registers_on_sm_90(plan):
         # The assembler spills a word or two by choice, where that lets one more block fit.
         by_choice = 24 if "join" in plan else 8 if "128 bits" in plan else 0
         # These run under a policy that limits their registers.
-        limited = {"coded strings": 24, "dictionary strings": 4, "find codes": 12}
+        limited = {"coded strings": 24, "dictionary strings": 4, "sort": 8, "find codes": 12}
         allowed = limited.get(plan, by_choice)
         if plan == "join of strings" and compiler_version() < (13, 5):
-            allowed = 96  # The assembler of 13.0 stays at 56 registers, around 32 calls.
+            allowed = 356  # The assembler of 13.0 spills up to ten words around each of 32 calls.
         if "ScatterGroups<" in source:
             allowed = 144  # Its 512 threads have 128 registers each, and wide keys take half.
         if plan == "reduce by key" and compiler_version() < (13, 5):
