@@ -80,8 +80,8 @@ def frame():
 
 def check(frame, query, is_strict=True):
     try:
-        # Ours leaves steps to this engine. With many threads, the default one rounds differently.
-        expected = query(OWN.lazy()).collect(engine="in-memory")
+        # What ours leaves goes to the in-memory engine, which may round unlike the default one.
+        expected = query(OWN.lazy()).collect(engine="auto" if is_strict else "in-memory")
     except pl.exceptions.PanicException:
         assert not is_strict
         return
