@@ -82,6 +82,8 @@ def peaks(gpu, tables):
             buffer = allocate(*arguments)
             for name, now in (PEAK, pool.used_bytes()), (POOL, pool.total_bytes()):
                 found[name] = max(found[name], (now - others[name]) / 1e9)
+            # Free parts of blocks that the pool had before are used without its growing.
+            found[POOL] = max(found.values())
             return buffer
 
         return call

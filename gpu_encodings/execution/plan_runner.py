@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from itertools import chain
 from typing import Self, TypeAlias, TypeVar, cast
@@ -25,7 +26,7 @@ from gpu_encodings.execution import (
 )
 from gpu_encodings.execution.batches import Batch, Joined, Relation
 from gpu_encodings.execution.partitioning import PARTITION_ROWS
-from gpu_encodings.execution.passes import joins
+from gpu_encodings.execution.passes import joins, merging
 from gpu_encodings.execution.passes.joins import Unbuilt
 from gpu_encodings.execution.passes.rows import numbered, slices, stored, with_room
 from gpu_encodings.execution.work import Work
@@ -200,6 +201,11 @@ class Run:
                 task.node,
             )
             return
+        if first.builds and Unbuilt in map(type, map(self.results.get, first.builds)):
+            node = task.node if isinstance(task, Materialise) else None
+            if isinstance(node, Aggregate) and merging.has_states(node):
+                self.results[task] = budgets.overflowing(self._merged_shares, node, first)
+                return
         works = list(map(self.work, task.pipelines))
         if isinstance(task, Build):
             self.results[task] = build(self._on_device(works[0]), task.sink)
@@ -219,20 +225,26 @@ class Run:
         return self._probing(batch, pipeline, map(self._take, pipeline.builds))
 
     def _probing(self, batch: Batch, pipeline: Pipeline, builds: Iterator[Result]) -> Work:
-        work = self._on_device(Work(batch)) if pipeline.builds else Work(batch)
-        for step, operator in zip(pipeline.steps, pipeline.operators, strict=True):
-            if isinstance(operator, Probe):
-                built, names = next(builds), step.inputs[0].names
-                if isinstance(built, Unbuilt):
-                    work = budgets.overflowing(joins.rereadable, work)
-                    work = budgets.overflowing(joins.joined, work, operator, built, names)
-                else:
-                    work = _probe(work, operator, cast(Joined, built), names)
-            elif isinstance(step, HostCall):
-                work = _called(work, step)
-            else:
-                work = work.then(operator)
-        return work
+        return _through(
+            self._on_device(Work(batch)) if pipeline.builds else Work(batch), pipeline, builds
+        )
+
+    def _merged_shares(self, node: Aggregate, pipeline: Pipeline) -> Batch:
+        """Each share of its last join in passes is aggregated as it is probed, unwritten."""
+        source, steps, builds, operators = pipeline
+        is_unbuilt = [isinstance(self.results[each], Unbuilt) for each in builds]
+        which = len(builds) - 1 - is_unbuilt[::-1].index(True)
+        place = [at for at, each in enumerate(operators) if isinstance(each, Probe)][which]
+        before = Pipeline(source, steps[:place], builds[:which], operators[:place])
+        after = Pipeline(source, steps[place + 1 :], builds[which + 1 :], operators[place + 1 :])
+        work = joins.rereadable(self._on_device(self.work(before)))
+        unbuilt, *later = map(self._take, builds[which:])
+        probe, names = cast(Probe, operators[place]), steps[place].inputs[0].names
+        shares = joins.in_shares(work, probe, cast(Unbuilt, unbuilt), names)
+        with suppress(ImpreciseError):
+            works = map(lambda share: _through(share, after, iter(later)), shares)  # noqa: C417
+            return merging.aggregate(node, works, self.device)
+        return self._result_of(made_precise(node))
 
     def _take(self, task: Task) -> Result:
         self._readers[task] -= 1
@@ -290,6 +302,23 @@ class Run:
         again = made_precise(node)
         is_one_pass = again.input is node.input
         return work.then(group_of(again)).run() if is_one_pass else self._result_of(again)
+
+
+def _through(work: Work, pipeline: Pipeline, builds: Iterator[Result]) -> Work:
+    """With the pipeline's steps added."""
+    for step, operator in zip(pipeline.steps, pipeline.operators, strict=True):
+        if isinstance(operator, Probe):
+            built, names = next(builds), step.inputs[0].names
+            if isinstance(built, Unbuilt):
+                work = budgets.overflowing(joins.rereadable, work)
+                work = budgets.overflowing(joins.joined, work, operator, built, names)
+            else:
+                work = _probe(work, operator, cast(Joined, built), names)
+        elif isinstance(step, HostCall):
+            work = _called(work, step)
+        else:
+            work = work.then(operator)
+    return work
 
 
 def _calls_host(pipeline: Pipeline) -> bool:

@@ -48,8 +48,6 @@ def _merges_better(node: Aggregate, work: Work) -> bool:
 
     A distinct count may have few keys and many values, and a join's pairs are best not written.
     """
-    exprs = node.aggregates.values()
-    if node.picks or any(uses(each, "state", "finished") for each in exprs):
-        return False
     reads_pairs = any(isinstance(each, Repeat) for each in work.operators)
-    return reads_pairs or not node.keys or any(uses(each, "n_unique") for each in exprs)
+    counts_distinct = any(uses(each, "n_unique") for each in node.aggregates.values())
+    return merging.has_states(node) and (reads_pairs or counts_distinct or not node.keys)

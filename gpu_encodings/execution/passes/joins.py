@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import chain
 from typing import NamedTuple
 
 from gpu_encodings.backends.gpu.cuda import budgets
@@ -49,15 +50,17 @@ def rereadable(work: Work) -> Work:
     return Work(written(work)) if work.sides or not work.batch.is_readable else work
 
 
-def joined(work: Work, probe: Probe, unbuilt: Unbuilt, names: Sequence[str]) -> Work:
-    """As `joining.probe`."""
+def in_shares(work: Work, probe: Probe, unbuilt: Unbuilt, names: Sequence[str]) -> Iterator[Work]:
+    """`joining.probe` for each share. Let go of one before asking for the next: it has a table."""
     rows, index = unbuilt
     sides = Keyed(Work(rows), [*map(col, index.keys)]), Keyed(work, [*map(col, probe.keys)])
+    for built, probing in shares.by_hash(sides, unbuilt.most_rows):
+        table = joining.build(Work(written(built)), index)
+        yield budgets.halved(joining.probe, probing, probe, table, names)
+        del table
 
-    def pieces() -> Iterator[Batch]:
-        for built, probing in shares.by_hash(sides, unbuilt.most_rows):
-            table = joining.build(Work(written(built)), index)
-            yield from slices(budgets.halved(joining.probe, probing, probe, table, names))
-            del table
 
-    return Work(stored(pieces(), rows.backend))
+def joined(work: Work, probe: Probe, unbuilt: Unbuilt, names: Sequence[str]) -> Work:
+    """As `joining.probe`, with the rows of all shares written out."""
+    pieces = chain.from_iterable(map(slices, in_shares(work, probe, unbuilt, names)))
+    return Work(stored(pieces, unbuilt.rows.backend))

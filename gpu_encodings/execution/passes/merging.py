@@ -24,7 +24,7 @@ from gpu_encodings.execution.passes.groups import grouped
 from gpu_encodings.execution.passes.rows import loaded, slices
 from gpu_encodings.execution.passes.sorting import sort
 from gpu_encodings.execution.work import Work, later
-from gpu_encodings.plan.expressions import Expr, rewritten
+from gpu_encodings.plan.expressions import Expr, rewritten, uses
 from gpu_encodings.plan.logical import schemas
 from gpu_encodings.plan.logical.nodes import Aggregate, Limit, TopK
 from gpu_encodings.plan.logical.pipelines import group_of
@@ -72,6 +72,11 @@ def _work(rows: pa.Table, names: Sequence[str], backend: Backend) -> Work:
     if len(rows) <= HOST_ROWS:
         return Work(reloading.from_arrow(CPU, names, rows.columns, len(rows)))
     return Work(loaded(names, [Stretch(rows.columns, len(rows))], backend))
+
+
+def has_states(node: Aggregate) -> bool:
+    """One that picks rows needs all of them, and one that works on states is split already."""
+    return not (node.picks or any(uses(e, "state", "finished") for e in node.aggregates.values()))
 
 
 def aggregate(node: Aggregate, works: Iterator[Work], backend: Backend) -> Batch:

@@ -66,6 +66,17 @@ IN_ANY_ORDER = {
         t.select("word", "few").head(6000), on="word", how="left", nulls_equal=True
     ),
     "pairs": lambda t: joined("inner")(t).group_by("v").agg(col("value").sum()),
+    "two joins": lambda t: (
+        joined("left")(t)
+        .join(t.select(v="value", w="few"), on="v")
+        .join(t.head(3).select(w="few", x="key"), on="w")
+        .group_by("x")
+        .agg(
+            col("value").sum(),
+            col("key").n_unique(),
+            (col("w") + col("v") % 3 + 1e15).var().round(6),
+        )
+    ),
     "shared rows": lambda t: (rows := t.filter(col("few") > 0).select("key", "value")).join(
         rows.group_by("key").agg(col("value").max()), on="key"
     ),
@@ -140,6 +151,13 @@ def test_an_operator_keeps_to_the_limit(kernel_device, whole, saved, name):
         found = QUERIES[name](table).to_arrow()
     assert memory.peak <= LIMIT
     assert_same(found, QUERIES[name](whole).to_arrow())
+
+
+def test_an_aggregate_takes_the_shares_of_a_join_unwritten(monkeypatch):
+    table = ge.table({"k": np.arange(6000) % 300}, device="cpu")
+    force_passes(monkeypatch, 4096)
+    monkeypatch.setattr(budgets, "host_bytes", lambda: 400_000)  # The pairs would take 960 kB.
+    assert table.join(table, "k").agg(col("k").sum()).to_arrow()[0][0].as_py() == 400 * 299 * 150
 
 
 FEW = ["group-by", "inner join", "sort", "window"]
