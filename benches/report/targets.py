@@ -140,6 +140,10 @@ def _queries() -> Iterator[Target]:
         yield _of(f"limited[{query}-quarter]", "GB/s from the host", 40, "GB/s", False)
         names = "peak GPU GB", "limit GB"
         yield _between(f"limited[{query}-quarter]", "of its memory limit", 1, names)
+    yield _of("limited_join[part]", "GB/s of compressed bytes", 30, "GB/s", False)
+    whole, tenth = "limited_tpch_total[whole]", "limited_tpch_total[tenth]"
+    yield _between(whole, "of its memory limit", 1, ("peak GPU GB", "limit GB"))
+    yield _between(whole, "times the same at a tenth of the scale", 10, (WALL, WALL), tenth)
     yield from (_overhead(f"sql[{name}]", 1) for name in ("q1", "q6", "q6-params"))
     yield from (_overhead(f"sql[{name}]", 3) for name in ("q3", "q3-params", "q5", "q8"))
     yield _of("sum_by_key[l_orderkey]", "ms", 25, WALL)
