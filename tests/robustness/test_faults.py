@@ -353,7 +353,8 @@ def test_a_gpu_that_is_full_at_any_allocation_recovers(gpu):
             calls = itertools.count()
 
             # Thrust's callback leaves any error but the pool's to pytest, which keeps its frames.
-            allocator = cupy.cuda.Memory if number % 2 and query != work.ordered else pool.malloc
+            sorts = query in (work.ordered, work.windowed)
+            allocator = cupy.cuda.Memory if number % 2 and not sorts else pool.malloc
 
             def allocate(size, calls=calls, number=number, allocator=allocator):
                 # CUDA itself refuses this much, whether or not a pool asks for it.
