@@ -59,7 +59,7 @@ def shared_out(run: Run) -> dict[Page, Run]:
     for name, row in run.rows.items():
         on_gpu = WORKLOADS if row.module in _WORKLOAD_MODULES else GPU
         # These take minutes and 39 GB of disk, so they are often run apart.
-        on_gpu = LARGE if name.startswith("large_") else on_gpu
+        on_gpu = LARGE if name.startswith("large_tpch") else on_gpu
         pages.setdefault(on_gpu if run.setting["gpu"] else CPU, {})[name] = row
     return {each: run._replace(rows=rows) for each, rows in pages.items()}
 

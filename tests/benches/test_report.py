@@ -96,3 +96,9 @@ def test_every_target_names_a_benchmark():
     names = set(re.findall(r"(?m)::test_(.*)$", listed))
     wanted = *targets.ON_GPU, *targets.WORKLOADS, *targets.LARGE, *targets.ON_CPU
     assert {each.row for each in wanted} - names == set()
+
+
+def test_only_the_larger_tpch_has_a_page_of_its_own(tmp_path):
+    run = rows.read([saved(tmp_path / "a", row("large_result", 1), row("large_tpch[1]", 1))])
+    shared = {kind.name: list(own.rows) for kind, own in page.shared_out(run).items()}
+    assert shared == {"gpu": ["large_result"], "large": ["large_tpch[1]"]}
