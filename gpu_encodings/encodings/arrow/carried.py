@@ -41,9 +41,11 @@ def storage(data: pa.ChunkedArray) -> pa.ChunkedArray:
 
 
 def leaves(data: pa.Array | pa.ChunkedArray) -> Iterator[pa.Array]:
-    """The arrays of values, at any depth of lists, maps, structs and dictionaries."""
+    """The arrays of values, at any depth of lists, maps, structs, dictionaries and extensions."""
     if isinstance(data, pa.ChunkedArray):
         children = data.chunks
+    elif isinstance(data, pa.ExtensionArray):
+        children = [data.storage]
     elif isinstance(data, pa.StructArray):
         children = data.flatten()
     elif isinstance(data, pa.DictionaryArray):

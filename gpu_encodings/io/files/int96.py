@@ -14,8 +14,8 @@ import numpy as np
 import pyarrow as pa
 
 from gpu_encodings.core.dtypes import NDArray
+from gpu_encodings.encodings.arrow import carried
 from gpu_encodings.io.damage import DamageError
-from gpu_encodings.io.files import nested
 
 _NS_PER_MS = 1_000_000
 _MS_IN_NS_RANGE = 2**63 // _NS_PER_MS
@@ -60,4 +60,4 @@ def _integers(times: pa.Array) -> NDArray:
 
 def _times(data: pa.Array | pa.ChunkedArray) -> Iterator[pa.Array]:
     """The timestamps at any depth of lists, maps and structs."""
-    return (leaf for leaf in nested.leaves(data) if pa.types.is_timestamp(leaf.type))
+    return (leaf for leaf in carried.leaves(data) if pa.types.is_timestamp(leaf.type))

@@ -15,8 +15,8 @@ from datetime import date
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gpu_encodings.encodings.arrow import carried
 from gpu_encodings.io.damage import DamageError
-from gpu_encodings.io.files import nested
 
 _FIRST_GREGORIAN_DAY = date(1582, 10, 15)
 _FIRST_DAY_OF_COMMON_OFFSETS = date(1900, 1, 1)
@@ -35,7 +35,7 @@ class OldCalendar:
     times_agree_from: date
 
     def check(self, column: pa.ChunkedArray, holds_int96: bool) -> None:
-        for leaf in nested.leaves(column):
+        for leaf in carried.leaves(column):
             if pa.types.is_date32(leaf.type) and self.has_dates:
                 _refuse_before(_FIRST_GREGORIAN_DAY, leaf.view(pa.int32()), 1, "date")
             elif pa.types.is_timestamp(leaf.type):
