@@ -180,6 +180,13 @@ def test_an_operator_that_meets_a_full_device_goes_on(kernel_device, whole, save
     assert_same(found.to_arrow(), QUERIES[name](whole).to_arrow())
 
 
+def test_a_full_device_warns_when_the_host_sorts(kernel_device, whole, saved):
+    query, table = QUERIES["one quantile"], ge.read(saved, device=kernel_device)
+    with metered(kernel_device, 100_000), pytest.warns(UserWarning, match="to sort 24,000 keys"):
+        found = query(table).to_arrow()
+    assert_same(found, query(whole).to_arrow())
+
+
 def test_without_the_limit_they_would_take_more(kernel_device, saved):
     table = ge.read(saved, device=kernel_device)
     for name in FEW:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
@@ -153,6 +154,14 @@ class Runtime(ABC):
                 raise
         del spare
         budgets.note("keys that still do not fit are sorted by the host")
+        if budget.room is None:
+            # Without a limit `explain` runs nothing, so it cannot say this. A worker thread has no
+            # frame of the caller's.
+            warnings.warn(
+                f"the GPU has too little free memory to sort {buffer.size:,} keys, so the CPU does "
+                "it, which is slower: free other arrays on it",
+                stacklevel=1,
+            )
         return self.upload(np.argsort(self.download(buffer), kind="stable"))
 
     def _charged(
