@@ -1,8 +1,12 @@
 """The laws over a fixed set of columns, since each tree and type costs compilations."""
 
+from dataclasses import replace
+
 import pytest
 
 import gpu_encodings as ge
+from gpu_encodings.encodings.prefix import Prefix
+from gpu_encodings.execution import appending
 from gpu_encodings.testing import laws, oracle, pools
 from tests import samples
 from tests.targets import HOST, TARGETS, skip_without_nvcomp
@@ -127,6 +131,28 @@ def test_every_reader_keeps_every_law(device, column, law):
 @pytest.mark.parametrize("column", EVERY_LAW, ids=_name)
 def test_every_encoding_keeps_the_laws_of_tables(column, law):
     law(make_sample(*column, "cpu"))
+
+
+# Saving encodes a cut partition again, so its tree changes. tests/api/test_concat.py saves them.
+CUT_LAWS = [
+    law
+    for law in (*laws.ARRAY_LAWS, *laws.TABLE_LAWS)
+    if law is not laws.saving_keeps_the_encoding_and_the_rows
+]
+
+
+@pytest.mark.parametrize("law", CUT_LAWS, ids=_name)
+@pytest.mark.parametrize("column", [each for each in EVERY_LAW if each[1] != "zstd"], ids=_name)
+def test_a_partition_that_an_append_has_cut_keeps_the_laws(column, law, monkeypatch):
+    """A cut adds no kernel, so the CPU is enough. `Zstd` is encoded again, and never cut."""
+    whole = make_sample(*column, "cpu")
+    monkeypatch.setattr(appending, "FEW_ROWS", 1024)
+    monkeypatch.setattr(appending, "SETTLED_ROWS", 1024)
+    tree = samples.trees_for(whole.kind)[column[1]]
+    parts = (oracle.arrow(rows, whole.kind) for rows in (whole.rows[:1500], whole.rows[1500:]))
+    array = ge.concat([ge.table({"x": ge.array(part, tree, "cpu")}) for part in parts])["x"]
+    assert array._column.partitions[0].values.encoding is Prefix
+    law(replace(whole, array=array))
 
 
 @cases(
