@@ -4,7 +4,7 @@ import pyarrow as pa
 import pytest
 
 from gpu_encodings.cli import tpch
-from tests.engines.duckdb.tpch_queries import QUERIES
+from gpu_encodings.cli.tpch_queries import QUERIES
 
 
 def runs(integers, rows, mean_run):

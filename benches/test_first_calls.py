@@ -12,8 +12,8 @@ import pytest
 import gpu_encodings as ge
 from benches import clickbench, fresh
 from benches.workloads import assert_same_answer
+from gpu_encodings.cli.tpch_queries import QUERIES, TABLES
 from tests import lineitem
-from tests.engines.duckdb.tpch_queries import QUERIES, TABLES
 
 TITLES = {"clickbench": "ClickBench", "tpch": "TPC-H"}
 NUMBERS = {"clickbench": clickbench.NUMBERS, "tpch": QUERIES}

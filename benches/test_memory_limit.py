@@ -19,8 +19,8 @@ from benches.workloads import assert_same_answer
 from gpu_encodings import col
 from gpu_encodings.backends import devices
 from gpu_encodings.cli import tpch
+from gpu_encodings.cli.tpch_queries import QUERIES, TABLES
 from tests import lineitem
-from tests.engines.duckdb.tpch_queries import QUERIES, TABLES
 
 LIMIT, PEAK, POOL = "limit GB", "peak GPU GB", "peak pool GB"
 

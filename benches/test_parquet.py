@@ -13,13 +13,13 @@ from benches.report.rows import WALL
 from gpu_encodings import col
 from gpu_encodings.backends import devices
 from gpu_encodings.cli import tpch
+from gpu_encodings.cli.tpch_queries import TABLES
 from gpu_encodings.core.process.disk_cache import draft_of
 from gpu_encodings.io.files import parquet_chunks
 from gpu_encodings.io.files.datasets import Dataset
 from gpu_encodings.io.files.parquet_upload import upload
 from gpu_encodings.io.storage.local import local
 from tests import lineitem
-from tests.engines.duckdb.tpch_queries import TABLES
 
 COLUMNS = {"q1_columns": ("Q1's columns", tpch.Q1_COLUMNS), "all_columns": ("all columns", None)}
 # The generator writes Snappy, in row groups of about 110,000 rows.

@@ -12,8 +12,8 @@ import pytest
 import gpu_encodings as ge
 from benches.report.rows import WALL
 from benches.workloads import assert_same_answer
+from gpu_encodings.cli.tpch_queries import QUERIES, TABLES
 from tests import lineitem
-from tests.engines.duckdb.tpch_queries import QUERIES, TABLES
 
 _ROUNDS = 5
 

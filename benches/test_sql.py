@@ -13,7 +13,7 @@ import gpu_encodings as ge
 from benches.report.rows import DEVICE, WALL
 from benches.test_tpch_whole import Suite, duckdb_over
 from benches.workloads import assert_same_answer
-from tests.engines.duckdb.tpch_queries import QUERIES
+from gpu_encodings.cli.tpch_queries import QUERIES
 
 # There are more of these than there are calls.
 DAYS = [date(1994, 1, 1) + timedelta(days) for days in range(200)]

@@ -14,8 +14,8 @@ import pytest
 import gpu_encodings as ge
 from benches.report.rows import DEVICE, WALL
 from benches.workloads import assert_same_answer
+from gpu_encodings.cli.tpch_queries import QUERIES, TABLES
 from tests import lineitem
-from tests.engines.duckdb.tpch_queries import QUERIES, TABLES
 
 FIRST = "first call ms"
 

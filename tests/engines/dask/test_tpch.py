@@ -10,11 +10,11 @@ import distributed
 import pyarrow.parquet as pq
 import pytest
 
+from gpu_encodings.cli.tpch_queries import QUERIES, TABLES
 from gpu_encodings.engines import dask
 from gpu_encodings.engines.dask import fragments, joins, parcels, placement
 from tests import lineitem
 from tests.engines.dask.test_cluster import DEVICE, OPTIONS, holders, kill
-from tests.engines.duckdb.tpch_queries import QUERIES, TABLES
 
 duckdb = pytest.importorskip("duckdb")
 pytestmark = pytest.mark.xdist_group("sharded TPC-H")

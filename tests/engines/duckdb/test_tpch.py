@@ -6,9 +6,9 @@ import pyarrow.parquet as pq
 import pytest
 
 import gpu_encodings as ge
+from gpu_encodings.cli.tpch_queries import QUERIES, TABLES
 from tests import lineitem
 from tests.engines.duckdb.reference import Both
-from tests.engines.duckdb.tpch_queries import QUERIES, TABLES
 from tests.targets import HOST
 
 

@@ -7,10 +7,10 @@ import pytest
 
 import gpu_encodings as ge
 from gpu_encodings.backends import spilling
+from gpu_encodings.cli.tpch_queries import QUERIES, TABLES
 from gpu_encodings.execution import slicing
 from tests import lineitem
 from tests.engines.duckdb.reference import Both
-from tests.engines.duckdb.tpch_queries import QUERIES, TABLES
 from tests.execution.passes.forcing import force_passes
 from tests.spy import metered
 

@@ -19,11 +19,11 @@ from gpu_encodings.backends import devices
 from gpu_encodings.backends.gpu.parquet import records
 from gpu_encodings.backends.gpu.primitives import encode
 from gpu_encodings.backends.gpu.primitives.device_text import DeviceText
+from gpu_encodings.cli.tpch_queries import TABLES
 from gpu_encodings.encodings import sampling
 from gpu_encodings.execution import partitioning
 from gpu_encodings.io.files import parquet_batches, parquet_upload
 from tests import lineitem
-from tests.engines.duckdb.tpch_queries import TABLES
 from tests.io.files.parquet.reading import encoded, read, rows_of, write
 from tests.spy import watching
 from tests.targets import GPU
