@@ -17,7 +17,7 @@ def required(extra, package):
 
 def test_polars_is_a_release_whose_plans_the_engine_knows():
     pytest.importorskip("polars")
-    from gpu_encodings.engines.polars import terms
+    from gpu_encodings.engines.polars.reading import terms
 
     releases = [f"{major}.{minor}" for major in range(1, 5) for minor in range(50)]
     assert set(required("polars", "polars").specifier.filter(releases)) == set(terms.KNOWN)

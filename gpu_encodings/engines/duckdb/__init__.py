@@ -1,8 +1,12 @@
 """SQL, through DuckDB's optimised plan.
 
-DuckDB parses, binds and optimises a statement over stand-ins for the tables (`session.py`), and
-`planner.py` translates that plan into ours. `preparing.py` decides what is left to DuckDB where
-kernels cannot do it all, and is the place to start reading. `reuse.py` keeps the plans.
+The folders are the stages of a statement. Start with `running/dividing.py`, which calls the others.
+
+- `binding/`: DuckDB parses, binds and optimises it, over stand-ins for the tables.
+- `reading/`: its plan is read.
+- `expressions/` and `steps/`: that plan is translated into ours.
+- `running/`: kernels run what they can, and DuckDB the rest.
+- `reuse/`: plans are kept for the next statement.
 """
 
 from __future__ import annotations
@@ -14,14 +18,15 @@ from typing import TypeVar
 import pyarrow as pa
 
 from gpu_encodings.core import errors
-from gpu_encodings.engines.duckdb import inputs, parameters, reuse
-from gpu_encodings.engines.duckdb.databases import as_our_errors, is_duckdbs
-from gpu_encodings.engines.duckdb.inputs import Given
-from gpu_encodings.engines.duckdb.parameters import Parameters
-from gpu_encodings.engines.duckdb.preparing import Preparer
-from gpu_encodings.engines.duckdb.session import borrowed
-from gpu_encodings.engines.duckdb.statements import Original, Statement
-from gpu_encodings.engines.duckdb.trees import Declined
+from gpu_encodings.engines.duckdb.binding import inputs, parameters
+from gpu_encodings.engines.duckdb.binding.databases import as_our_errors, is_duckdbs
+from gpu_encodings.engines.duckdb.binding.inputs import Given
+from gpu_encodings.engines.duckdb.binding.parameters import Parameters
+from gpu_encodings.engines.duckdb.binding.session import borrowed
+from gpu_encodings.engines.duckdb.reading.trees import Declined
+from gpu_encodings.engines.duckdb.reuse import cache
+from gpu_encodings.engines.duckdb.running.dividing import Preparer
+from gpu_encodings.engines.duckdb.running.statements import Original, Statement
 from gpu_encodings.plan.logical.rewrites.host_calls import calls_host
 
 # DuckDB may not meet these: its HUGEINT is wider, it may skip the row that is at fault, and it has
@@ -59,10 +64,10 @@ def _attempted(
     query: str, values: Parameters, tables: Given, strict: bool, use: Callable[[Statement], T]
 ) -> T:
     """Where kernels fail on a row, DuckDB is left all of the query."""
-    known = reuse.kept(query, values, tables)
+    known = cache.kept(query, values, tables)
     if not known:
         tables = inputs.opened(query, tables)
-    prepared = known[0] if known else reuse.prepared(query, values, tables, known)
+    prepared = known[0] if known else cache.prepared(query, values, tables, known)
     while True:
         statement, special, is_from_template = prepared
         if strict and (reason := statement.refusal):
@@ -78,15 +83,15 @@ def _attempted(
             return _left_to_duckdb(query, values, tables, strict, use, error)
         except (Declined, *_FAULTS) as error:
             # With its literals in sight, DuckDB may find a plan that does not meet the fault.
-            if not (is_from_template or reuse.has_changed(special, tables)):
+            if not (is_from_template or cache.has_changed(special, tables)):
                 return _left_to_duckdb(query, values, tables, strict, use, error)
         else:
-            if not (special and reuse.has_changed(special, tables)):
+            if not (special and cache.has_changed(special, tables)):
                 return answer
-        if reuse.has_changed(special, tables):
+        if cache.has_changed(special, tables):
             # The files hold a value to which DuckDB gives a meaning of its own.
-            reuse.forget()
-        prepared = reuse.planned(query, values, tables, reuse.kept(query, values, tables))
+            cache.forget()
+        prepared = cache.planned(query, values, tables, cache.kept(query, values, tables))
 
 
 def _left_to_duckdb(

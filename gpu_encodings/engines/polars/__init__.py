@@ -1,7 +1,11 @@
 """Polars over compressed tables: `scan` makes a `LazyFrame`, and `Engine` collects it.
 
-`takeover.py` walks Polars' plan, and `steps.py` translates each step into `Rows`, which hold a node
-of our logical plan. `expressions.py` translates what the steps compute.
+Those two are in `source.py` and `engine.py`. The folders are the stages of a query, as they are for
+DuckDB. Start with `running/dividing.py`, which calls the others.
+
+- `reading/`: Polars' optimised plan is read.
+- `expressions/` and `steps/`: that plan is translated into ours.
+- `running/`: kernels run what they can, and Polars the rest.
 """
 
 from gpu_encodings.core.errors import MissingPackageError

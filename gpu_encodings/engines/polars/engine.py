@@ -9,8 +9,8 @@ from typing import Any
 import polars as pl
 
 from gpu_encodings.core.errors import InvalidTypeError, UnsupportedError
-from gpu_encodings.engines.polars import terms
-from gpu_encodings.engines.polars.takeover import Takeover
+from gpu_encodings.engines.polars.reading import terms
+from gpu_encodings.engines.polars.running.dividing import Takeover
 
 
 def _unreadable(panic: BaseException) -> str:

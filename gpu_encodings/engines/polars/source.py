@@ -17,10 +17,10 @@ from polars.io.plugins import register_io_source
 from gpu_encodings.api.tables import Table
 from gpu_encodings.api.verbs import MAX_EXPRESSIONS
 from gpu_encodings.core.errors import InvalidTypeError, InvalidValueError
-from gpu_encodings.engines.polars import terms
-from gpu_encodings.engines.polars.rows import Rows
-from gpu_encodings.engines.polars.tables import of_table, to_frame
-from gpu_encodings.engines.polars.values import Declined, declining
+from gpu_encodings.engines.polars.expressions.values import Declined, declining
+from gpu_encodings.engines.polars.reading import terms
+from gpu_encodings.engines.polars.steps.rows import Rows
+from gpu_encodings.engines.polars.steps.scans import of_table, to_frame
 from gpu_encodings.io.exchange import host
 from gpu_encodings.plan.expressions import Expr
 from gpu_encodings.plan.logical import nodes

@@ -4,7 +4,7 @@ import pytest
 
 from tests.engines.duckdb import data
 
-collect_ignore_glob = [] if importlib.util.find_spec("duckdb") else ["test_*.py"]
+collect_ignore_glob = [] if importlib.util.find_spec("duckdb") else ["*test_*.py"]
 
 
 @pytest.fixture(scope="module")

@@ -1,3 +1,3 @@
 import importlib.util
 
-collect_ignore_glob = [] if importlib.util.find_spec("polars") else ["test_*.py"]
+collect_ignore_glob = [] if importlib.util.find_spec("polars") else ["*test_*.py"]

@@ -7,7 +7,8 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import gpu_encodings as ge
-from gpu_encodings.engines.polars import Engine, scan, source, terms
+from gpu_encodings.engines.polars import Engine, scan, source
+from gpu_encodings.engines.polars.reading import terms
 from tests import lineitem
 from tests.engines.polars import queries
 from tests.errors import refused

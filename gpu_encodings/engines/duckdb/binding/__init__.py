@@ -1,0 +1,6 @@
+"""Has DuckDB parse, bind and optimise a statement, without showing it any row.
+
+Start with `session.py`. It plans over a view from `stand_ins.py` for each of the tables that
+`inputs.py` opens, in one of the `databases.py` that calls share. `named_columns.py` and
+`text_shapes.py` only spare DuckDB work: on wide tables, and on texts that it has seen.
+"""

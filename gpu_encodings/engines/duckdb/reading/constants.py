@@ -1,0 +1,46 @@
+"""The types of DuckDB's bound expressions, and the values of its constants."""
+
+from __future__ import annotations
+
+import re
+from decimal import Decimal
+
+import numpy as np
+import pyarrow as pa
+
+from gpu_encodings.core.logical_types import logical
+from gpu_encodings.engines.duckdb.reading.trees import Declined, Tree, is_constant
+from gpu_encodings.engines.duckdb.reading.types import (
+    BOOLEAN,
+    FLOATS,
+    SqlType,
+    is_ordinary,
+    sql_type,
+)
+
+
+def type_of(bound: Tree) -> SqlType:
+    if is_constant(bound):
+        return sql_type(bound["value"]["type"])
+    return sql_type(bound["return_type"]) if "return_type" in bound else BOOLEAN
+
+
+def constant(bound: Tree) -> object:
+    kind, value = type_of(bound), bound["value"].get("value")
+    if bound["value"]["is_null"]:
+        return None
+    if "literal" in bound["value"]:
+        return bound["value"]["literal"]  # It stands for any value: see `reuse/templates.py`.
+    if kind.is_exact:
+        whole = (value["upper"] << 64) + value["lower"] if isinstance(value, dict) else value
+        scale = logical(kind.arrow).scale
+        return Decimal(f"{whole}e-{scale}") if kind.name in ("DECIMAL", "HUGEINT") else whole
+    if kind.name in FLOATS:
+        return float(np.float32(value) if kind.name == "FLOAT" else value)
+    if kind.name == "BLOB":
+        return re.sub(rb"\\x(..)", lambda byte: bytes([int(byte[1], 16)]), value.encode())
+    if kind.name in ("VARCHAR", "BOOLEAN"):
+        return value
+    if kind.arrow is None or not is_ordinary(logical(kind.arrow), (value, value)):
+        raise Declined(f"kernels have no such {kind.name} constant")
+    return pa.scalar(value, kind.arrow)

@@ -1,0 +1,152 @@
+"""DuckDB's types beside Arrow's."""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import NamedTuple, cast
+
+import pyarrow as pa
+
+from gpu_encodings.api.scan import Files
+from gpu_encodings.core.columns import Signature
+from gpu_encodings.core.dtypes import Bounds
+from gpu_encodings.core.logical_types import (
+    DAY,
+    MAX_PRECISION,
+    SECONDS,
+    Kind,
+    Logical,
+    has_kernels,
+    is_ordered,
+    logical,
+)
+from gpu_encodings.engines.duckdb.reading.trees import Tree
+from gpu_encodings.plan.logical.nodes import FileScan, Scan
+
+INTEGERS = {
+    "TINYINT": pa.int8(),
+    "SMALLINT": pa.int16(),
+    "INTEGER": pa.int32(),
+    "BIGINT": pa.int64(),
+    "UTINYINT": pa.uint8(),
+    "USMALLINT": pa.uint16(),
+    "UINTEGER": pa.uint32(),
+    "UBIGINT": pa.uint64(),
+    "HUGEINT": pa.decimal128(MAX_PRECISION, 0),
+}
+FLOATS = {"FLOAT": pa.float32(), "DOUBLE": pa.float64()}
+TIMESTAMPS = {
+    "TIMESTAMP": pa.timestamp("us"),
+    "TIMESTAMP_S": pa.timestamp("s"),
+    "TIMESTAMP_SEC": pa.timestamp("s"),
+    "TIMESTAMP_MS": pa.timestamp("ms"),
+    "TIMESTAMP_NS": pa.timestamp("ns"),
+}
+ZONED = {
+    "TIMESTAMP WITH TIME ZONE": pa.timestamp("us", "UTC"),
+    "TIMESTAMPTZ_NS": pa.timestamp("ns", "UTC"),
+}
+_ARROW = {
+    **INTEGERS,
+    **FLOATS,
+    **TIMESTAMPS,
+    **ZONED,
+    "BOOLEAN": pa.bool_(),
+    "DATE": pa.date32(),
+    "TIME": pa.time64("us"),
+    "TIME_NS": pa.time64("ns"),
+    "VARCHAR": pa.string(),
+    "BLOB": pa.binary(),
+}
+
+
+class SqlType(NamedTuple):
+    name: str
+    arrow: pa.DataType | None  # None if DuckDB gives its values a meaning that kernels lack.
+
+    @property
+    def is_exact(self) -> bool:
+        return self.name in INTEGERS or self.name == "DECIMAL"
+
+
+BOOLEAN = SqlType("BOOLEAN", pa.bool_())
+
+
+def sql_type(tree: Tree) -> SqlType:
+    name, info = tree["id"], tree.get("type_info") or {}
+    if info.get("alias") or info.get("collation"):
+        return SqlType(info.get("alias") or f"{name} with a collation", None)
+    if name == "DECIMAL":
+        return SqlType(name, pa.decimal128(info["width"], info.get("scale", 0)))
+    return SqlType(name, _ARROW.get(name))
+
+
+def is_computable(arrow: pa.DataType) -> bool:
+    """Whether kernels see the values that DuckDB would. It cuts a date64 down to its day."""
+    if is_ordered(arrow):
+        # The bounds of such a column are those of its ranks, and cannot rule out an infinity.
+        return is_computable(arrow.value_type) and not pa.types.is_temporal(arrow.value_type)
+    return has_kernels(arrow) and not pa.types.is_date64(arrow)
+
+
+def is_ordinary(kind: Logical, bounds: Bounds) -> bool:
+    """Whether DuckDB takes all stored values within `bounds` at face value.
+
+    It does not for `infinity` and `-infinity`, which are a type's extremes, for 24:00:00, or for
+    an instant that it cannot cast to a TIMESTAMP.
+    """
+    limits = _ordinary_bounds(kind)
+    return limits is None or (limits[0] <= bounds[0] and bounds[1] <= limits[1])
+
+
+@cache
+def _ordinary_bounds(kind: Logical) -> Bounds | None:
+    if kind.kind is Kind.TIME:
+        return 0, DAY // kind.unit - 1
+    if kind.kind not in (Kind.INSTANT, Kind.ZONED):
+        return None
+    most = min((2**63 * SECONDS["us"] - DAY) // kind.unit, kind.dtype.high - 1)
+    return -most, most
+
+
+def special_columns(scan: Scan) -> list[int]:
+    """The positions of those that may hold a value that is not ordinary.
+
+    Of files, they are those in which a run has met one.
+    """
+    if isinstance(scan, FileScan):
+        files = cast(Files, scan.table)
+        return [
+            index
+            for index, name in enumerate(files.names)
+            if name in files.seen
+            and not is_ordinary(logical(files.fields[name].type), files.seen[name])
+        ]
+    return [
+        index
+        for index, each in enumerate(scan.table.inputs.signatures)
+        if isinstance(each, Signature) and not is_ordinary(each.logical, each.bounds)
+    ]
+
+
+def readable(arrow: pa.DataType) -> pa.DataType | None:
+    """A type with the same values that DuckDB can import, if there is one."""
+    if pa.types.is_float16(arrow):
+        return pa.float32()
+    if pa.types.is_decimal(arrow):
+        scale = max(arrow.scale, 0)
+        precision = max(arrow.precision - min(arrow.scale, 0), scale)
+        return pa.decimal128(precision, scale) if precision <= MAX_PRECISION else None
+    return arrow if _imports(arrow) else None
+
+
+def _imports(arrow: pa.DataType) -> bool:
+    if isinstance(arrow, pa.BaseExtensionType):
+        return _imports(arrow.storage_type)
+    if pa.types.is_dictionary(arrow):
+        return _imports(arrow.value_type)
+    if pa.types.is_decimal(arrow):
+        return bool(arrow.bit_width <= 128 and 0 <= arrow.scale <= arrow.precision)
+    if pa.types.is_float16(arrow) or (pa.types.is_union(arrow) and arrow.mode == "dense"):
+        return False
+    return all(_imports(arrow.field(i).type) for i in range(arrow.num_fields))
