@@ -15,9 +15,9 @@ from gpu_encodings.backends import devices
 from gpu_encodings.cli import tpch
 from gpu_encodings.cli.tpch_queries import TABLES
 from gpu_encodings.core.process.disk_cache import draft_of
-from gpu_encodings.io.files import parquet_chunks
 from gpu_encodings.io.files.datasets import Dataset
-from gpu_encodings.io.files.parquet_upload import upload
+from gpu_encodings.io.files.parquet import chunk_plans as parquet_chunks
+from gpu_encodings.io.files.parquet.upload import upload
 from gpu_encodings.io.storage.local import local
 from tests import lineitem
 

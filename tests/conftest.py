@@ -9,7 +9,7 @@ from hypothesis import HealthCheck, settings
 import gpu_encodings as ge
 from gpu_encodings.backends.cpu import morsels
 from gpu_encodings.backends.policies import store
-from gpu_encodings.execution import partitioning
+from gpu_encodings.execution.loading import partitioning
 from tests.targets import GPU, HOST, TARGETS
 
 # No test, and no process that one starts, may meet the tables that this machine was tuned to.

@@ -21,8 +21,8 @@ from gpu_encodings.encodings import Encoding, Plain
 from gpu_encodings.encodings.arrow import stretches
 from gpu_encodings.execution import canonical, stage_runner
 from gpu_encodings.execution.batches import Batch
-from gpu_encodings.execution.column_loader import ColumnLoader, Forced
-from gpu_encodings.execution.loading import encode_again, load
+from gpu_encodings.execution.loading.column_loader import ColumnLoader, Forced
+from gpu_encodings.execution.loading.table_loader import encode_again, load
 from gpu_encodings.execution.passes.rows import within_limit
 from gpu_encodings.io import in_memory
 from gpu_encodings.io.exchange import device_export, encoded_arrow, host, structs, tensors

@@ -13,8 +13,8 @@ from gpu_encodings.api.verbs import Verbs
 from gpu_encodings.backends import devices
 from gpu_encodings.core.errors import InvalidTypeError, InvalidValueError
 from gpu_encodings.core.logical_types import has_kernels, is_ordered, is_same_type
-from gpu_encodings.execution import appending
 from gpu_encodings.execution.batches import Batch
+from gpu_encodings.execution.loading import appending
 from gpu_encodings.io import pandas_metadata
 from gpu_encodings.io.files.common_types import common_field
 from gpu_encodings.io.unlike_columns import concatenated

@@ -20,11 +20,12 @@ from gpu_encodings.core.errors import InvalidTypeError, InvalidValueError
 from gpu_encodings.core.logical_types import value_type
 from gpu_encodings.encodings.arrow.stretches import Stretch
 from gpu_encodings.execution.batches import Batch
-from gpu_encodings.execution.column_loader import AS_GIVEN, ColumnLoader
-from gpu_encodings.execution.loading import load
-from gpu_encodings.io.files import hive, parquet_batches
+from gpu_encodings.execution.loading.column_loader import AS_GIVEN, ColumnLoader
+from gpu_encodings.execution.loading.table_loader import load
+from gpu_encodings.io.files import hive
 from gpu_encodings.io.files.datasets import Dataset, Label
 from gpu_encodings.io.files.encoded import EncodedFile
+from gpu_encodings.io.files.parquet import device_reader as parquet_batches
 from gpu_encodings.io.files.paths import Path, locate
 from gpu_encodings.io.files.pieces import Piece, unchanged
 from gpu_encodings.io.unlike_columns import concatenated

@@ -27,10 +27,10 @@ from gpu_encodings.core.logical_types import (
 )
 from gpu_encodings.execution.batches import Batch
 from gpu_encodings.execution.scans.sources import Extremes
-from gpu_encodings.io.files import parquet_chunks
 from gpu_encodings.io.files.datasets import Dataset, Label
 from gpu_encodings.io.files.delta import Snapshot
-from gpu_encodings.io.files.parquet import ParquetFile
+from gpu_encodings.io.files.parquet import chunk_plans as parquet_chunks
+from gpu_encodings.io.files.parquet.files import ParquetFile
 from gpu_encodings.io.files.parts import Parts
 from gpu_encodings.io.files.paths import Found, Path, anchored, locate
 from gpu_encodings.io.files.pieces import unchanged, versions

@@ -14,8 +14,8 @@ from gpu_encodings.core.errors import InvalidValueError
 from gpu_encodings.encodings import Encoding
 from gpu_encodings.encodings.arrow.stretches import Stretch, of_batches, to_batches
 from gpu_encodings.execution.batches import Batch
-from gpu_encodings.execution.column_loader import ColumnLoader, Forced
-from gpu_encodings.execution.loading import load
+from gpu_encodings.execution.loading.column_loader import ColumnLoader, Forced
+from gpu_encodings.execution.loading.table_loader import load
 from gpu_encodings.io import in_memory
 from gpu_encodings.io.exchange.device_import import Resident, ResidentTable
 from gpu_encodings.plan.expressions import col

@@ -14,10 +14,10 @@ from gpu_encodings.api import describe
 from gpu_encodings.api.describe import size
 from gpu_encodings.cli.layout import count, say, sizes, terminal_width
 from gpu_encodings.core.errors import FileError, InvalidValueError
-from gpu_encodings.io.files import parquet_chunks
 from gpu_encodings.io.files.datasets import Dataset
 from gpu_encodings.io.files.encoded import EncodedFile
 from gpu_encodings.io.files.formats import open_file
+from gpu_encodings.io.files.parquet import chunk_plans as parquet_chunks
 from gpu_encodings.io.files.paths import locate
 from gpu_encodings.io.files.pieces import versions
 from gpu_encodings.io.saved.suffixes import promised_format

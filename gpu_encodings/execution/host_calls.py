@@ -13,8 +13,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gpu_encodings.core.logical_types import Kind, Logical
-from gpu_encodings.execution import joining, ordering, reloading
+from gpu_encodings.execution import joining, ordering
 from gpu_encodings.execution.batches import Batch
+from gpu_encodings.execution.loading import reloading
 from gpu_encodings.execution.work import Work
 from gpu_encodings.plan.expressions import Expr, col
 from gpu_encodings.plan.logical import schemas

@@ -20,12 +20,12 @@ from gpu_encodings.execution import (
     joining,
     ordering,
     passes,
-    reloading,
     streaming,
     windows,
 )
 from gpu_encodings.execution.batches import Batch, Joined, Relation
-from gpu_encodings.execution.partitioning import PARTITION_ROWS
+from gpu_encodings.execution.loading import reloading
+from gpu_encodings.execution.loading.partitioning import PARTITION_ROWS
 from gpu_encodings.execution.passes import joins, merging
 from gpu_encodings.execution.passes.joins import Unbuilt
 from gpu_encodings.execution.passes.rows import numbered, slices, stored, with_room

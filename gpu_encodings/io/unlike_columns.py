@@ -15,10 +15,10 @@ from gpu_encodings.core.logical_types import Logical, has_kernels, is_ordered, l
 from gpu_encodings.encodings.arrow import carried, categories
 from gpu_encodings.encodings.arrow.stretches import Stretch
 from gpu_encodings.execution import canonical
-from gpu_encodings.execution.appending import appended
-from gpu_encodings.execution.column_loader import ColumnLoader
-from gpu_encodings.execution.loading import load
-from gpu_encodings.execution.partitioning import PARTITION_ROWS
+from gpu_encodings.execution.loading.appending import appended
+from gpu_encodings.execution.loading.column_loader import ColumnLoader
+from gpu_encodings.execution.loading.partitioning import PARTITION_ROWS
+from gpu_encodings.execution.loading.table_loader import load
 
 
 def concatenated(

@@ -16,7 +16,7 @@ from gpu_encodings.core.dtypes import TILE_ROWS, DType
 from gpu_encodings.core.errors import InvalidTypeError, InvalidValueError
 from gpu_encodings.core.logical_types import has_kernels, logical
 from gpu_encodings.encodings import Encoding
-from gpu_encodings.execution.column_loader import ColumnLoader
+from gpu_encodings.execution.loading.column_loader import ColumnLoader
 from gpu_encodings.testing import laws, oracle, pools
 from gpu_encodings.testing.oracle import Rows
 

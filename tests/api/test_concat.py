@@ -12,9 +12,10 @@ import pytest
 import gpu_encodings as ge
 from gpu_encodings import col
 from gpu_encodings.backends import spilling
-from gpu_encodings.execution import appending, canonical, partitioning
-from gpu_encodings.execution.column_loader import ColumnLoader
+from gpu_encodings.execution import canonical
 from gpu_encodings.execution.factoring import factored
+from gpu_encodings.execution.loading import appending, partitioning
+from gpu_encodings.execution.loading.column_loader import ColumnLoader
 from tests.errors import refused
 from tests.spy import metered
 from tests.targets import skip_without_nvcomp

@@ -64,7 +64,7 @@ import sys
 import gpu_encodings as ge
 from gpu_encodings import testing
 from gpu_encodings.cli import tpch
-from gpu_encodings.execution import loading as load
+from gpu_encodings.execution.loading import table_loader as load
 
 testing.host_device()
 load.PARTITION_ROWS = 1 << 15

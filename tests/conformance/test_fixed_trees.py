@@ -6,7 +6,7 @@ import pytest
 
 import gpu_encodings as ge
 from gpu_encodings.encodings.prefix import Prefix
-from gpu_encodings.execution import appending
+from gpu_encodings.execution.loading import appending
 from gpu_encodings.testing import laws, oracle, pools
 from tests import samples
 from tests.targets import HOST, TARGETS, skip_without_nvcomp

@@ -10,7 +10,7 @@ import gpu_encodings as ge
 from gpu_encodings import col
 from gpu_encodings.backends.gpu.primitives.spans import MAX_VARIANTS
 from gpu_encodings.encodings.compress import cascade
-from gpu_encodings.execution import partitioning
+from gpu_encodings.execution.loading import partitioning
 from gpu_encodings.testing import laws, oracle
 from gpu_encodings.testing.oracle import assert_rows
 from tests import samples

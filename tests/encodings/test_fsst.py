@@ -17,7 +17,7 @@ from gpu_encodings.encodings import fsst, fsst_codes, plain, registry
 from gpu_encodings.encodings.compress.cascade import Recipe
 from gpu_encodings.encodings.fsst_table import ESCAPE, TABLE_BYTES, SymbolTable
 from gpu_encodings.encodings.fsst_training import train
-from gpu_encodings.execution import partitioning
+from gpu_encodings.execution.loading import partitioning
 from tests import samples
 from tests.spy import watching
 

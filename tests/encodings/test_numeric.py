@@ -6,7 +6,7 @@ import pytest
 
 import gpu_encodings as ge
 from gpu_encodings.encodings import sampling
-from gpu_encodings.execution import partitioning
+from gpu_encodings.execution.loading import partitioning
 from gpu_encodings.testing import oracle
 from tests import samples
 

@@ -15,7 +15,7 @@ from gpu_encodings.backends import devices
 from gpu_encodings.backends.gpu.cuda import compiler, nvcomp
 from gpu_encodings.core.columns import Column
 from gpu_encodings.encodings import zstd
-from gpu_encodings.execution import partitioning
+from gpu_encodings.execution.loading import partitioning
 from gpu_encodings.testing import oracle, pools
 from tests.errors import refused
 from tests.spy import watching

@@ -16,7 +16,7 @@ from gpu_encodings.backends import devices, spilling
 from gpu_encodings.backends.gpu.primitives import encode
 from gpu_encodings.cli import tpch
 from gpu_encodings.core.nodes import is_spilled
-from gpu_encodings.execution import partitioning
+from gpu_encodings.execution.loading import partitioning
 from gpu_encodings.io.exchange import host
 from tests import lineitem
 from tests.errors import refused

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 
 import gpu_encodings as ge
-from gpu_encodings.execution import partitioning
+from gpu_encodings.execution.loading import partitioning
 from gpu_encodings.testing import oracle, pools
 from gpu_encodings.testing.oracle import assert_rows
 from tests.errors import refused

@@ -11,7 +11,7 @@ from polars.io.plugins import register_io_source
 
 import gpu_encodings as ge
 from gpu_encodings.engines.polars import scan
-from gpu_encodings.execution import column_loader
+from gpu_encodings.execution.loading import column_loader
 from tests.errors import refused
 
 ROWS = pa.table({"n": range(5000), "s": ["a", None] * 2500})

@@ -9,7 +9,7 @@ import pytest
 from gpu_encodings.backends import devices
 from gpu_encodings.backends.gpu.backend import CudaBackend
 from gpu_encodings.core.process import forks
-from gpu_encodings.execution import partitioning
+from gpu_encodings.execution.loading import partitioning
 from tests.robustness import simulated
 
 

@@ -21,8 +21,10 @@ from gpu_encodings.backends.gpu.primitives import encode
 from gpu_encodings.core.errors import DeviceError
 from gpu_encodings.core.process import threads
 from gpu_encodings.encodings import sampling
-from gpu_encodings.execution import loading, partitioning, slicing
-from gpu_encodings.execution.column_loader import ColumnLoader
+from gpu_encodings.execution import slicing
+from gpu_encodings.execution.loading import partitioning
+from gpu_encodings.execution.loading import table_loader as loading
+from gpu_encodings.execution.loading.column_loader import ColumnLoader
 from gpu_encodings.io.files import pieces
 from tests.errors import refused
 from tests.robustness import simulated, work

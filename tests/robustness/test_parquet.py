@@ -4,7 +4,8 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from gpu_encodings.io.files import parquet_batches, parquet_upload
+from gpu_encodings.io.files.parquet import device_reader as parquet_batches
+from gpu_encodings.io.files.parquet import upload as parquet_upload
 from tests.io.files.parquet.reading import outcome, read, write
 from tests.robustness import simulated
 

@@ -13,7 +13,7 @@ import pytest
 
 import gpu_encodings as ge
 from gpu_encodings.backends.gpu.primitives import launch, spans
-from gpu_encodings.execution import partitioning
+from gpu_encodings.execution.loading import partitioning
 from tests.robustness import work
 from tests.targets import GPU
 

@@ -21,7 +21,7 @@ from gpu_encodings.core.columns import Column
 from gpu_encodings.core.dtypes import TILE_ROWS, NDArray
 from gpu_encodings.core.process.threads import parallel_map
 from gpu_encodings.encodings import Encoding
-from gpu_encodings.execution import partitioning
+from gpu_encodings.execution.loading import partitioning
 
 Draw: TypeAlias = Callable[[np.random.Generator, int], Any]
 

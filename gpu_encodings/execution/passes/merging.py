@@ -18,8 +18,9 @@ from gpu_encodings.backends.devices import CPU, Backend
 from gpu_encodings.backends.gpu.cuda import budgets
 from gpu_encodings.core.errors import OutOfMemoryError
 from gpu_encodings.encodings.arrow.stretches import Stretch
-from gpu_encodings.execution import ordering, reloading
+from gpu_encodings.execution import ordering
 from gpu_encodings.execution.batches import Batch
+from gpu_encodings.execution.loading import reloading
 from gpu_encodings.execution.passes.groups import grouped
 from gpu_encodings.execution.passes.rows import loaded, slices
 from gpu_encodings.execution.passes.sorting import sort

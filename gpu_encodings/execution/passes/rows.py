@@ -15,8 +15,9 @@ from gpu_encodings.core.columns import AnyColumn, Column
 from gpu_encodings.core.errors import OutOfMemoryError
 from gpu_encodings.core.process.threads import drained
 from gpu_encodings.encodings.arrow.stretches import Stretch
-from gpu_encodings.execution import reloading, slicing
+from gpu_encodings.execution import slicing
 from gpu_encodings.execution.batches import Batch, row_numbers
+from gpu_encodings.execution.loading import reloading
 from gpu_encodings.execution.work import Work
 
 T = TypeVar("T")

@@ -12,8 +12,9 @@ from typing import NamedTuple
 
 from gpu_encodings.backends.gpu.cuda import budgets
 from gpu_encodings.core.columns import Column
-from gpu_encodings.execution import canonical, reloading
+from gpu_encodings.execution import canonical
 from gpu_encodings.execution.batches import Batch
+from gpu_encodings.execution.loading import reloading
 from gpu_encodings.execution.passes.rows import written
 from gpu_encodings.execution.work import Work
 from gpu_encodings.plan.expressions import Expr, col, column_name, lit, row_count

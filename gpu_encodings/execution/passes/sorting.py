@@ -10,8 +10,9 @@ import pyarrow as pa
 
 from gpu_encodings.core.dtypes import I64
 from gpu_encodings.encodings import plain
-from gpu_encodings.execution import ordering, reloading, stage_runner
+from gpu_encodings.execution import ordering, stage_runner
 from gpu_encodings.execution.batches import Batch, places
+from gpu_encodings.execution.loading import reloading
 from gpu_encodings.execution.passes import shares
 from gpu_encodings.execution.passes.rows import rows_within, slices, stored, written
 from gpu_encodings.execution.work import Work

@@ -17,8 +17,9 @@ import pyarrow as pa
 
 from gpu_encodings.backends.gpu.cuda import budgets
 from gpu_encodings.core.dtypes import NDArray
-from gpu_encodings.execution import ordering, reloading
+from gpu_encodings.execution import ordering
 from gpu_encodings.execution.batches import Batch
+from gpu_encodings.execution.loading import reloading
 from gpu_encodings.execution.passes import merging
 from gpu_encodings.execution.passes.joins import Unbuilt
 from gpu_encodings.execution.passes.rows import stored

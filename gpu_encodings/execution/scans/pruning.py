@@ -20,7 +20,8 @@ from gpu_encodings.backends.devices import CPU
 from gpu_encodings.core.dtypes import NDArray
 from gpu_encodings.core.errors import Error
 from gpu_encodings.core.logical_types import NUMBERS, Kind, has_kernels, logical
-from gpu_encodings.execution import canonical, reloading
+from gpu_encodings.execution import canonical
+from gpu_encodings.execution.loading import reloading
 from gpu_encodings.execution.scans.sources import Extremes, Source
 from gpu_encodings.execution.work import Work
 from gpu_encodings.plan.expressions import Expr, col, conjuncts, lit, renamed, rewritten, uses

@@ -18,7 +18,7 @@ from gpu_encodings.core.logical_types import BOOLEAN, has_kernels, logical
 from gpu_encodings.core.nodes import DeviceBuffer, Node
 from gpu_encodings.core.process import forks
 from gpu_encodings.encodings import Plain, plain
-from gpu_encodings.execution.column_loader import ColumnLoader
+from gpu_encodings.execution.loading.column_loader import ColumnLoader
 from gpu_encodings.io.exchange import dictionaries, host, queries, structs
 from gpu_encodings.io.exchange.structs import ArrowArray, ArrowDeviceArray, Capsules
 from gpu_encodings.plan.expressions import col

@@ -22,8 +22,8 @@ from gpu_encodings.encodings.arrow.decoded import DecodedColumn
 from gpu_encodings.encodings.arrow.ingest import ingest
 from gpu_encodings.encodings.compress.coded import over_codes
 from gpu_encodings.execution import canonical
-from gpu_encodings.execution.column_loader import ColumnLoader
-from gpu_encodings.execution.loading import encode_again
+from gpu_encodings.execution.loading.column_loader import ColumnLoader
+from gpu_encodings.execution.loading.table_loader import encode_again
 from gpu_encodings.io.exchange import queries
 from gpu_encodings.plan.expressions import col
 

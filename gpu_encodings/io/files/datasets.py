@@ -20,15 +20,15 @@ from gpu_encodings.core.process.threads import parallel_map
 from gpu_encodings.encodings import Plain
 from gpu_encodings.encodings.arrow.stretches import Stretch
 from gpu_encodings.execution import canonical
-from gpu_encodings.execution.column_loader import ColumnLoader
-from gpu_encodings.execution.loading import load
+from gpu_encodings.execution.loading.column_loader import ColumnLoader
+from gpu_encodings.execution.loading.table_loader import load
 from gpu_encodings.io import pandas_metadata
 from gpu_encodings.io.files import hive
 from gpu_encodings.io.files.common_types import common_field, with_large_offsets
 from gpu_encodings.io.files.delta import Snapshot
 from gpu_encodings.io.files.encoded import EncodedFile
 from gpu_encodings.io.files.formats import open_file
-from gpu_encodings.io.files.parquet import ParquetFile
+from gpu_encodings.io.files.parquet.files import ParquetFile
 from gpu_encodings.io.files.pieces import File, Piece, for_each, naming
 from gpu_encodings.io.storage.locations import Location
 from gpu_encodings.plan.inputs import find_column

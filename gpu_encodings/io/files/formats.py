@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from gpu_encodings.core.errors import InvalidValueError
-from gpu_encodings.io.files import feather, foreign, ipc, messages, parquet
+from gpu_encodings.io.files import feather, foreign, ipc, messages
 from gpu_encodings.io.files.encoded import EncodedFile
+from gpu_encodings.io.files.parquet import files as parquet
 from gpu_encodings.io.files.pieces import File, naming
 from gpu_encodings.io.saved import reader as saved
 from gpu_encodings.io.storage.locations import Location

@@ -17,8 +17,8 @@ from gpu_encodings.core.logical_types import has_kernels, is_ordered, logical, v
 from gpu_encodings.execution.scans.sources import Extremes
 from gpu_encodings.io.files.datasets import Dataset, Label
 from gpu_encodings.io.files.encoded import EncodedFile
-from gpu_encodings.io.files.parquet import ParquetFile
-from gpu_encodings.io.files.parquet_statistics import Statistics, statistics
+from gpu_encodings.io.files.parquet.files import ParquetFile
+from gpu_encodings.io.files.parquet.statistics import Statistics, statistics
 from gpu_encodings.io.files.pieces import Piece
 
 # For each row of a column whose values have no one size: an offset or a code, and some to spare.

@@ -20,8 +20,8 @@ from gpu_encodings.encodings import plugins
 from gpu_encodings.encodings.arrow import stretches
 from gpu_encodings.encodings.arrow.validate import validate
 from gpu_encodings.encodings.inspection import Claim
-from gpu_encodings.execution.column_loader import ColumnLoader
-from gpu_encodings.execution.loading import load
+from gpu_encodings.execution.loading.column_loader import ColumnLoader
+from gpu_encodings.execution.loading.table_loader import load
 from gpu_encodings.io.saved import container, index
 from gpu_encodings.io.saved.container import ALIGNMENT, BLOCK_BYTES, Segment
 from gpu_encodings.io.storage.locations import Location

@@ -15,8 +15,8 @@ from gpu_encodings.core.columns import AnyColumn, CarriedColumn, Column, Partiti
 from gpu_encodings.core.dtypes import NDArray, stored_as
 from gpu_encodings.core.nodes import Node
 from gpu_encodings.encodings.arrow import compact, stretches
-from gpu_encodings.execution.column_loader import loader_like
-from gpu_encodings.execution.loading import encode_again
+from gpu_encodings.execution.loading.column_loader import loader_like
+from gpu_encodings.execution.loading.table_loader import encode_again
 from gpu_encodings.io.saved import container
 from gpu_encodings.io.saved.container import ALIGNMENT
 from gpu_encodings.io.saved.drafts import check_local, writing

@@ -15,9 +15,9 @@ from gpu_encodings.core.dtypes import TEXT, TILE_ROWS
 from gpu_encodings.core.logical_types import is_string, logical
 from gpu_encodings.encodings.arrow.stretches import Stretch
 from gpu_encodings.encodings.arrow.validate import validate
-from gpu_encodings.execution.column_loader import ColumnLoader
-from gpu_encodings.execution.loading import load
-from gpu_encodings.execution.partitioning import PARTITION_ROWS
+from gpu_encodings.execution.loading.column_loader import ColumnLoader
+from gpu_encodings.execution.loading.partitioning import PARTITION_ROWS
+from gpu_encodings.execution.loading.table_loader import load
 from gpu_encodings.io.vortex import mapping
 from gpu_encodings.io.vortex.imported import Imported, finish
 from gpu_encodings.io.vortex.library import naming, require, to_arrow, vortex

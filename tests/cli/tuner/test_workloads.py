@@ -7,7 +7,7 @@ from gpu_encodings.backends.policies.environment import trial
 from gpu_encodings.backends.policies.tables import KINDS, Row, Table
 from gpu_encodings.cli.tuner.data import Data, default_rows
 from gpu_encodings.cli.tuner.workloads import JOBS, rows_named
-from gpu_encodings.execution import partitioning
+from gpu_encodings.execution.loading import partitioning
 from tests.backends.policies.runtimes import IdleRuntime, install
 
 MARK = 96  # Threads that no table has, and that no policy is narrowed to.

@@ -9,7 +9,7 @@ import pytest
 import gpu_encodings as ge
 from gpu_encodings.backends.gpu.primitives import encode
 from gpu_encodings.encodings import sampling
-from gpu_encodings.execution import partitioning
+from gpu_encodings.execution.loading import partitioning
 from gpu_encodings.testing import oracle, pools
 from tests import samples
 from tests.encodings.compress.shapes import ROWS, SHAPES

@@ -5,7 +5,7 @@ import pytest
 
 import gpu_encodings as ge
 from gpu_encodings.encodings.prefix import uncut
-from gpu_encodings.execution import appending
+from gpu_encodings.execution.loading import appending
 from gpu_encodings.io.files import pieces
 from gpu_encodings.io.saved import reader as saved
 from gpu_encodings.io.vortex import files as vortex

@@ -72,7 +72,7 @@ def test_names_and_literals_stay_out_of_the_source(kernel_device, encoding):
 @pytest.mark.parametrize("kinds", [2, MAX_VARIANTS, 8])
 def test_partitions_that_differ_cost_few_kernels(kernel_device, monkeypatch, kinds):
     rows, random = 1 << 14, np.random.default_rng(0)
-    monkeypatch.setattr("gpu_encodings.execution.partitioning.PARTITION_ROWS", rows)
+    monkeypatch.setattr("gpu_encodings.execution.loading.partitioning.PARTITION_ROWS", rows)
     # Each column has a partition of one of two widths, so that their combinations multiply.
     columns = {
         name: np.concatenate(

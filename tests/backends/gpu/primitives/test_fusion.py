@@ -7,7 +7,7 @@ import pytest
 import gpu_encodings as ge
 from gpu_encodings.cli import tpch
 from gpu_encodings.encodings.compress.cascade import Recipe
-from gpu_encodings.execution import partitioning
+from gpu_encodings.execution.loading import partitioning
 from tests import lineitem
 from tests.spy import watching
 

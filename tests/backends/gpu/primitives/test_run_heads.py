@@ -8,7 +8,7 @@ import pytest
 import gpu_encodings as ge
 from gpu_encodings.backends.gpu.primitives import launch
 from gpu_encodings.encodings.compress.cascade import Recipe
-from gpu_encodings.execution import partitioning
+from gpu_encodings.execution.loading import partitioning
 from tests import samples
 
 _random = np.random.default_rng(0)

@@ -7,7 +7,7 @@ import pytest
 import gpu_encodings as ge
 from gpu_encodings import col
 from gpu_encodings.backends.gpu.primitives import stash
-from gpu_encodings.execution import partitioning
+from gpu_encodings.execution.loading import partitioning
 from tests import samples
 from tests.spy import watching
 

@@ -11,7 +11,7 @@ import pytest
 import gpu_encodings as ge
 from gpu_encodings.core import errors
 from gpu_encodings.engines.duckdb.expressions import host_calls
-from gpu_encodings.execution import reloading
+from gpu_encodings.execution.loading import reloading
 from tests.engines.duckdb.reference import Both
 
 ASKED = "DuckDB runs only functions of distinct values"

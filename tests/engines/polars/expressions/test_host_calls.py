@@ -12,7 +12,7 @@ import gpu_encodings as ge
 from gpu_encodings.core import errors
 from gpu_encodings.engines.polars import Engine, scan
 from gpu_encodings.engines.polars.expressions import host_calls
-from gpu_encodings.execution import reloading
+from gpu_encodings.execution.loading import reloading
 
 STRICT = Engine(strict=True)
 s, t, x, i, u, row = map(pl.col, ["s", "t", "x", "i", "u", "row"])

@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import gpu_encodings as ge
-from gpu_encodings.io.files.parquet import ParquetFile
+from gpu_encodings.io.files.parquet.files import ParquetFile
 
 
 @contextmanager

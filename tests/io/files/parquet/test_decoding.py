@@ -21,8 +21,8 @@ from gpu_encodings.backends.gpu.primitives import encode
 from gpu_encodings.backends.gpu.primitives.device_text import DeviceText
 from gpu_encodings.cli.tpch_queries import TABLES
 from gpu_encodings.encodings import sampling
-from gpu_encodings.execution import partitioning
-from gpu_encodings.io.files import parquet_batches, parquet_upload
+from gpu_encodings.execution.loading import partitioning
+from gpu_encodings.io.files.parquet import device_reader, upload
 from tests import lineitem
 from tests.io.files.parquet.reading import encoded, read, rows_of, write
 from tests.spy import watching
@@ -161,8 +161,8 @@ def test_any_writer_options_types_and_nulls(kernel_device, tmp_path, monkeypatch
     scale = int(os.environ.get("SEEDS", 5 if kernel_device == GPU else 1))
     for seed in range(scale * seeds):
         rng, path = random.Random(seed), tmp_path / f"seed {seed}"
-        monkeypatch.setattr(parquet_batches, "BATCH_BYTES", rng.choice([1, 1 << 20]))
-        monkeypatch.setattr(parquet_upload, "STAGE_BYTES", rng.choice([5001, 1 << 20]))
+        monkeypatch.setattr(device_reader, "BATCH_BYTES", rng.choice([1, 1 << 20]))
+        monkeypatch.setattr(upload, "STAGE_BYTES", rng.choice([5001, 1 << 20]))
         rows, kinds = rng.choice([1, 33, 500, 1300]), TYPES[seed % 6 :: 6]
         columns = [random_column(rng, kind, rows) for kind in kinds]
         fields = [

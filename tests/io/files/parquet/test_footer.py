@@ -8,8 +8,8 @@ import pytest
 import gpu_encodings as ge
 from gpu_encodings import col
 from gpu_encodings.backends.gpu.parquet.unpack import Encoding
-from gpu_encodings.io.files import parquet_footer
-from gpu_encodings.io.files.parquet import ParquetFile
+from gpu_encodings.io.files.parquet import footers
+from gpu_encodings.io.files.parquet.files import ParquetFile
 from gpu_encodings.io.storage.local import local
 from tests.errors import refused
 from tests.io.files.parquet.reading import read, write
@@ -36,7 +36,7 @@ def test_every_chunk_is_as_pyarrow_describes_it(tmp_path, writer):
         full = writer != "bare"
         write(path, SOURCE, row_group_size=700, use_dictionary=full, write_statistics=full)
     file = ParquetFile(local(path))
-    listed = parquet_footer.listed(file.footer, len(file.rows), 4)
+    listed = footers.listed(file.footer, len(file.rows), 4)
     for (group, leaf), found in np.ndenumerate(listed):
         chunk = file.metadata.row_group(group).column(leaf)
         start = chunk.dictionary_page_offset or chunk.data_page_offset

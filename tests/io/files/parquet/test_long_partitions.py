@@ -7,7 +7,7 @@ import pytest
 import gpu_encodings as ge
 from gpu_encodings.api.scan import Files
 from gpu_encodings.backends import spilling
-from gpu_encodings.execution import partitioning
+from gpu_encodings.execution.loading import partitioning
 from tests.io.files.parquet.reading import read, write
 from tests.spy import metered
 

@@ -13,8 +13,9 @@ import gpu_encodings as ge
 from gpu_encodings.backends.gpu.parquet.gather import PagedRows
 from gpu_encodings.backends.spilling import Limited
 from gpu_encodings.core.errors import OutOfMemoryError
-from gpu_encodings.execution import loading, partitioning
-from gpu_encodings.io.files import parquet_batches, parquet_chunks, pieces
+from gpu_encodings.execution.loading import partitioning, table_loader
+from gpu_encodings.io.files import pieces
+from gpu_encodings.io.files.parquet import chunk_plans, device_reader
 from tests.errors import refused
 from tests.io.files.parquet.reading import encoded, left_to_pyarrow, read, rows_of, write
 from tests.io.files.writers import write_ipc
@@ -35,7 +36,7 @@ def path(tmp_path, monkeypatch):
     """Each row group is a batch, and partitions, batches and pieces all end in different rows."""
     monkeypatch.setattr(partitioning, "PARTITION_ROWS", 1024)
     monkeypatch.setattr(pieces, "PIECE_ROWS", 1000)
-    monkeypatch.setattr(parquet_batches, "BATCH_BYTES", 1)
+    monkeypatch.setattr(device_reader, "BATCH_BYTES", 1)
     return write(tmp_path / "a", SOURCE, row_group_size=700, compression="none")
 
 
@@ -126,12 +127,12 @@ def test_chunks_come_through_any_filesystem(kernel_device, path):
 
 
 def test_the_largest_columns_of_a_huge_row_group_are_streamed(kernel_device, path, monkeypatch):
-    monkeypatch.setattr(parquet_chunks, "MOST_GROUP_BYTES", 16_000)
+    monkeypatch.setattr(chunk_plans, "MOST_GROUP_BYTES", 16_000)
     read(path, kernel_device, by_pyarrow=["price"])
 
 
 def test_pages_that_expand_too_far_are_left_to_pyarrow(kernel_device, tmp_path, monkeypatch):
-    monkeypatch.setattr(parquet_batches, "MOST_BATCH_BYTES", 50_000)
+    monkeypatch.setattr(device_reader, "MOST_BATCH_BYTES", 50_000)
     path = write(tmp_path / "a", {"s": ["a" * 1000] * 100}, **encoded("DELTA_BYTE_ARRAY"))
     with pytest.warns(UserWarning, match="expand too far"):
         read(path, kernel_device, by_pyarrow="s")
@@ -142,14 +143,14 @@ def test_a_limit_without_room_to_work_leaves_decoding_to_pyarrow(kernel_device, 
 
 
 def test_room_may_run_out_midway(kernel_device, path, monkeypatch):
-    decode, decoded = parquet_batches._decode, []
-    monkeypatch.setattr(parquet_batches, "_decode", lambda *a: decoded.append(a) or decode(*a))
+    decode, decoded = device_reader._decode, []
+    monkeypatch.setattr(device_reader, "_decode", lambda *a: decoded.append(a) or decode(*a))
     monkeypatch.setattr(Limited, "has_room_to_work", property(lambda _: len(decoded) < 2))
     assert read(path, kernel_device, by_pyarrow=SOURCE.column_names) == SOURCE
     assert len(decoded) < 5
 
 
-@pytest.mark.parametrize("step", [(parquet_batches, "unpack"), (PagedRows, "ingest")])
+@pytest.mark.parametrize("step", [(device_reader, "unpack"), (PagedRows, "ingest")])
 def test_a_full_device_costs_only_time(kernel_device, path, monkeypatch, step):
     calls, work = [], getattr(*step)
 
@@ -168,9 +169,9 @@ def test_a_full_device_costs_only_time(kernel_device, path, monkeypatch, step):
 def test_memory_does_not_grow_with_the_file_even_if_a_column_is_slow(
     kernel_device, path, monkeypatch
 ):
-    monkeypatch.setattr(loading, "PENDING_BYTES", 50_000)
+    monkeypatch.setattr(table_loader, "PENDING_BYTES", 50_000)
     monkeypatch.setattr(partitioning, "_LONG_PAGE_BYTES", 20_000)
-    monkeypatch.setattr(loading, "thread_count", lambda: 64)
+    monkeypatch.setattr(table_loader, "thread_count", lambda: 64)
     ingest, rows, peaks = PagedRows.ingest, np.arange(20 * 1024), [0]
 
     def once_reading_stalls(paged, scale):

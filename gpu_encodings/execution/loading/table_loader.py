@@ -24,8 +24,9 @@ from gpu_encodings.core.process.threads import Task, thread_count, worker_pool
 from gpu_encodings.encodings import Dictionary
 from gpu_encodings.encodings.arrow import carried
 from gpu_encodings.encodings.arrow.stretches import Stretch, of_chunks
-from gpu_encodings.execution import canonical, partitioning
-from gpu_encodings.execution.column_loader import ColumnLoader
+from gpu_encodings.execution import canonical
+from gpu_encodings.execution.loading import partitioning
+from gpu_encodings.execution.loading.column_loader import ColumnLoader
 
 # Over Parquet's pages, more threads than these would only hand the interpreter to each other.
 _LIGHT_THREADS, _HEAVY_THREADS = 1, 2

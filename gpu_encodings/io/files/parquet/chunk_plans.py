@@ -21,7 +21,7 @@ from gpu_encodings.core.dtypes import I64, I128, TEXT, NDArray
 from gpu_encodings.core.logical_types import Kind, has_kernels, is_ordered, logical, value_type
 from gpu_encodings.io.files.common_types import common_type, with_large_offsets
 from gpu_encodings.io.files.datasets import Dataset, Label
-from gpu_encodings.io.files.parquet import ParquetFile, holds_codes
+from gpu_encodings.io.files.parquet.files import ParquetFile, holds_codes
 from gpu_encodings.io.files.pieces import Piece
 
 # A row group is decoded whole. Past this much device memory, pyarrow streams its largest columns.

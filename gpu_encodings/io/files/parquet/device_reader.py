@@ -25,10 +25,10 @@ from gpu_encodings.core.nodes import DeviceBuffer
 from gpu_encodings.core.process.threads import worker_pool
 from gpu_encodings.encodings.arrow import carried
 from gpu_encodings.encodings.arrow.stretches import Stretch
-from gpu_encodings.io.files import parquet_chunks
 from gpu_encodings.io.files.datasets import Dataset, Label
-from gpu_encodings.io.files.parquet_chunks import Group, Plan
-from gpu_encodings.io.files.parquet_upload import upload
+from gpu_encodings.io.files.parquet import chunk_plans
+from gpu_encodings.io.files.parquet.chunk_plans import Group, Plan
+from gpu_encodings.io.files.parquet.upload import upload
 from gpu_encodings.io.files.pieces import Piece, read_ahead
 
 # A batch has as many row groups as take this much device memory, or a single larger one. A launch
@@ -55,7 +55,7 @@ def stretches(
 ) -> Generator[Stretch, None, None]:
     """The pieces' rows in order. A column that kernels decode comes as `PagedRows`."""
     has_room = isinstance(backend, Limited) and backend.has_room_to_work
-    found = parquet_chunks.plan(dataset, pieces) if has_room else None
+    found = chunk_plans.plan(dataset, pieces) if has_room else None
     if not (isinstance(backend, Limited) and found and found.targets):
         yield from read_ahead(pieces)
         return

@@ -7,7 +7,7 @@ import pytest
 import gpu_encodings as ge
 from gpu_encodings.io.files import pieces
 from gpu_encodings.io.files.datasets import Dataset
-from gpu_encodings.io.files.parquet import ParquetFile
+from gpu_encodings.io.files.parquet.files import ParquetFile
 from gpu_encodings.io.storage.local import local
 from tests.errors import refused
 

@@ -1,6 +1,6 @@
 """Reads a column chunk's statistics from the bytes of a Parquet footer.
 
-Asked for damaged statistics, pyarrow aborts the process. `parquet_footer.py` finds where they are,
+Asked for damaged statistics, pyarrow aborts the process. `footers.py` finds where they are,
 and explains their form.
 """
 

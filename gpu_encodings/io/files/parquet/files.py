@@ -16,7 +16,8 @@ from gpu_encodings.core.logical_types import Kind, has_kernels, is_ordered, logi
 from gpu_encodings.encodings.arrow.stretches import Stretch
 from gpu_encodings.encodings.arrow.validate import validate
 from gpu_encodings.io.damage import DamageError, checked_rows
-from gpu_encodings.io.files import int96, parquet_footer, pieces, spark_calendar
+from gpu_encodings.io.files import pieces
+from gpu_encodings.io.files.parquet import footers, int96, spark_calendar
 from gpu_encodings.io.files.pieces import Piece, gathered, naming
 from gpu_encodings.io.storage.locations import Location
 
@@ -59,7 +60,7 @@ class ParquetFile:
 
     @cached_property
     def _chunks(self) -> NDArray | None:
-        return parquet_footer.listed(self.footer, len(self.rows), self.metadata.num_columns)
+        return footers.listed(self.footer, len(self.rows), self.metadata.num_columns)
 
     def chunks(self, leaf: int, groups: Sequence[int]) -> NDArray | None:
         """Those of a flat column, unless the footer leaves any doubt about them."""

@@ -29,9 +29,9 @@ from gpu_encodings.encodings.arrow.stretches import of_chunks
 from gpu_encodings.encodings.compress.coded import over_codes
 from gpu_encodings.encodings.prefix import prefix, uncut
 from gpu_encodings.execution import canonical
-from gpu_encodings.execution.column_loader import ColumnLoader, loader_like
 from gpu_encodings.execution.factoring import factored
-from gpu_encodings.execution.loading import encode_again, load
+from gpu_encodings.execution.loading.column_loader import ColumnLoader, loader_like
+from gpu_encodings.execution.loading.table_loader import encode_again, load
 
 # A partition of this many rows is as quick to query as a larger one, so it is never merged.
 SETTLED_ROWS = 1 << 18

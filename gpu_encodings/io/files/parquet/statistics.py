@@ -12,8 +12,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gpu_encodings.core.logical_types import Kind, has_kernels, is_string, logical, value_type
-from gpu_encodings.io.files.parquet import ParquetFile
-from gpu_encodings.io.files.parquet_claims import claim
+from gpu_encodings.io.files.parquet.claims import claim
+from gpu_encodings.io.files.parquet.files import ParquetFile
 
 # Early writers compared bytes and unsigned numbers as if they were signed, or miscounted nulls. The
 # footer does not say which did, so only these, from these versions on, are believed about those.

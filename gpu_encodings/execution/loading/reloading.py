@@ -13,8 +13,8 @@ from gpu_encodings.encodings import Plain
 from gpu_encodings.encodings.arrow.stretches import Stretch
 from gpu_encodings.execution import canonical
 from gpu_encodings.execution.batches import Batch
-from gpu_encodings.execution.column_loader import ColumnLoader
-from gpu_encodings.execution.loading import load
+from gpu_encodings.execution.loading.column_loader import ColumnLoader
+from gpu_encodings.execution.loading.table_loader import load
 
 
 def from_arrow(

@@ -8,7 +8,7 @@ import pytest
 
 import gpu_encodings as ge
 from gpu_encodings.encodings.arrow import stretches
-from gpu_encodings.execution import column_loader, loading, partitioning
+from gpu_encodings.execution.loading import column_loader, partitioning, table_loader
 
 pytestmark = pytest.mark.usefixtures("small_partitions")
 BATCH = pa.record_batch({"x": np.arange(2048)})
@@ -29,14 +29,14 @@ def test_only_a_long_load_on_a_terminal_shows_progress(
     monkeypatch, stream, quiet_seconds, is_shown
 ):
     monkeypatch.setattr(sys, "stderr", stream())
-    monkeypatch.setattr(loading, "QUIET_SECONDS", quiet_seconds)
+    monkeypatch.setattr(table_loader, "QUIET_SECONDS", quiet_seconds)
     ge.table(pa.Table.from_batches([BATCH] * 5), device="cpu")
     shown = sys.stderr.getvalue()
     assert ("Loading" in shown and "10.2k" in shown) if is_shown else shown == ""
 
 
 def test_reading_waits_for_compression(monkeypatch):
-    monkeypatch.setattr(loading, "PENDING_BYTES", 3 * BATCH.nbytes)
+    monkeypatch.setattr(table_loader, "PENDING_BYTES", 3 * BATCH.nbytes)
     monkeypatch.setattr(stretches, "_ROWS", 2048)
     encoded, lead, encode = [], [], column_loader.ColumnLoader.from_arrow
 

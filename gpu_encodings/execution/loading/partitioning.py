@@ -14,7 +14,7 @@ from gpu_encodings.encodings.arrow import carried
 from gpu_encodings.encodings.arrow.ingest import VIEWS
 from gpu_encodings.encodings.arrow.stretches import Stretch
 from gpu_encodings.encodings.arrow.validate import validate
-from gpu_encodings.execution.column_loader import ColumnLoader
+from gpu_encodings.execution.loading.column_loader import ColumnLoader
 
 PARTITION_ROWS = 1 << 22
 # A partition of wide rows is cut short at about this many bytes of Arrow data. Numbers that are on
