@@ -69,11 +69,16 @@ def _options(
 @app.command()
 def demo(
     scale_factor: Annotated[
-        float, Option(parser=_positive, metavar="NUMBER", help="1 is six million rows.")
-    ] = 1.0,
+        float | None,
+        Option(
+            parser=_positive,
+            metavar="NUMBER",
+            help="1 is six million rows of lineitem. By default, 1 on a GPU and 0.1 on the CPU.",
+        ),
+    ] = None,
     device: Device = None,
 ) -> None:
-    """Compress TPC-H lineitem, and answer Q6 and Q1."""
+    """Run TPC-H's 22 queries beside DuckDB, and compare answers and times."""
     with reported():
         from gpu_encodings.cli.demo import run
 

@@ -1,47 +1,117 @@
-"""`demo`: loads TPC-H lineitem, keeps it compressed, and answers Q6 and Q1."""
+"""`demo`: runs all of TPC-H here and in DuckDB, and compares their answers and their times."""
 
 from __future__ import annotations
 
+import math
 import statistics
-import subprocess
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from functools import partial
-from typing import TypeVar
+from pathlib import Path
+from typing import Any, TypeVar
 
 import pyarrow as pa
 
 import gpu_encodings as ge
+from gpu_encodings.api.describe import size
 from gpu_encodings.backends import devices
 from gpu_encodings.backends.gpu.backend import CudaBackend
+from gpu_encodings.backends.gpu.cuda import tiers
 from gpu_encodings.cli import tpch
-from gpu_encodings.cli.layout import grid, say, sizes
-from gpu_encodings.core.errors import FileError
-from gpu_encodings.core.process.disk_cache import cache_folder
+from gpu_encodings.cli.layout import count, grid, ratio, say
+from gpu_encodings.cli.tpch_queries import QUERIES, TABLES
+from gpu_encodings.core.errors import InvalidValueError
+from gpu_encodings.core.process import disk_cache
+from gpu_encodings.core.process.threads import parallel_map, thread_count
+from gpu_encodings.engines.duckdb.binding.databases import Databases, as_our_errors
 
-_WARM_CALLS = 5
+# The scale factors at which a small machine of each kind finishes within about a minute.
+_GPU_SCALE, _CPU_SCALE = 1.0, 0.1
+_WARM_CALLS = 3
 T = TypeVar("T")
 
 
-def run(scale_factor: float, device: str | None) -> None:
-    device = devices.resolve(device).name
-    say(f"Device: {_describe(device)}")
-    try:
-        path = tpch.generate(scale_factor, cache_folder() / "tpch")
-    except subprocess.CalledProcessError as error:
-        raise FileError(f"tpchgen-cli failed with exit status {error.returncode}") from error
-    lineitem, seconds = _timed(partial(ge.read, path, tpch.Q1_COLUMNS, device))
-    say(f"Data: {path}", f"Read and compressed {len(lineitem):,} rows in {seconds:.2f} s", "")
-    say(*sizes(lineitem, with_encodings=False))
-    _print_query("Q6", lambda: tpch.q6(lineitem).to_arrow())
-    _print_query("Q1", lambda: tpch.q1(lineitem).to_arrow())
+@dataclass(frozen=True)
+class _Run:
+    """What one engine answered, and the seconds that it took."""
+
+    load: float
+    first_calls: float
+    warm: dict[int, float]  # By the query's number, as are the answers.
+    answers: dict[int, pa.Table]
 
 
-def _describe(device: str) -> str:
+def run(scale_factor: float | None, device: str | None) -> None:
     backend = devices.resolve(device)
+    duckdb = Databases()  # If DuckDB is not installed, this says so before any work is done.
+    on_gpu = isinstance(backend, CudaBackend)
     if isinstance(backend, CudaBackend):
-        return f"{device} ({backend.runtime.model})"
-    return f"cpu ({pa.cpu_count()} threads)"
+        say(f"Device: {backend.name} ({backend.runtime.model})")
+    else:
+        say(f"Device: cpu ({count(thread_count(), 'thread')})")
+
+    scale_factor = scale_factor or (_GPU_SCALE if on_gpu else _CPU_SCALE)
+    folder = disk_cache.cache_folder() / disk_cache.TPCH
+    say(f"Data: TPC-H at scale factor {scale_factor:g}, as Parquet in {folder}")
+    paths = tpch.generate_all(scale_factor, folder, TABLES)
+
+    ours = _run_here(paths, backend.name, on_gpu)
+    with as_our_errors(), duckdb.running() as connection:
+        theirs = _run_in_duckdb(paths, connection)
+    _compare(ours, theirs)
+    if not on_gpu:
+        say(
+            "This was the CPU back end, which runs the same plans in NumPy. It is there so that",
+            "programs run anywhere, and it is slower than DuckDB. The speed comes from a GPU.",
+        )
+    elif scale_factor < 10:
+        say("At this size most of our time is Python's. Try --scale-factor 10.")
+
+
+def _run_here(paths: Mapping[str, Path], device: str, on_gpu: bool) -> _Run:
+    tables, load = _timed(lambda: {name: ge.read(paths[name], device=device) for name in paths})
+    say("", *_sizes(tables), "")
+
+    def answer(query: str) -> pa.Table:
+        return ge.sql(query, tables, strict=True)
+
+    queries = list(QUERIES.values())
+    if on_gpu:
+        say("Making the first calls all at once. They compile kernels, which are kept on disk.")
+        # Quick builds would only add to the wait, since the warm calls need the full ones.
+        with tiers.full_builds_only():
+            _, first_calls = _timed(lambda: parallel_map(answer, queries))
+        ge.wait_for_kernels()
+    else:
+        say("Running the queries.")
+        _, first_calls = _timed(lambda: list(map(answer, queries)))
+    return _with_warm_calls(answer, load, first_calls)
+
+
+def _run_in_duckdb(paths: Mapping[str, Path], connection: Any) -> _Run:
+    [(threads,)] = connection.sql("SELECT current_setting('threads')").fetchall()
+    say(f"Running them in DuckDB, on {count(threads, 'thread')} and tables in its own memory.")
+
+    def load_tables() -> None:
+        for name, path in paths.items():
+            connection.read_parquet(str(path)).create(name)
+
+    def answer(query: str) -> pa.Table:
+        return connection.sql(query).to_arrow_table()
+
+    _, load = _timed(load_tables)
+    _, first_calls = _timed(lambda: list(map(answer, QUERIES.values())))
+    return _with_warm_calls(answer, load, first_calls)
+
+
+def _with_warm_calls(answer: Callable[[str], pa.Table], load: float, first_calls: float) -> _Run:
+    warm, answers = {}, {}
+    for number, query in QUERIES.items():
+        calls = [_timed(partial(answer, query)) for _ in range(_WARM_CALLS)]
+        warm[number] = statistics.median(seconds for _, seconds in calls)
+        answers[number], _ = calls[-1]
+    return _Run(load, first_calls, warm, answers)
 
 
 def _timed(call: Callable[[], T]) -> tuple[T, float]:
@@ -49,14 +119,48 @@ def _timed(call: Callable[[], T]) -> tuple[T, float]:
     return call(), time.perf_counter() - start
 
 
-def _print_query(name: str, query: Callable[[], pa.Table]) -> None:
-    answer, first = _timed(query)
-    ge.wait_for_kernels()
-    warm = statistics.median(_timed(query)[1] for _ in range(_WARM_CALLS))
-    say("", f"{name}: first call {first * 1e3:,.1f} ms, warm {warm * 1e3:,.3f} ms")
-    rows = ([_cell(value) for value in row.values()] for row in answer.to_pylist())
-    say(*grid([answer.column_names, *rows], right=range(1, answer.num_columns)))
+def _sizes(tables: Mapping[str, ge.Table]) -> list[str]:
+    rows = [["table", "rows", "Arrow", "compressed", "ratio"]]
+    for name, table in tables.items():
+        plain = sum(table.describe()["arrow_bytes"].to_pylist())
+        sizes = size(plain), size(table.nbytes), ratio(plain, table.nbytes)
+        rows.append([name, f"{len(table):,}", *sizes])
+    return grid(rows, right=range(1, 5))
 
 
-def _cell(value: object) -> str:
-    return f"{value:.4f}" if isinstance(value, float) else str(value)
+def _compare(ours: _Run, theirs: _Run) -> None:
+    differing = [f"Q{n}" for n in QUERIES if not same_rows(ours.answers[n], theirs.answers[n])]
+    if differing:
+        raise InvalidValueError(f"our answers differ from DuckDB's in {', '.join(differing)}")
+
+    rows = [["", "ours, ms", "DuckDB, ms", "we are"]]
+    rows += [_times(f"Q{n}, warm", ours.warm[n], theirs.warm[n]) for n in QUERIES]
+    rows += [
+        [""] * 4,
+        _times("Loading the tables", ours.load, theirs.load),
+        _times(f"All {len(QUERIES)}, first calls", ours.first_calls, theirs.first_calls),
+        _times(f"All {len(QUERIES)}, warm", sum(ours.warm.values()), sum(theirs.warm.values())),
+    ]
+    say("", *grid(rows, right=range(1, 4)), "", f"All {len(QUERIES)} answers match DuckDB's.")
+
+
+def _times(job: str, ours: float, theirs: float) -> list[str]:
+    verdict = (
+        f"{ratio(theirs, ours)} as fast" if ours < theirs else f"{ratio(ours, theirs)} as slow"
+    )
+    return [job, f"{ours * 1e3:,.1f}", f"{theirs * 1e3:,.1f}", verdict]
+
+
+def same_rows(ours: pa.Table, theirs: pa.Table) -> bool:
+    """Rows that tie under `ORDER BY` may come in any order, and floats may round otherwise."""
+    if ours.schema != theirs.schema or ours.num_rows != theirs.num_rows:
+        return False
+    order = [(name, "ascending") for name in ours.column_names]
+    columns = zip(ours.sort_by(order).columns, theirs.sort_by(order).columns, strict=True)
+    return all(all(map(_same_value, a.to_pylist(), b.to_pylist())) for a, b in columns)
+
+
+def _same_value(ours: object, theirs: object) -> bool:
+    if isinstance(ours, float) and isinstance(theirs, float):
+        return math.isclose(ours, theirs, rel_tol=1e-9)
+    return ours == theirs

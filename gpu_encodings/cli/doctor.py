@@ -39,7 +39,7 @@ EXTRAS: dict[str, tuple[str, dict[str, str]]] = {
     "udf": ("Python functions", {"numba-cuda": "0.30.4", "numba": "0.64"}),
     "vortex": ("Vortex files", {"vortex-data": "0.97"}),
     "delta": ("Delta Lake tables", {"deltalake": "1.7"}),
-    "demo": ("TPC-H data", {"tpchgen-cli": "4"}),
+    "demo": ("TPC-H beside DuckDB", {"duckdb": "2.0", "tpchgen-cli": "4"}),
 }
 _CAPABILITY = (75, 76)  # The CUdevice_attribute of the major and of the minor number.
 _CACHE_VARIABLE = "GPU_ENCODINGS_CACHE_DIR"

@@ -12,7 +12,7 @@ from pathlib import Path
 import gpu_encodings as ge
 from gpu_encodings.api import describe
 from gpu_encodings.api.describe import size
-from gpu_encodings.cli.layout import count, say, sizes, terminal_width
+from gpu_encodings.cli.layout import count, grid, ratio, say, terminal_width
 from gpu_encodings.core.errors import FileError, InvalidValueError
 from gpu_encodings.io.files.datasets import Dataset
 from gpu_encodings.io.files.encoded import EncodedFile
@@ -46,12 +46,25 @@ def info(paths: Sequence[str], columns: Sequence[str] | None, tree: bool, device
             heading, *nodes = describe.tree(column).split("\n")
             say(f"{name}: {heading}", *(f"  {node}" for node in nodes))
     else:
-        say(*sizes(table, with_encodings=True))
+        say(*_sizes(table))
     dataset = Dataset(files, origin, names)
     if decoders := parquet_chunks.decoders(dataset, dataset.pieces()):
         width = terminal_width() or sys.maxsize
         lines = (textwrap.wrap(f"  {each}", width, subsequent_indent="    ") for each in decoders)
         say("", "On the CPU, pyarrow decodes Parquet. On a GPU:", *chain.from_iterable(lines))
+
+
+def _sizes(table: ge.Table) -> list[str]:
+    """A line for each column, and their total."""
+    columns = table.describe().to_pylist()
+    total = {key: sum(column[key] for column in columns) for key in ("arrow_bytes", "bytes")}
+    columns.append({"column": "total", "type": "", "tree": "", **total})
+    rows = [["column", "type", "Arrow", "compressed", "ratio", "encodings"]]
+    for each in columns:
+        plain, encoded = each["arrow_bytes"], each["bytes"]
+        sizes = size(plain), size(encoded), ratio(plain, encoded)
+        rows.append([each["column"], each["type"], *sizes, each["tree"]])
+    return grid(rows, right=(2, 3, 4), width=terminal_width())
 
 
 def compress(
@@ -79,7 +92,7 @@ def compress(
     saved = path.stat().st_size
     say(
         f"Saved {_shape(table)} to {target}",
-        f"{size(saved)}, from {size(plain)} in Arrow ({plain / saved:,.1f}x) and {_on_disk(files)}",
+        f"{size(saved)}, from {size(plain)} in Arrow ({ratio(plain, saved)}) and {_on_disk(files)}",
     )
 
 

@@ -13,8 +13,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-import gpu_encodings as ge
-from gpu_encodings.api.describe import printable, size
+from gpu_encodings.api.describe import printable
 
 GAP = 2
 _LEAST_WRAPPED = 24
@@ -65,16 +64,5 @@ def count(number: int, noun: str) -> str:
     return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
-def sizes(table: ge.Table, with_encodings: bool) -> list[str]:
-    """A line for each column, and their total."""
-    columns = table.describe().to_pylist()
-    total = {key: sum(column[key] for column in columns) for key in ("arrow_bytes", "bytes")}
-    columns.append({"column": "total", "type": "", "tree": "", **total})
-    rows = [["column", "type", "Arrow", "compressed", "ratio", "encodings"]]
-    for each in columns:
-        plain, encoded = each["arrow_bytes"], each["bytes"]
-        ratio = f"{plain / encoded:,.1f}x" if encoded else ""
-        rows.append([each["column"], each["type"], size(plain), size(encoded), ratio, each["tree"]])
-    if with_encodings:
-        return grid(rows, right=(2, 3, 4), width=terminal_width())
-    return grid([[row[0], *row[2:5]] for row in rows], right=(1, 2, 3))
+def ratio(larger: float, smaller: float) -> str:
+    return f"{larger / smaller:,.1f}x" if smaller else ""

@@ -1,4 +1,4 @@
-"""TPC-H data and queries, for the demo, the tests and the benchmarks."""
+"""TPC-H's tables, and Q1 and Q6 as verbs, for the demo, the tests and the benchmarks."""
 
 from __future__ import annotations
 
@@ -6,12 +6,13 @@ import os
 import shutil
 import subprocess
 import sysconfig
+from collections.abc import Mapping, Sequence
 from datetime import date, timedelta
 from decimal import Decimal
 from pathlib import Path
 
 from gpu_encodings.api.tables import Query, Table
-from gpu_encodings.core.errors import MissingFileError
+from gpu_encodings.core.errors import FileError, MissingFileError
 from gpu_encodings.core.process import disk_cache
 from gpu_encodings.plan.expressions import col, row_count
 
@@ -20,31 +21,45 @@ Q1_COLUMNS = [*Q6_COLUMNS, "l_tax", "l_returnflag", "l_linestatus"]
 
 
 def generate(scale_factor: float, folder: Path, table: str = "lineitem") -> Path:
-    """Writes a table as Parquet with `tpchgen-cli`, unless it is already in `folder`."""
-    path = folder / f"{table}-{scale_factor:g}.parquet"
-    if not path.exists():
-        _write(path, scale_factor, table)
+    return generate_all(scale_factor, folder, [table])[table]
+
+
+def generate_all(scale_factor: float, folder: Path, tables: Sequence[str]) -> dict[str, Path]:
+    """Writes the tables that are not yet in `folder` as Parquet, with `tpchgen-cli`."""
+    paths = {table: folder / f"{table}-{scale_factor:g}.parquet" for table in tables}
+    if missing := {table: path for table, path in paths.items() if not path.exists()}:
+        _write(missing, scale_factor)
     if folder == disk_cache.cache_folder() / disk_cache.TPCH:
-        disk_cache.note_use(path)
+        for path in paths.values():
+            disk_cache.note_use(path)
         disk_cache.trim(folder.parent)
-    return path
+    return paths
 
 
-def _write(path: Path, scale_factor: float, table: str) -> None:
+def _write(paths: Mapping[str, Path], scale_factor: float) -> None:
+    """One run writes them all, since each run first takes seconds to make a pool of text."""
     places = os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", "")])
     program = shutil.which("tpchgen-cli", path=places)
     if program is None:
         raise MissingFileError("tpchgen-cli is not installed: install the extra [demo]")
-    with disk_cache.draft_of(path) as draft:
-        options = f"--scale-factor={scale_factor}", f"--tables={table}"
-        subprocess.run([program, "parquet", *options, f"--output-dir={draft.parent}"], check=True)
-        written = draft.with_name(f"{table}.parquet")
+    with disk_cache.draft_of(next(iter(paths.values()))) as draft:
+        options = f"--scale-factor={scale_factor}", f"--tables={','.join(paths)}"
+        command = [program, "parquet", *options, f"--output-dir={draft.parent}"]
         try:
-            # Unlike a rename, this never replaces a file that another process wrote and now reads.
-            path.hardlink_to(written)
-        except OSError:
-            if not path.exists():  # The file system has no links.
-                written.replace(path)
+            subprocess.run(command, check=True)
+        except subprocess.CalledProcessError as error:
+            raise FileError(f"tpchgen-cli failed with exit status {error.returncode}") from error
+        for table, path in paths.items():
+            _publish(draft.with_name(f"{table}.parquet"), path)
+
+
+def _publish(written: Path, path: Path) -> None:
+    try:
+        # Unlike a rename, this never replaces a file that another process wrote and now reads.
+        path.hardlink_to(written)
+    except OSError:
+        if not path.exists():  # The file system has no links.
+            written.replace(path)
 
 
 def q1(lineitem: Table, days: int = 90) -> Query:
