@@ -50,7 +50,7 @@ from gpu_encodings.io.exchange.matrices import Tensor
 from gpu_encodings.plan.expressions import Expr, col, corr, cov, lit, when
 from gpu_encodings.plan.expressions import row_count as len
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "ALP",
