@@ -25,7 +25,7 @@ _LEAST_ROWS = 1 << 10
 
 
 @lru_cache(maxsize=1024)
-def _most_seen(plan: Collection, length: int) -> list[int]:
+def _most_seen(runtime: Runtime, plan: Collection, length: int) -> list[int]:
     """The most rows that have passed when this plan ran on so many. It only sizes the output."""
     return []
 
@@ -40,7 +40,7 @@ def _primitive(plan: Collection) -> Primitive:
 
 def collect(runtime: Runtime, plan: Collection, frame: Frame) -> tuple[list[Column], int]:
     """The outputs and their length. Strings are views of the frame's, which they keep alive."""
-    seen = _most_seen(plan, frame.length)
+    seen = _most_seen(runtime, plan, frame.length)
     expected = max((most + most // 4 + _LEAST_ROWS for most in seen), default=FIRST_ROWS)
     if (budget := budgets.current()) and budget.left is not None:
         # A guess must not be what runs out of room.
