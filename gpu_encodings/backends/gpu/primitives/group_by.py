@@ -52,7 +52,7 @@ def choose(runtime: Runtime, plan: Aggregation, reduction: Reduction) -> tuple[S
     groups = plan.words[0].radix if plan.grouping == "dense" else None
     if groups:
         thread_bytes = (groups + 1) * group_layouts.private(reduction).nbytes
-        if private := _private(runtime, thread_bytes):
+        if private := _private(runtime, thread_bytes, reduction.program.has_probes):
             return Strategy.PRIVATE, private
         ranges = groups * group_layouts.shared(reduction).nbytes / runtime.shared_limit
         if ranges <= (1 if reduction.program.has_probes else _MOST_RANGES) and not ops.remembers(
@@ -60,6 +60,8 @@ def choose(runtime: Runtime, plan: Aggregation, reduction: Reduction) -> tuple[S
         ):
             # A table that leaves no room for a second block wants all the warps in one.
             workload = "large" if ranges > 0.5 else "shared"
+            if reduction.program.has_probes:
+                return Strategy.SHARED, _choice(runtime, "shared-probing")
             return Strategy.SHARED, _choice(runtime, workload if reduction.program.is_light else "")
         return Strategy.GLOBAL, _choice(runtime, "cached")
     return Strategy.HASHED, _choice(runtime, "hashed")
@@ -74,10 +76,10 @@ def _private_bytes(runtime: Runtime) -> int:
     return min(_PRIVATE_BYTES, runtime.shared_limit * 3 // 4)
 
 
-def _private(runtime: Runtime, thread_bytes: int) -> Choice | None:
+def _private(runtime: Runtime, thread_bytes: int, has_probes: bool) -> Choice | None:
     """A table never moves a query to another strategy: its policy gives up threads instead."""
-    choice, room = _choice(runtime, "private"), _private_bytes(runtime)
-    policy = choice.policy
+    choice = _choice(runtime, "private-probing" if has_probes else "private")
+    policy, room = choice.policy, _private_bytes(runtime)
     if thread_bytes * (policy.threads if choice.is_given else _PRIVATE_THREADS) > room:
         return None
     while thread_bytes * policy.threads > room:
