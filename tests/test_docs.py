@@ -13,6 +13,17 @@ def examples(page):
     return re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
 
 
+@pytest.fixture
+def run_examples(tmp_path, monkeypatch):
+    def run(page, device):
+        monkeypatch.chdir(tmp_path)
+        monkeypatch.setattr(devices, "_default", lambda: devices.resolve(device))
+        assert examples(page)
+        exec(compile("\n".join(examples(page)), f"the examples of {page}", "exec"), {})
+
+    return run
+
+
 @pytest.mark.parametrize(
     "page",
     [
@@ -28,16 +39,18 @@ def examples(page):
     ],
 )
 @pytest.mark.host_subset("page", one_in=2)
-def test_the_examples_run(page, device, tmp_path, monkeypatch):
+def test_the_examples_run(page, device, run_examples):
     if "engines" in page:
         for engine in ("duckdb", "polars", "datafusion"):
             pytest.importorskip(engine)
     if "functions" in page:
         pytest.importorskip("numba_cuda")
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(devices, "_default", lambda: devices.resolve(device))
-    assert examples(page)
-    exec(compile("\n".join(examples(page)), f"the examples of {page}", "exec"), {})
+    run_examples(page, device)
+
+
+@pytest.mark.parametrize("name", ["encodings", "exchange", "expressions", "files", "windows"])
+def test_the_other_examples_run_on_the_cpu(name, run_examples):
+    run_examples(f"docs/{name}.md", "cpu")
 
 
 def test_the_reference_has_every_public_name():

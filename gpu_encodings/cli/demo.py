@@ -63,7 +63,7 @@ def run(scale_factor: float | None, device: str | None) -> None:
     if not on_gpu:
         say(
             "This was the CPU back end, which runs the same plans in NumPy. It is there so that",
-            "programs run anywhere, and it is slower than DuckDB. The speed comes from a GPU.",
+            "programs run anywhere, and it usually loses to DuckDB. The speed comes from a GPU.",
         )
     elif scale_factor < 10:
         say("At this size most of our time is Python's. Try --scale-factor 10.")
