@@ -36,8 +36,12 @@ from gpu_encodings.core.process.contexts import contextmanager
 from gpu_encodings.encodings import Encoding
 from gpu_encodings.encodings.values import Values
 
-# Encoding on the GPU takes at most this much. It is also the most that is set aside for queries.
+# Encoding on the GPU takes at most this much. It is also the most that a table that fits leaves
+# for queries.
 WORK_BYTES = 1 << 31
+# A table that outgrows its limit leaves queries a byte for every so many of the excess, up to this
+# much. Its scans slow down by as little, and its joins and groups need several times fewer passes.
+_EXCESS_BYTES, _MOST_YIELDED = 6, 1 << 33
 # Rows that are loaded for one query may take up to this many times as much, of a roomy device.
 _MOST_WORK_SCALE = 3
 # Buffers this small are indexes and tables, on which the reads of the others wait.
@@ -76,6 +80,9 @@ class Limited(CudaBackend):
         self._has_spilled = False
         self._limit = self.runtime.free_bytes() if limit is None else limit
         self._work = min(self._limit // 8, WORK_BYTES)  # Bytes that are left free for queries.
+        # Large buffers leave this much too, until `settle` knows how large the table is.
+        is_yielding = self._is_given and not is_temporary
+        self._yielded = min(self._limit // 2, _MOST_YIELDED) if is_yielding else 0
         # The load may take this many times `WORK_BYTES`, and so works in fewer and larger steps.
         spare = min(self._limit // 8 // WORK_BYTES, _MOST_WORK_SCALE) if is_temporary else 0
         self.work_scale = max(spare, 1)
@@ -90,7 +97,7 @@ class Limited(CudaBackend):
         Other buffers are spilled early, so that there is still room for the urgent ones.
         """
         size = -(-size // GRAIN) * GRAIN
-        spare = self._work if is_urgent else self._work + self._work // 2
+        spare = self._work if is_urgent else max(self._work + self._work // 2, self._yielded)
         with self._lock:
             if not self._is_given and self._used + size > self._measure_at:
                 free = self.runtime.free_bytes()
@@ -184,12 +191,11 @@ class Limited(CudaBackend):
         """Ends the load: fetches what fits but was spilled with more, and notes the room."""
         if not (self._is_given or self._has_spilled):
             return columns
+        encoded = [column for column in columns if isinstance(column, Column)]
+        excess = total_bytes(_roots(encoded)) - self._limit
+        self._yielded = min(self._yielded, excess // _EXCESS_BYTES)
         done: dict[Node, Node] = {}
-        kept = {
-            column: [self.keep(partition, done) for partition in column.partitions]
-            for column in columns
-            if isinstance(column, Column)
-        }
+        kept = {c: [self.keep(partition, done) for partition in c.partitions] for c in encoded}
         # No query can keep to a limit of zero, and slices of one tile would only make it crawl.
         room = self._limit - self._used if self._is_given and self._limit else None
         return [

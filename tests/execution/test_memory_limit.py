@@ -72,8 +72,9 @@ def test_q1_and_q6_stay_within_a_quarter_of_the_table(kernel_device, tmp_path, k
         table = ge.read(tmp_path / "lineitem", device=kernel_device, memory_limit=limit)
         for query in (tpch.q1, tpch.q6):
             assert query(table).to_arrow() == query(whole).to_arrow()
-    assert limit / 2 < memory.peak <= limit
-    assert limit / 2 < table.nbytes - sum(host_bytes(table).values()) <= limit
+    assert limit / 3 < memory.peak <= limit
+    # A table so much larger than its limit leaves half of that to queries.
+    assert limit / 3 < table.nbytes - sum(host_bytes(table).values()) < 0.6 * limit
     assert table.device == kernel_device
 
 
@@ -119,7 +120,8 @@ def test_memory_that_others_take_during_a_load_is_done_without(kernel_device):
 
 
 def test_a_table_within_its_limit_is_resident(kernel_device, path):
-    table = ge.read(path, device=kernel_device, memory_limit=10**6)
+    limit = 1.3 * ge.read(path, device="cpu").nbytes
+    table = ge.read(path, device=kernel_device, memory_limit=limit)
     assert not any(host_bytes(table).values())
     assert "host memory" not in repr(table) + table.agg(col("other").sum()).explain()
 
@@ -131,9 +133,9 @@ def test_partitions_encoded_on_the_device_are_spilled_too(kernel_device, tmp_pat
     monkeypatch.setattr(spilling, "WORK_BYTES", 1000)
     pq.write_table(SOURCE.select(["other"]), tmp_path / "source", use_dictionary=False)
     with watching(kernel_device) as calls:
-        table = ge.read(tmp_path / "source", device=kernel_device, memory_limit=60_000)
+        table = ge.read(tmp_path / "source", device=kernel_device, memory_limit=80_000)
     assert calls.names.count("ge_pack") == 3
-    assert table.nbytes - 60_000 <= host_bytes(table)["other"] < table.nbytes
+    assert table.nbytes - 80_000 <= host_bytes(table)["other"] < table.nbytes
     assert table["other"].to_device("cpu").to_arrow() == SOURCE["other"]
 
 
