@@ -7,7 +7,7 @@ import pytest
 import gpu_encodings as ge
 from gpu_encodings.backends import devices
 from gpu_encodings.backends.gpu.cuda import headers
-from gpu_encodings.backends.gpu.primitives import launch
+from gpu_encodings.backends.gpu.primitives import launch, spans
 from gpu_encodings.execution import slicing
 from tests.robustness import selection, work
 from tests.spy import watching
@@ -78,9 +78,11 @@ def test_the_selection_launches_every_kernel_and_reader(kernel_device, tmp_path,
 @pytest.mark.usefixtures("unpooled", "atomic_peeks")
 def test_passes_and_buffers_that_overflow(kernel_device, tmp_path, monkeypatch):
     monkeypatch.setattr(slicing, "LEAST_ROWS", 1024)
+    monkeypatch.setattr(spans, "LEAST_SPILLED_ROWS", 0)
     work.table("cpu").save(tmp_path / "saved")
-    table = ge.read(tmp_path / "saved", device=kernel_device, memory_limit=20_000)
+    table = ge.read(tmp_path / "saved", device=kernel_device, memory_limit=8_000)
     with watching(kernel_device) as calls:
         for query in work.hashed_groups, work.joined, work.windowed:
             query(table, work.source(), 1000)
+    assert any("fetch_tile<" in source for source in calls.sources)
     assert any(" = hash(" in source for source in calls.sources)

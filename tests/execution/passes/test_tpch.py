@@ -7,6 +7,7 @@ import pytest
 
 import gpu_encodings as ge
 from gpu_encodings.backends import spilling
+from gpu_encodings.backends.gpu.primitives import spans
 from gpu_encodings.cli.tpch_queries import QUERIES, TABLES
 from gpu_encodings.execution import slicing
 from tests import lineitem
@@ -40,6 +41,7 @@ def test_passes_give_duckdbs_answer(both, monkeypatch, number):
 def test_a_query_keeps_to_the_limit(kernel_device, both, saved, monkeypatch, number):
     monkeypatch.setattr(slicing, "LEAST_ROWS", 4096)
     monkeypatch.setattr(spilling, "SMALL_BYTES", 256)
+    monkeypatch.setattr(spans, "LEAST_SPILLED_ROWS", 4096)
     limited = copy(both)
     with metered(kernel_device) as memory:
         limited.tables = {

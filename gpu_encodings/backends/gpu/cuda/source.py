@@ -6,7 +6,7 @@ Only types and the library's own constants enter the text. Users' names and lite
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import groupby
+from itertools import accumulate, groupby
 from typing import NamedTuple
 
 from gpu_encodings.backends.gpu.cuda.compiler import CallingSource
@@ -31,6 +31,8 @@ _RARE_HEADERS = {
 }
 _PHASE_REGISTERS = 80
 _REPEATED_TESTS = 6
+# For each row of a tile. With more, the driver would enlarge the stack of every thread on the GPU.
+_MOST_FETCHED_BYTES = 24
 # A longer expression is a function that each slot calls: 32 copies would take too long to compile.
 _MOST_UNROLLED = 60
 # Even where it cannot be taken, this branch stops the assembler from moving later loads up.
@@ -42,6 +44,7 @@ class ReaderType(NamedTuple):
     test: str  # Compares its rows with a range.
     headers: frozenset[str]
     access: Access
+    is_spilled: bool = False  # Whether much of its column is in host memory.
 
 
 class Primitive(NamedTuple):
@@ -61,6 +64,7 @@ def assemble(
     )
     if program:
         headers |= {_RARE_HEADERS[op.kind] for op in program.ops if op.kind in _RARE_HEADERS}
+        headers |= {"common/spilled_rows.cuh"} if _fetched(program, readers) else set()
     arguments = [policy.threads, *(["Program"] if program else []), *primitive.arguments]
     launch_bounds = filter(None, (policy.threads, policy.blocks_per_sm))
     # Functions that differ only in where they were written are the same code.
@@ -108,6 +112,23 @@ def _is_long(needed: Sequence[Op]) -> bool:
     return divides or len(needed) > _MOST_UNROLLED
 
 
+def _fetched(program: Program, readers: Sequence[ReaderType]) -> list[Op]:
+    """The reads that follow a sieve, and yet take whole tiles since those are in host memory."""
+    if not (program.by_row and any(each.is_spilled for each in readers)):
+        return []
+    later = [term for term in ops.terms("and", [program.keep]) if term not in program.sieve]
+    later += (fault.condition for fault in program.filter_faults + program.faults)
+    reads = [
+        op
+        for op in ops.ordered([*later, *program.values, *program.masks])
+        if op.kind == "read"
+        and op.dtype is not TEXT
+        and readers[program.sources.index(op.detail)].is_spilled
+    ]
+    sizes = accumulate(op.dtype.size for op in reads)
+    return [op for op, size in zip(reads, sizes, strict=True) if size <= _MOST_FETCHED_BYTES]
+
+
 def _constant(op: Op) -> str:
     if op.dtype is TEXT:
         return "Text()"
@@ -139,6 +160,7 @@ class _Writer:
         self.lines: list[str] = []
         self.declared: set[str] = set()
         self.is_by_row = False  # Whether the lines so far are for listed rows.
+        self.fetched = _fetched(program, readers)
 
     def struct(self) -> list[str]:
         program = self.program
@@ -209,8 +231,8 @@ class _Writer:
         self._sift(self.program.sieve)
         # A function of its own, since a tile that it empties may still have to empty the queue.
         sift = _method("sift", self.lines, "u32& keep")
-        each_row = "[&](auto row, u32 live) GE_INLINE_LAMBDA { finish(row, live, sink); }"
-        run = _method("run", [*pruning, "sift(rows, keep);", f"queue.add(rows, keep, {each_row});"])
+        run = _method("run", [*pruning, "sift(rows, keep);", *self._each_row()])
+        tiles = (f", const Registers<{op.dtype}>& fetched{self.number[op]}" for op in self.fetched)
         self.lines, self.declared, self.held, self.is_by_row = [], set(), set(), True
         return [
             "mutable RowQueue queue;",
@@ -219,8 +241,22 @@ class _Writer:
             "",
             *sift,
             "",
-            *_method("finish", self._finish()),
+            *_method("finish", self._finish(), f"u32 keep, Sink sink{''.join(tiles)}"),
         ]
+
+    def _each_row(self) -> Iterator[str]:
+        """Calls `finish` for the rows that have passed the sieve."""
+        tiles = "".join(f", fetched{self.number[op]}" for op in self.fetched)
+        body = f"[&](auto row, u32 live) GE_INLINE_LAMBDA {{ finish(row, live, sink{tiles}); }}"
+        if not self.fetched:
+            yield f"queue.add(rows, keep, {body});"
+            return
+        yield _PHASE_END.format("keep")
+        for op in self.fetched:
+            source = f"inputs.input{self.input[op.detail]}"
+            fetch = f"fetch_tile<{op.dtype}>({source}.reader, {source}.first_tile, rows, keep)"
+            yield f"const auto fetched{self.number[op]} = {fetch};"
+        yield f"for_each_slot(rows, keep, {body});"
 
     def _prune(self) -> None:
         # A row that is to raise must be read, even in a span where no row can pass.
@@ -290,6 +326,10 @@ class _Writer:
         source = f"inputs.input{self.input[(op.args[0] if op in self.tests else op).detail]}"
         reader = f"test{self.parameter[op]}" if op in self.tests else f"{source}.reader"
         name = f"tile{self.number[op]}"
+        if self.is_by_row and op in self.fetched:
+            return self._declare(
+                name, f"const auto {name} = rows.fetched(fetched{self.number[op]});"
+            )
         return self._declare(name, f"const auto {name} = rows.read({reader}, {source}.first_tile);")
 
     def _mask(self, op: Op) -> str:

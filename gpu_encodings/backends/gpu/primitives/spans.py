@@ -28,6 +28,8 @@ from gpu_encodings.plan.physical.programs import Frame, Program
 MAX_VARIANTS = 4
 _UNBOUNDED = (1, 0)
 _MOST_KEPT = 128  # Sets of descriptors, for one column.
+# Fewer rows are read as if they were on the device, which spares small results the question.
+LEAST_SPILLED_ROWS = 1 << 16
 
 
 class Variant(NamedTuple):
@@ -165,8 +167,22 @@ def _scanning(runtime: Runtime, sources: tuple[Source, ...], frame: Frame) -> tu
         if len(known) >= _MOST_KEPT:
             known.clear()
         inputs = list(zip(sources, columns, strict=True))
-        found = known[key] = _variants(runtime, inputs, _Rows(frame.length, frame.phase))
+        found = _variants(runtime, inputs, _Rows(frame.length, frame.phase))
+        if frame.length >= LEAST_SPILLED_ROWS:
+            found = tuple([_marked(variant, columns) for variant in found])
+        known[key] = found
     return found
+
+
+def _marked(variant: Variant, columns: Sequence[Column]) -> Variant:
+    """With an eighth of a column in host memory, the bus takes most of the time to read it."""
+    readers = (
+        reader._replace(is_spilled=8 * column.spilled_bytes > column.nbytes)
+        if column.spilled_bytes
+        else reader
+        for reader, column in zip(variant.readers, columns, strict=True)
+    )
+    return variant._replace(readers=tuple(readers))
 
 
 @lru_cache(maxsize=_MOST_KEPT)
