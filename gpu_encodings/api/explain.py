@@ -158,8 +158,8 @@ class _Explainer:
             return
         self._shown[build] = len(self._shown) + 1
         if isinstance(built := self._run.results[build], Unbuilt):
-            passes = self._budget.run(lambda: -(-built.rows.length // built.most_rows))
-            text = f"in {passes:,} pass(es), by a hash of its keys, of {built.rows.length:,} rows"
+            passes, rows = self._budget.run(built.most_passes), built.rows.length
+            text = f"in up to {passes:,} pass(es), by a hash of its keys, of {rows:,} rows"
         else:
             table = self._table(build)
             text = f"{table.method}, of {table.keys:,} keys from {table.rows:,} rows"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from typing import TypeVar
+from typing import TypeVar, TypeVarTuple
 
 from gpu_encodings.backends.gpu.cuda import budgets
 from gpu_encodings.core.columns import Column
@@ -11,6 +11,7 @@ from gpu_encodings.core.dtypes import TEXT, TILE_ROWS
 from gpu_encodings.core.errors import OutOfMemoryError
 
 T = TypeVar("T")
+Ts = TypeVarTuple("Ts")
 # A string is selected as a view, and then gets an offset and a note of its size.
 _TEXT_OVERHEAD = 25
 # Work on fewer rows takes hardly less memory, and far more time. What it needs overflows instead.
@@ -33,25 +34,39 @@ def rows_within(room: int, row_bytes: float) -> int:
     return max(int(room / 2 / row_bytes) // TILE_ROWS, 1) * TILE_ROWS
 
 
+class PassSize:
+    """How many rows a pass takes. It is halved whenever one runs out of memory.
+
+    A pass of the `least` rows is not halved again: what it has no room for overflows. Any other may
+    keep only a share of the room, since whatever reads its result needs the rest.
+    """
+
+    def __init__(self, rows: int, least: int, kept_share: float = 0.5) -> None:
+        self.rows, self._least, self._kept_share = rows, least, kept_share
+        self._overflows = False
+
+    def attempt(self, work: Callable[[*Ts], T], rows: int, *arguments: *Ts) -> list[T]:
+        """The result of a pass of so many rows, or nothing if it must be tried again.
+
+        It is in a list, from which it can be taken so that nothing else keeps it alive.
+        """
+        if self._overflows:
+            return [budgets.overflowing(work, *arguments)]
+        try:
+            return [budgets.sparingly(self._kept_share, work, *arguments)]
+        except OutOfMemoryError:
+            self._overflows = rows <= self._least
+            self.rows = min(max(rows // 2 // TILE_ROWS * TILE_ROWS, self._least), self.rows)
+            return []
+
+
 def by_slices(work: Callable[[int, int], T], length: int, rows: int) -> Iterator[T]:
     """Calls `work(offset, rows)` at least once, and with fewer rows after it runs out of memory."""
-    start, overflows = 0, False
+    start, size = 0, PassSize(rows, LEAST_ROWS)
     while True:
-        count = min(rows, length - start)
-        try:
-            if overflows:
-                result = budgets.overflowing(work, start, count)
-            else:
-                # Half of the room is left to whatever reads the result.
-                result = budgets.sparingly(0.5, work, start, count)
-        except OutOfMemoryError:
-            if overflows:
-                raise
-            overflows = count <= LEAST_ROWS
-            rows = min(max(count // 4 // TILE_ROWS * TILE_ROWS, LEAST_ROWS), rows)
-            continue
-        yield result
-        del result
-        start += count
-        if start == length:
-            return
+        count = min(size.rows, length - start)
+        if held := size.attempt(work, count, start, count):
+            yield held.pop()
+            start += count
+            if start == length:
+                return

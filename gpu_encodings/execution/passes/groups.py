@@ -85,9 +85,13 @@ def window(node: Window, work: Work, whole: Whole) -> Batch:
 def _by_shares(
     rows: Batch, keys: Sequence[Expr], row_bytes: int, over: Callable[[Batch], Node], whole: Whole
 ) -> Batch:
-    """`over` gives the node with a share for its input."""
-    found = shares.by_key(rows, keys, rows_within(rows, row_bytes))
-    return stored(map(lambda share: whole(over(share), Work(share)), found), rows.backend)  # noqa: C417
+    """`over` gives the node with a share for its input. A row takes at most `row_bytes`."""
+
+    def compute(work: Work) -> Batch:
+        share = work.run()
+        return whole(over(share), Work(share))
+
+    return stored(shares.by_key(rows, keys, compute, rows_within(rows, row_bytes)), rows.backend)
 
 
 def _numbered(rows: Batch, taken: Sequence[str]) -> tuple[Batch, Expr]:

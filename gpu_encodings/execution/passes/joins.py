@@ -14,14 +14,16 @@ from gpu_encodings.execution.batches import Batch, Joined
 from gpu_encodings.execution.passes import shares
 from gpu_encodings.execution.passes.rows import rows_within, slices, stored, written
 from gpu_encodings.execution.passes.shares import Keyed
+from gpu_encodings.execution.slicing import PassSize
 from gpu_encodings.execution.work import Work
 from gpu_encodings.plan.expressions import col
 from gpu_encodings.plan.physical.operators import Index, Probe, selecting
 
 # A table may keep so much of the room that is left. Its probes need the rest.
 TABLE_SHARE = 0.75
-# What a table holds for each row if it is hashed, and for each key among the row's.
+# The most that a table holds for each row if it is hashed, and for each key among the row's.
 _TABLE_BYTES, _KEY_BYTES = 96, 32
+_LEAST_TABLE_BYTES = 16  # Few tables hold less for each row.
 
 
 class Unbuilt(NamedTuple):
@@ -31,9 +33,12 @@ class Unbuilt(NamedTuple):
     sink: Index
 
     @property
-    def most_rows(self) -> int:
-        """In a share, given the room that there is now."""
+    def least_rows(self) -> int:
+        """A share of so many fits the room that there is now. Larger ones are tried first."""
         return rows_within(self.rows, _TABLE_BYTES + _KEY_BYTES * len(self.sink.keys))
+
+    def most_passes(self) -> int:
+        return -(-self.rows.length // self.least_rows)
 
 
 def build(work: Work, index: Index) -> Joined | Unbuilt:
@@ -54,8 +59,12 @@ def in_shares(work: Work, probe: Probe, unbuilt: Unbuilt, names: Sequence[str]) 
     """`joining.probe` for each share. Let go of one before asking for the next: it has a table."""
     rows, index = unbuilt
     sides = Keyed(Work(rows), [*map(col, index.keys)]), Keyed(work, [*map(col, probe.keys)])
-    for built, probing in shares.by_hash(sides, unbuilt.most_rows):
-        table = joining.build(Work(written(built)), index)
+
+    def with_table(built: Work, probing: Work) -> tuple[Joined, Work]:
+        return joining.build(Work(built.run()), index), probing
+
+    size = PassSize(rows_within(rows, _LEAST_TABLE_BYTES), unbuilt.least_rows, TABLE_SHARE)
+    for table, probing in shares.by_hash(sides, with_table, size):
         yield budgets.halved(joining.probe, probing, probe, table, names)
         del table
 

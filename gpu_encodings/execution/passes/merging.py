@@ -17,7 +17,6 @@ import pyarrow as pa
 from gpu_encodings.backends.devices import CPU, Backend
 from gpu_encodings.backends.gpu.cuda import budgets
 from gpu_encodings.core.errors import OutOfMemoryError
-from gpu_encodings.encodings.arrow.stretches import Stretch
 from gpu_encodings.execution import ordering
 from gpu_encodings.execution.batches import Batch
 from gpu_encodings.execution.loading import reloading
@@ -72,7 +71,7 @@ class _Partial:
 def _work(rows: pa.Table, names: Sequence[str], backend: Backend) -> Work:
     if len(rows) <= HOST_ROWS:
         return Work(reloading.from_arrow(CPU, names, rows.columns, len(rows)))
-    return Work(loaded(names, [Stretch(rows.columns, len(rows))], backend))
+    return Work(loaded(names, rows, backend))
 
 
 def has_states(node: Aggregate) -> bool:

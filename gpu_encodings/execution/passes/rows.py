@@ -8,6 +8,9 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import TypeVar, cast
 
+import pyarrow as pa
+
+from gpu_encodings.backends import devices
 from gpu_encodings.backends.devices import Backend
 from gpu_encodings.backends.gpu.backend import CudaBackend
 from gpu_encodings.backends.gpu.cuda import budgets
@@ -15,9 +18,10 @@ from gpu_encodings.core.columns import AnyColumn, Column
 from gpu_encodings.core.errors import OutOfMemoryError
 from gpu_encodings.core.process.threads import drained
 from gpu_encodings.encodings.arrow.stretches import Stretch
-from gpu_encodings.execution import slicing
+from gpu_encodings.execution import canonical, slicing
 from gpu_encodings.execution.batches import Batch, row_numbers
 from gpu_encodings.execution.loading import reloading
+from gpu_encodings.execution.passes.pinned_numbers import PinnedNumbers, is_numbers
 from gpu_encodings.execution.work import Work
 
 T = TypeVar("T")
@@ -60,23 +64,69 @@ def written(work: Work) -> Batch:
 
 def stored(batches: Iterable[Batch], backend: Backend) -> Batch:
     """The rows of one or more batches, of which each leaves the device before the next is made."""
-    names: list[str] = []
-
-    def exported(batch: Batch) -> Stretch:
-        names[:] = batch.names
-        return Stretch(reloading.to_arrow(batch), batch.length)
-
-    return loaded(names, map(exported, batches), backend)
+    store = _Store(backend)
+    # Unlike a loop, `map` holds no batch once it has been used.
+    deque(map(store.add, batches), maxlen=0)
+    return store.finished()
 
 
-def loaded(names: Sequence[str], stretches: Iterable[Stretch], backend: Backend) -> Batch:
-    waiting, nbytes = deque[Stretch](), 0
-    for stretch in stretches:
-        waiting.append(stretch)
-        nbytes += sum(each.get_total_buffer_size() for each in stretch.columns)
-        budgets.require_host_room(nbytes)
+class _Store:
+    """Numbers go from a GPU straight to pinned memory. Other columns go by way of Arrow."""
+
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+        self._names: tuple[str, ...] = ()
+        self._numbers: dict[int, PinnedNumbers] = {}  # By their places among the columns.
+        self._others = deque[Stretch]()
+        self._length = self._nbytes = 0
+
+    def _count(self, nbytes: int) -> None:
+        self._nbytes += nbytes
+        budgets.require_host_room(self._nbytes)
+
+    def add(self, batch: Batch) -> None:
+        if not self._others and isinstance(self._backend, CudaBackend):
+            for place, column in enumerate(batch.columns):
+                if is_numbers(column):
+                    self._numbers[place] = PinnedNumbers(column.logical, self._backend)
+        others = []
+        for place, column in enumerate(batch.columns):
+            if place in self._numbers:
+                self._numbers[place].add(cast(Column, column), batch.backend, self._count)
+            else:
+                others.append(canonical.to_arrow(column, batch.backend))
+                self._count(others[-1].get_total_buffer_size())
+        self._others.append(Stretch(others, batch.length))
+        self._names, self._length = batch.names, self._length + batch.length
+
+    def finished(self) -> Batch:
+        limit = _limit_for(self._nbytes, self._backend)
+        names = [name for place, name in enumerate(self._names) if place not in self._numbers]
+        columns: list[AnyColumn] = []
+        if names:
+            columns += reloading.joined(self._backend, names, drained(self._others), limit).columns
+        numbers: list[AnyColumn] = [each.finished() for each in self._numbers.values()]
+        if limit:
+            _, numbers = devices.loaded(devices.for_loading(self._backend, limit), numbers)
+        for place, column in zip(self._numbers, numbers, strict=True):
+            columns.insert(place, column)
+        return _with_own_room(Batch(self._backend, self._names, columns, self._length))
+
+
+def loaded(names: Sequence[str], rows: pa.Table, backend: Backend) -> Batch:
+    """`stored`, for rows that are on the host."""
+    budgets.require_host_room(nbytes := rows.get_total_buffer_size())
+    stretches = [Stretch(rows.columns, len(rows))]
+    return _with_own_room(reloading.joined(backend, names, stretches, _limit_for(nbytes, backend)))
+
+
+def _limit_for(nbytes: int, backend: Backend) -> int:
+    """The device memory that so many bytes of stored rows may take."""
     limit = room(backend) // _FEW
-    batch = reloading.joined(backend, names, drained(waiting), limit if nbytes <= limit else 0)
+    return limit if nbytes <= limit else 0
+
+
+def _with_own_room(batch: Batch) -> Batch:
     budget = budgets.current()
     return with_room(batch, budget.room if budget else None)
 

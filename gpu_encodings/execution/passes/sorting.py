@@ -30,7 +30,7 @@ def sort(rows: Batch, order: Order) -> Batch:
         return rows
     # The sorted rows are a second copy, and a range may be larger than was meant.
     most = rows_within(rows, _SORTING_BYTES) // 2
-    shares.note(rows.length, most, "range", order.by[:1])
+    shares.note(-(-rows.length // most), "range", order.by[:1])
     return stored(_pieces(rows, order, most), rows.backend)
 
 
@@ -43,7 +43,7 @@ def _pieces(rows: Batch, order: Order, most: int) -> Iterator[Batch]:
     if wanted <= 1:
         yield ordering.sort(rows, order, False)
         return
-    key, descending, count = order.by[0], order.descending[0], min(wanted, shares.MOST_SHARES)
+    key, descending, count = order.by[0], order.descending[0], shares.parts_for(wanted)
     for test, is_one_value in _ranges(key, descending, _limits(rows, key, descending, count)):
         part = written(Work(rows, (Keep(test),)))
         if is_one_value:

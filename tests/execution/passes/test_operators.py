@@ -203,7 +203,9 @@ def test_even_keys_take_passes_that_fit(kernel_device, saved, monkeypatch):
         assert re.search(rf"\n  \d+ passes, by a {split}\n", text), text
         assert "still do not fit" not in text
     text = joined("inner")(table).explain()
-    assert re.search(r"table: in \d+ pass\(es\), by a hash of its keys, of 16,000 rows", text), text
+    assert re.search(
+        r"table: in up to \d+ pass\(es\), by a hash of its keys, of 16,000 rows", text
+    ), text
     assert "memory_limit leaves" in text
     assert "sorted by the host" in QUERIES["one quantile"](table).explain()
 
