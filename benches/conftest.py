@@ -1,48 +1,29 @@
 """Benchmarks go through the public interface and check their answers. None asserts a time.
 
-pytest-benchmark gives each call's wall time. The rest of its row goes into the JSON's `extra_info`.
+pytest-benchmark gives each call's wall time, and `recording.py` keeps each test's row of figures.
 """
 
-import contextlib
-import dataclasses
-import importlib.metadata
+import importlib
 import os
-import platform
+import re
 import statistics
 import tempfile
 import timeit
+from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
 import pytest
 
 import gpu_encodings as ge
-from benches import clickbench
-from benches.report import page
+from benches import sweep
+from benches.recording import Recorder
 from benches.report.rows import DEVICE, FLOOR, WALL, Row
+from benches.workloads.workload import Sizes
 from gpu_encodings.backends import devices
 from gpu_encodings.backends.policies import store
 from tests import lineitem
 
 ON_GPU = devices.driver()[0] > 0
-PACKAGES = "gpu-encodings", "numpy", "pyarrow", "duckdb", "polars", "vortex-data", "torch"
-_rows = {}
-
-
-def _shapes(shapes, tiles):
-    return [(*shape, count) for shape in shapes for count in tiles]
-
-
-# Threads, the least and the most blocks per multiprocessor, and tiles per warp.
-CANDIDATES = {
-    ge.DecodePolicy: _shapes(
-        [(128, 8, 0), (128, 0, 8), (128, 6, 6), (128, 4, 4), (512, 2, 0)], [1]
-    ),
-    ge.ReducePolicy: _shapes([(256, 0, 0), (384, 0, 0), (512, 0, 0)], [8, 16]),
-    ge.SelectPolicy: _shapes([(128, 0, 0), (128, 8, 0), (128, 12, 0)], [1, 2]),
-    ge.ReduceByKeyPolicy: _shapes([(128, 0, 0), (128, 8, 0)], [1, 2, 4, 8]),
-    ge.GroupByPolicy: _shapes([(128, 0, 0), (256, 0, 0), (512, 0, 0), (1024, 0, 0)], [2, 16]),
-}
 
 
 def pytest_addoption(parser):
@@ -50,11 +31,14 @@ def pytest_addoption(parser):
     parser.addoption("--scale-factor", type=float, default=10 if ON_GPU else 1, help="of lineitem")
     parser.addoption("--copies", type=int, default=10 if ON_GPU else 1, help="of lineitem")
     parser.addoption("--rounds", type=int, default=15 if ON_GPU else 5, help="of a quick job")
+    parser.addoption("--record", type=Path, help="a file of rows for `python -m benches.report`")
     parser.addoption("--sweep", action="store_true", help="also time other launch policies")
     parser.addoption("--tuned", action="store_true", help="use what `gpu-encodings tune` saved")
 
 
 def pytest_configure(config):
+    recorder = Recorder(config.getoption("record"), _sizes(config), _gpu)
+    config.pluginmanager.register(recorder, "recorder")
     # Otherwise figures would depend on who last tuned this machine.
     if not config.getoption("tuned"):
         folder = tempfile.TemporaryDirectory()
@@ -62,29 +46,8 @@ def pytest_configure(config):
         os.environ[store.FOLDER_VARIABLE] = folder.name
 
 
-def pytest_benchmark_update_machine_info(config, machine_info):
-    tools, versions = _gpu(), {"Python": platform.python_version()}
-    for name in PACKAGES:
-        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
-            versions[name] = importlib.metadata.version(name)
-    sizes = "rows", "scale-factor", "copies"
-    machine_info["setting"] = {
-        "gpu": tools and tools.model(),
-        "cpu": machine_info["cpu"].get("brand_raw", platform.machine()),
-        "threads": pa.cpu_count(),
-        "versions": versions | (tools.versions() if tools else {}),
-        "sizes": {name: config.getoption(f"--{name}") for name in sizes},
-        "ceilings": {k: rate / 1e6 for k, rate in tools.ceilings().items()} if tools else {},
-    }
-
-
-def pytest_terminal_summary(terminalreporter):
-    for line in page.sections(_rows.values()):
-        terminalreporter.write_line(line)
-    for row in _rows.values():
-        if len(row.kernels) > 1:
-            times = ", ".join(f"{name} {ms:.3f}" for name, ms in row.kernels.items())
-            terminalreporter.write_line(f"{row.name}: {times}")
+def _sizes(config):
+    return Sizes(*map(config.getoption, Sizes._fields))
 
 
 def _gpu():
@@ -95,6 +58,11 @@ def _gpu():
 def gpu():
     """The module of GPU tools, or None."""
     return _gpu()
+
+
+@pytest.fixture(scope="session")
+def sizes(request):
+    return _sizes(request.config)
 
 
 @pytest.fixture(scope="session")
@@ -132,12 +100,6 @@ def integers(xp):
 @pytest.fixture(scope="session")
 def lineitem_file(scale_factor):
     return lineitem.path(scale_factor)
-
-
-@pytest.fixture(scope="session")
-def hits(rows):
-    """ClickBench's queries, and its table both as ours and in DuckDB."""
-    return clickbench.Workload(min(rows, clickbench.ROWS))
 
 
 def host(values):
@@ -186,27 +148,23 @@ def timed(benchmark, rounds):
     return timed
 
 
+def _encodings(arrays):
+    trees = "\n".join(each.tree() for each in arrays)
+    return list(dict.fromkeys(re.findall(r"(?m)^\s*(?:\w+: )?([A-Z]\w+)\(", trees)))
+
+
 @pytest.fixture
 def record(benchmark, request):
     """Takes the job's title, then the other fields of its `Row`."""
 
     def record(title, figures, inputs=(), **more):
         if not benchmark.disabled:
-            name, module = request.node.name.removeprefix("test_"), request.module
-            stem, trees = request.path.stem.removeprefix("test_"), [x.tree() for x in inputs]
-            _rows[name] = Row(name, stem, module.__doc__, title, figures, trees, **more)
-            benchmark.extra_info.update(dataclasses.asdict(_rows[name]))
+            name = request.node.name.removeprefix("test_")
+            module = request.path.stem.removeprefix("test_")
+            row = Row(name, module, title, figures, _encodings(inputs), **more)
+            request.config.pluginmanager.get_plugin("recorder").unchecked[request.node.nodeid] = row
 
     return record
-
-
-def _sweep(gpu, call, kind):
-    times = {}
-    for threads, blocks, most, tiles in CANDIDATES[kind]:
-        with ge.tuning(kind(threads, tiles, blocks, most)), contextlib.suppress(ge.Error):
-            name = f"all at {threads} threads, {blocks}-{most} blocks, {tiles} tiles"
-            times[name] = gpu.library_ms(call, rounds=5)[0]
-    return dict(sorted(times.items(), key=lambda each: each[1])[:4])
 
 
 @pytest.fixture
@@ -230,7 +188,7 @@ def measure(benchmark, timed, wall_ms, record, gpu, request):
             floor = (moved(result) if moved else size) / gpu.ceilings()[ceiling]
             figures |= {DEVICE: device, FLOOR: floor}
             if request.config.getoption("sweep") and policy:
-                kernels |= _sweep(gpu, call, policy)
+                kernels |= sweep.quickest(gpu, call, policy)
             more = {"kernels": kernels, "peers": peers()}
         times = {name: wall_ms(peer) for name, peer in (wall_peers or {}).items()}
         record(title, figures, inputs, wall_peers=times, **more)

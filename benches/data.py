@@ -1,6 +1,5 @@
-"""Inputs and answers that several benchmarks share."""
+"""Inputs that several benchmarks share."""
 
-import pyarrow as pa
 import pytest
 
 from gpu_encodings.cli import tpch
@@ -32,12 +31,3 @@ def q_columns(name):
 
 def q_sql(name):
     return QUERIES[int(name[1:])]
-
-
-def assert_same_rows(found, expected):
-    """Of a result and DuckDB's, whose averages may differ in their last bits."""
-    assert found.num_rows == expected.num_rows
-    for one, other in zip(found.columns, expected.columns, strict=True):
-        wanted = other.to_pylist()
-        is_float = pa.types.is_floating(other.type)
-        assert one.to_pylist() == (pytest.approx(wanted, rel=1e-14) if is_float else wanted)

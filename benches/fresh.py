@@ -2,9 +2,14 @@
 
 import multiprocessing
 import os
+import statistics
 import time
+import timeit
+import traceback
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
+from typing import Any, NamedTuple
 
 
 def run(job, *arguments, cache):
@@ -43,19 +48,33 @@ def first_call(path, name):
     return answer, ms, len(set(cache.glob("*.cubin")) - kernels)
 
 
-def first_calls(paths, queries, rounds):
-    """Of SQL over saved tables, one straight after another, and then the warm times of each."""
+class FirstCall(NamedTuple):
+    answer: Any
+    ms: float
+    warm_ms: float | None = None
+
+
+def first_calls(workload, paths, queries, warm_rounds):
+    """Over saved tables, one straight after another. A query that fails gives its traceback."""
     import gpu_encodings as ge
 
-    tables = {name: ge.read(path) for name, path in paths.items()}
+    tables, found = {name: ge.read(path) for name, path in paths.items()}, {}
     ge.wait_for_kernels()
-    calls = [lambda text=text: ge.sql(text, tables) for text in queries]
-    firsts = list(map(_timed, calls))
+    for query in queries:
+        try:
+            result, ms = _timed(partial(workload.ours, query, tables))
+            found[query] = FirstCall(workload.our_answer(result), ms)
+            del result
+        except Exception:
+            found[query] = traceback.format_exc()
     ge.wait_for_kernels()
-    return [
-        (answer, first, [_timed(call)[1] for _ in range(rounds)])
-        for call, (answer, first) in zip(calls, firsts, strict=True)
-    ]
+    for query, call in found.items():
+        if warm_rounds and isinstance(call, FirstCall):
+            times = timeit.repeat(
+                partial(workload.ours, query, tables), number=1, repeat=warm_rounds
+            )
+            found[query] = call._replace(warm_ms=statistics.median(times) * 1e3)
+    return found
 
 
 def compilation(sources):

@@ -68,7 +68,7 @@ def _medians(run, pairs, count=ROUNDS):
     ge.wait_for_kernels()
     rounds = []
     # A slow peer is steady enough after three rounds.
-    while len(rounds) < (3 if rounds and sum(rounds[0].values()) > 20 else count):
+    while len(rounds) < (min(3, count) if rounds and sum(rounds[0].values()) > 20 else count):
         pairs.clear()
         run()
         cupy.cuda.Device().synchronize()

@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import gpu_encodings as ge
-from benches.data import assert_same_rows
+from benches.answers import assert_same_rows
 from benches.report.rows import WALL
 from gpu_encodings.cli import tpch
 

@@ -14,8 +14,9 @@ import pytest
 
 import gpu_encodings as ge
 from benches import fresh
-from benches.data import assert_same_rows, q_columns, q_sql
-from benches.report.rows import WALL
+from benches.answers import assert_same_rows
+from benches.data import q_columns, q_sql
+from benches.report.rows import DISK_CACHE, EMPTY_CACHE, WALL
 from gpu_encodings.cli import tpch
 from gpu_encodings.testing import host_device
 from tests import lineitem
@@ -45,7 +46,7 @@ def test_first_call(timed, record, saved, tmp_path, name):
         return [fresh.run(fresh.first_call, path, name, cache=tmp_path) for _ in range(2)]
 
     (first, empty, compiled), (second, cached, _) = timed(twice, 1, warmups=0)[0]
-    figures = {"empty cache ms": empty, "disk cache ms": cached}
+    figures = {EMPTY_CACHE: empty, DISK_CACHE: cached}
     title = "First decode" if name == "unpack" else f"First call of {name.upper()}"
     record(title, figures | ({} if compiled is None else {"new kernels": compiled}))
     assert first == second == answers[name]

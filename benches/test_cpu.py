@@ -7,7 +7,8 @@ import pyarrow.parquet as pq
 import pytest
 
 import gpu_encodings as ge
-from benches.data import assert_same_rows, duckdb_over, q_sql
+from benches.answers import assert_same_rows
+from benches.data import duckdb_over, q_sql
 from benches.report.rows import WALL
 from gpu_encodings.cli import tpch
 

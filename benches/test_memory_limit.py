@@ -17,9 +17,9 @@ import pyarrow.parquet as pq
 import pytest
 
 import gpu_encodings as ge
+from benches.answers import assert_same_answer
 from benches.data import q_columns
 from benches.report.rows import WALL
-from benches.workloads import assert_same_answer
 from gpu_encodings import col
 from gpu_encodings.backends import devices
 from gpu_encodings.backends.gpu.cuda import tiers

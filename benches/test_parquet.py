@@ -13,7 +13,6 @@ from benches.report.rows import WALL
 from gpu_encodings import col
 from gpu_encodings.backends import devices
 from gpu_encodings.cli import tpch
-from gpu_encodings.cli.tpch_queries import TABLES
 from gpu_encodings.core.process.disk_cache import draft_of
 from gpu_encodings.io.files.datasets import Dataset
 from gpu_encodings.io.files.parquet import chunk_plans as parquet_chunks
@@ -84,7 +83,7 @@ def test_parquet_layout(measure_read, lineitem_file, name):
 
 
 def test_parquet_tpch(timed, wall_ms, record, scale_factor):
-    paths = [lineitem.path(scale_factor, name) for name in TABLES]
+    paths = lineitem.paths(scale_factor).values()
     tables, ms = timed(lambda: [ge.read(path) for path in paths], 3)
     figures = {"encoded GB": sum(table.nbytes for table in tables) / 1e9, WALL: ms}
     theirs = wall_ms(lambda: [len(pq.read_table(path)) for path in paths])

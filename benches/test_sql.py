@@ -10,9 +10,10 @@ from datetime import date, timedelta
 import pytest
 
 import gpu_encodings as ge
+from benches.answers import assert_same_answer
 from benches.report.rows import DEVICE, WALL
-from benches.test_tpch_whole import Suite, duckdb_over
-from benches.workloads import assert_same_answer
+from benches.workloads.bench import Bench
+from benches.workloads.tpch import TpcH
 from gpu_encodings.cli.tpch_queries import QUERIES
 
 # There are more of these than there are calls.
@@ -40,22 +41,21 @@ CASES = {
 
 
 @pytest.fixture(scope="module")
-def suite(scale_factor):
-    return Suite(scale_factor)
-
-
-@pytest.fixture(scope="module")
-def engine(suite, tmp_path_factory):
-    return duckdb_over(suite, "tables", tmp_path_factory.mktemp("duckdb"))
+def engines(sizes, tmp_path_factory):
+    """Our tables, and DuckDB with its own."""
+    queries = "Q1", "Q3", "Q5", "Q6", "Q8"
+    bench = Bench(TpcH(sizes), queries, tmp_path_factory.mktemp("duckdb"))
+    return bench.tables, bench.duckdb_tables
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_sql(timed, wall_ms, record, gpu, suite, engine, name):
+def test_sql(timed, wall_ms, record, gpu, engines, name):
+    tables, engine = engines
     title, (last, *statements) = CASES[name]
     our_next, their_next = (itertools.cycle(statements).__next__ for _ in "ab")
 
     def ours(text, params):
-        return ge.sql(text, suite.tables, strict=True, params=params)
+        return ge.sql(text, tables, strict=True, params=params)
 
     def theirs(text, params):
         return engine.sql(text, params=params).to_arrow_table()

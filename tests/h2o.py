@@ -1,4 +1,7 @@
-"""The group-bys and joins of H2O's db-benchmark, in SQL, and generated tables for them."""
+"""The group-bys and joins of H2O's db-benchmark, in SQL, and generated tables for them.
+
+The benchmark calls two different tables `x`. Here that of the group-bys is `g`.
+"""
 
 from concurrent.futures import ThreadPoolExecutor
 
@@ -7,17 +10,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 GROUP_BYS = {
-    1: "select id1, sum(v1) as v1 from x group by id1",
-    2: "select id1, id2, sum(v1) as v1 from x group by id1, id2",
-    3: "select id3, sum(v1) as v1, avg(v3) as v3 from x group by id3",
-    4: "select id4, avg(v1) as v1, avg(v2) as v2, avg(v3) as v3 from x group by id4",
-    5: "select id6, sum(v1) as v1, sum(v2) as v2, sum(v3) as v3 from x group by id6",
-    6: "select id4, id5, median(v3) as middle, stddev(v3) as spread from x group by id4, id5",
-    7: "select id3, max(v1) - min(v2) as width from x group by id3",
-    8: "select id6, v3 from x where v3 is not null "
+    1: "select id1, sum(v1) as v1 from g group by id1",
+    2: "select id1, id2, sum(v1) as v1 from g group by id1, id2",
+    3: "select id3, sum(v1) as v1, avg(v3) as v3 from g group by id3",
+    4: "select id4, avg(v1) as v1, avg(v2) as v2, avg(v3) as v3 from g group by id4",
+    5: "select id6, sum(v1) as v1, sum(v2) as v2, sum(v3) as v3 from g group by id6",
+    6: "select id4, id5, median(v3) as middle, stddev(v3) as spread from g group by id4, id5",
+    7: "select id3, max(v1) - min(v2) as width from g group by id3",
+    8: "select id6, v3 from g where v3 is not null "
     "qualify row_number() over (partition by id6 order by v3 desc) <= 2",
-    9: "select id2, id4, pow(corr(v1, v2), 2) as r2 from x group by id2, id4",
-    10: "select id1, id2, id3, id4, id5, id6, sum(v3) as v3, count(*) as n from x group by all",
+    9: "select id2, id4, pow(corr(v1, v2), 2) as r2 from g group by id2, id4",
+    10: "select id1, id2, id3, id4, id5, id6, sum(v3) as v3, count(*) as n from g group by all",
 }
 # The table that `x` is joined with, the key, and the kind of join.
 JOINED = {
@@ -79,7 +82,7 @@ def group_by_tables(rows):
             text | {n: up_to(most) for n, most in numbers.items()} | {"v3": _measures(draw, count)}
         )
 
-    return {"x": _in_chunks(0, make)}
+    return {"g": _in_chunks(0, make)}
 
 
 def join_tables(rows):

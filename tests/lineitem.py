@@ -2,22 +2,29 @@
 
 import importlib.metadata
 import shutil
-from pathlib import Path
 
 import pyarrow.parquet as pq
 import pytest
 
 from gpu_encodings.cli import tpch
+from gpu_encodings.cli.tpch_queries import TABLES
+from tests import generated
 
-_FOLDER = Path(__file__).parent.parent / ".cache" / "tpch"
+_FOLDER = generated.FOLDER / "tpch"
 _FOUND = shutil.which("tpchgen-cli") or any(importlib.metadata.distributions(name="tpchgen-cli"))
 needs_generator = pytest.mark.skipif(not _FOUND, reason="needs tpchgen-cli")
 
 
-def path(scale_factor, table="lineitem"):
+def paths(scale_factor, tables=TABLES):
     if not _FOUND:
         pytest.skip("needs tpchgen-cli")
-    return tpch.generate(scale_factor, _FOLDER, table)
+    with generated.alone_with(_FOLDER / f"{scale_factor:g}"):
+        return tpch.generate_all(scale_factor, _FOLDER, tables)
+
+
+def path(scale_factor, table="lineitem"):
+    # Starting the generator takes longer than writing all the tables at a small scale.
+    return paths(scale_factor, TABLES if scale_factor <= 0.01 else [table])[table]
 
 
 def small():

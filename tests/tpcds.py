@@ -1,17 +1,16 @@
 """TPC-DS's tables, generated once for a checkout, and those of its queries that are at hand."""
 
-import contextlib
 import os
 import re
 import shutil
 import subprocess
 import sysconfig
-import tempfile
 from pathlib import Path
 
 import pytest
 
-_FOLDER = Path(__file__).parent.parent / ".cache" / "tpcds"
+from tests import generated
+
 # The queries are not ours to ship.
 _PUBLIC = Path(os.environ.get("GPU_ENCODINGS_PUBLIC_FILES", ""), "tpcds")
 QUERIES = {int(path.stem): path.read_text("utf-8") for path in sorted(_PUBLIC.glob("[0-9]*.sql"))}
@@ -21,9 +20,7 @@ def paths(scale_factor, numbers=QUERIES):
     """The Parquet file of each table that some of the queries name."""
     if not QUERIES:
         pytest.skip("needs tpcds/ in $GPU_ENCODINGS_PUBLIC_FILES")
-    folder = _FOLDER / f"{scale_factor:g}"
-    if not folder.exists():
-        _generate(scale_factor, folder)
+    folder = generated.once(f"tpcds/{scale_factor:g}", lambda path: _generate(scale_factor, path))
     words = {word for number in numbers for word in re.findall(r"\w+", QUERIES[number].lower())}
     return {path.stem: path for path in sorted(folder.glob("*.parquet")) if path.stem in words}
 
@@ -33,10 +30,5 @@ def _generate(scale_factor, folder):
     program = shutil.which("tpcgen-cli", path=places)
     if program is None:
         pytest.skip("needs tpcgen-cli")
-    _FOLDER.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=_FOLDER) as scratch:
-        draft = Path(scratch, "tables")
-        options = f"--scale-factor={scale_factor}", f"--output-dir={draft}"
-        subprocess.run([program, "tpcds", "parquet", *options], check=True)
-        with contextlib.suppress(OSError):  # Another process may have been quicker.
-            draft.rename(folder)
+    options = f"--scale-factor={scale_factor}", f"--output-dir={folder}"
+    subprocess.run([program, "tpcds", "parquet", *options], check=True)

@@ -1,8 +1,8 @@
-"""A run as pictures."""
+"""The results as pictures."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +10,10 @@ import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from benches.report.page import number
-from benches.report.rows import Row, Run
+from benches.report import totals
+from benches.report.markdown import number
+from benches.report.rows import EMPTY_CACHE, Results
+from benches.workloads.workload import DUCKDB, FIRST, PARQUET, WARM
 
 _OURS, _LOSS, _THEIRS = "#2a78c6", "#c8452f", "#9aa3ad"
 # Text stays text, and the same run gives the same file.
@@ -38,9 +40,9 @@ def _bars(labels: Sequence[str], title: str) -> tuple[Figure, Axes]:
     return figure, axes
 
 
-def _speedups(rows: Mapping[str, Row], title: str) -> Figure | None:
+def _speedups(results: Results, title: str) -> Figure | None:
     best = {}
-    for row in (rows[name] for name in _HEADLINES if name in rows):
+    for row in (results.rows[name] for name in _HEADLINES if name in results.rows):
         if found := [(s, peer) for peer, s in row.speedups().items() if s and peer in row.peers]:
             best[row.title] = min(found)
     if not best:
@@ -54,29 +56,42 @@ def _speedups(rows: Mapping[str, Row], title: str) -> Figure | None:
     return figure
 
 
-def _tpch(rows: Mapping[str, Row], title: str) -> Figure | None:
-    names = {f"Q{n}": f"tpch_sql[{n}]" for n in range(1, 23)} | {"All": "tpch_sql_total"}
-    found = {
-        label: rows[name].speedups()["DuckDB"] for label, name in names.items() if name in rows
-    }
-    speedups = {label: speedup for label, speedup in found.items() if speedup}
-    if not speedups:
+def _workload_speedups(results: Results) -> Iterator[tuple[str, str, float]]:
+    """Each bar's workload, its way, and its length."""
+    for workload in totals.workloads(results):
+        title = workload.title
+        found = {way: totals.total(results.rows, workload, way) for way in (WARM, PARQUET, FIRST)}
+        for way, words in (WARM, "warm"), (PARQUET, "from Parquet"):
+            if beside := found[way].beside(DUCKDB):
+                yield title, words, beside.speedup
+        both = [query for query in found[FIRST].rows if query in found[WARM].rows]
+        if both and found[WARM].beside(DUCKDB):
+            theirs = sum(found[WARM].rows[query].wall_peers[DUCKDB] for query in both)
+            ours = sum(found[FIRST].rows[query].figures[EMPTY_CACHE] for query in both)
+            yield title, "first calls, beside its warm ones", theirs / ours
+
+
+def _workloads(results: Results, title: str) -> Figure | None:
+    bars = list(_workload_speedups(results))
+    if not bars:
         return None
-    figure = Figure((8.5, 3), layout="constrained")
-    axes = figure.subplots()
-    colours = [_OURS if speedup >= 1 else _LOSS for speedup in speedups.values()]
-    bars = axes.bar(list(speedups), list(speedups.values()), 0.7, color=colours)
-    axes.bar_label(bars, list(map(number, speedups.values())))
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.margins(x=0.01, y=0.1)
-    figure.suptitle(title)
+    labels = [name for name, _, _ in bars]
+    figure, axes = _bars([n if labels.index(n) == at else "" for at, n in enumerate(labels)], title)
+    for place, (_, words, speedup) in enumerate(bars):
+        axes.barh(place, speedup - 1, 0.7, left=1, color=_OURS if speedup >= 1 else _LOSS)
+        axes.text(max(speedup, 1), place, f"  {number(speedup)}x {words}", va="center")
+    speedups = [speedup for _, _, speedup in bars]
+    axes.set_xscale("log")
+    axes.set_xlim(min(1, *speedups) / 1.3, max(10, *speedups) * 4)
+    axes.xaxis.set_major_formatter("{x:g}")
+    axes.axvline(1, color="black", linewidth=0.8)
     return figure
 
 
-def _sizes(rows: Mapping[str, Row], title: str) -> Figure | None:
+def _sizes(results: Results, title: str) -> Figure | None:
     shares = {
         f"{row.title}: {layout}": (size / plain, size, layout)
-        for row in rows.values()
+        for row in results.rows.values()
         for layout in ("ours", "Vortex", "Parquet zstd")
         if (plain := row.figures.get("Arrow MB")) and (size := row.figures[f"{layout} MB"])
     }
@@ -90,19 +105,21 @@ def _sizes(rows: Mapping[str, Row], title: str) -> Figure | None:
     return figure
 
 
-_CHARTS: dict[str, tuple[Callable[[Mapping[str, Row], str], Figure | None], str]] = {
+_CHARTS: dict[str, tuple[Callable[[Results, str], Figure | None], str]] = {
+    "workloads": (_workloads, "Whole workloads: times as fast as DuckDB, in wall time"),
     "speed": (_speedups, "Speed-up over the fastest peer on plain data, in device time"),
-    "tpch": (_tpch, "TPC-H from SQL: times as fast as DuckDB, in wall time"),
     "size": (_sizes, "Size, as a percentage of Arrow's"),
 }
 
 
-def write(run: Run, page: Path) -> Iterator[tuple[str, str]]:
-    """Saves beside the page each chart that the run has rows for. Gives its name and title."""
+def write(results: Results, page: Path) -> dict[str, str]:
+    """Saves beside the page each chart that there are rows for. Gives its Markdown, by name."""
+    images = {}
     with matplotlib.rc_context(_STYLE):
         for name, (draw, title) in _CHARTS.items():
             path = page.with_name(f"{page.stem}-{name}.svg")
             path.unlink(missing_ok=True)
-            if figure := draw(run.rows, title):
+            if figure := draw(results, title):
                 figure.savefig(path, metadata={"Date": None, "Creator": None})
-                yield path.name, title
+                images[name] = f"![{title}]({path.name})"
+    return images

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
-from benches.report.rows import DEVICE, FLOOR, WALL, Row
+from benches.report.rows import DEVICE, DISK_CACHE, EMPTY_CACHE, FLOOR, WALL, Row
 from gpu_encodings.cli.tuner.workloads import JOBS
 
 Rows = Mapping[str, Row]
@@ -151,32 +151,46 @@ def _queries() -> Iterator[Target]:
     for pair in ("decimal", "float", "int", "filter"):
         yield _slower(f"udf_q6[{pair}]", "expressions", 1.1)
     for job in ("unpack", "q1", "q6"):
-        yield _of(f"first_call[{job}]", "ms with an empty cache", 1000, "empty cache ms")
-        yield _of(f"first_call[{job}]", "ms from the disk cache", 30, "disk cache ms")
+        yield _of(f"first_call[{job}]", "ms with an empty cache", 1000, EMPTY_CACHE)
+        yield _of(f"first_call[{job}]", "ms from the disk cache", 30, DISK_CACHE)
     for job in ("q1", "q6"):
         yield _of(f"first_call[{job}]", "kernels for a new literal", 0, "new kernels")
 
 
-def _workloads() -> Iterator[Target]:
-    yield _faster("tpch_sql_total", "DuckDB", 20)
-    yield from (_faster(f"tpch_sql[{number}]", "DuckDB", 4) for number in range(1, 23))
-    yield _faster("tpch_polars_total", "Polars", 15)
-    yield _faster("clickbench_total", "DuckDB", 20)
-    yield from (_faster(row, "DuckDB", 1) for row in ("clickbench_worst", "clickbench[28]"))
-    yield _faster("tpcds_total", "DuckDB", 5)
-    yield _faster("h2o_total", "DuckDB", 10)
-    yield _faster("scan_sql[1]", "DuckDB", 2)
-    yield _faster("scan_sql[6]", "DuckDB", 1.2)
-    yield _faster("scan_sql_total", "DuckDB", 1.5)
+def _in_way(words: str, targets: Iterable[Target]) -> Iterator[Target]:
+    """A workload's rows have the same title in every way of running it."""
+    return (each._replace(measure=f"{words}: {each.measure}") for each in targets)
 
 
-def _waiting() -> Iterator[Target]:
-    for workload in ("clickbench", "tpch"):
-        row = f"first_calls[{workload}]"
+def _warm() -> Iterator[Target]:
+    for workload, limit in {"tpch": 20, "clickbench": 20, "h2o": 10, "tpcds": 5}.items():
+        yield _faster(f"total[{workload}-warm]", "DuckDB", limit)
+    yield from (_faster(f"workload[tpch-warm-Q{n}]", "DuckDB", 4) for n in range(1, 23))
+    yield _of("total[tenfold-warm]", "ms", 300, WALL)
+    yield _faster("worst[clickbench-warm]", "DuckDB", 1)
+    yield _faster("workload[clickbench-warm-Q28]", "DuckDB", 1)
+    yield from (_faster(f"workload[clickbench-warm-Q{n}]", "DuckDB", 5) for n in range(23, 27))
+
+
+def _from_parquet() -> Iterator[Target]:
+    yield _faster("workload[tpch-parquet-Q1]", "DuckDB", 2)
+    yield _faster("workload[tpch-parquet-Q6]", "DuckDB", 1.2)
+    yield _faster("total[tpch-parquet]", "DuckDB", 1.5)
+
+
+def _first_calls() -> Iterator[Target]:
+    for row in ("total[clickbench-first]", "total[tpch-first]"):
         yield _of(row, "ms at the median", 400, "median ms")
         yield _of(row, "ms at worst", 2000, "worst ms")
         yield _of(row, "ms over the warm time, from the disk cache", 100, "worst delay ms")
-    yield from (_faster(f"clickbench[{number}]", "DuckDB", 5) for number in range(23, 27))
+
+
+def _workloads() -> Iterator[Target]:
+    """`totals.py` works out the rows that are called `total` and `worst`."""
+    yield from _in_way("warm", _warm())
+    yield from _in_way("through Polars", [_faster("total[tpch-polars]", "Polars", 15)])
+    yield from _in_way("from Parquet", _from_parquet())
+    yield from _in_way("first calls", _first_calls())
 
 
 def _parquet() -> Iterator[Target]:
@@ -203,7 +217,5 @@ def _on_any_machine() -> Iterator[Target]:
     yield from (_slower(f"cpu[{query}]", "DuckDB", 10) for query in ("q1", "q6"))
 
 
-ON_GPU = (*_decoding(), *_primitives(), *_queries(), *_loading())
-WORKLOADS = (*_workloads(), *_waiting(), *_parquet())
-LARGE = (_of("large_tpch_total", "ms", 300, WALL),)
+ON_GPU = (*_workloads(), *_parquet(), *_decoding(), *_primitives(), *_queries(), *_loading())
 ON_CPU = tuple(_on_any_machine())
