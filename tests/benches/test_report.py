@@ -77,7 +77,10 @@ def test_a_missing_peer_is_never_a_met_target():
 
 def test_a_peer_is_compared_over_only_the_queries_that_it_answered():
     warm = [query(f"tpch-warm-Q{n}", 1, DuckDB=10, Polars=None) for n in range(3, 23)]
-    warm += query("tpch-warm-Q1", 8, DuckDB=4, Polars=2), query("tpch-warm-Q2", 2, DuckDB=6, Polars=3)
+    warm += (
+        query("tpch-warm-Q1", 8, DuckDB=4, Polars=2),
+        query("tpch-warm-Q2", 2, DuckDB=6, Polars=3),
+    )
     text = page_of(*warm, query("tpch-first-Q1", 8))
     assert "| 22 | 30 | 210 (7x) | **5 (0.500x on 2)** | - | - | - | **800** on 1 | - | 1 |" in text
     assert "| Q1 | 8 | **4 (0.500x)** | **2 (0.250x)** | **800** | **16** | 1 |" in text
