@@ -99,9 +99,9 @@ def info(
     A saved table shows the encodings that it stores, and another file those that would be chosen.
     """
     with reported():
-        from gpu_encodings.cli import files as commands
+        from gpu_encodings.cli.info import run
 
-        commands.info(files, columns, tree, device)
+        run(files, columns, tree, device)
 
 
 @app.command()
@@ -116,9 +116,9 @@ def compress(
 ) -> None:
     """Save a table compressed, so that it loads without encoding."""
     with reported():
-        from gpu_encodings.cli import files as commands
+        from gpu_encodings.cli.compress import run
 
-        commands.compress(source, target, columns, force, device)
+        run(source, target, columns, force, device)
 
 
 @app.command()

@@ -44,7 +44,6 @@ class _Run:
 
 def run(scale_factor: float | None, device: str | None) -> None:
     backend = devices.resolve(device)
-    duckdb = Databases()  # If DuckDB is not installed, this says so before any work is done.
     on_gpu = isinstance(backend, CudaBackend)
     if isinstance(backend, CudaBackend):
         say(f"Device: {backend.name} ({backend.runtime.model})")
@@ -55,6 +54,7 @@ def run(scale_factor: float | None, device: str | None) -> None:
     folder = disk_cache.cache_folder() / disk_cache.TPCH
     say(f"Data: TPC-H at scale factor {scale_factor:g}, as Parquet in {folder}")
     paths = tpch.generate_all(scale_factor, folder, TABLES)
+    duckdb = Databases()  # If DuckDB is not installed, this says so before the tables are loaded.
 
     ours = _run_here(paths, backend.name, on_gpu)
     with as_our_errors(), duckdb.running() as connection:

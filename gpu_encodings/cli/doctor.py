@@ -57,12 +57,7 @@ def run() -> None:
     _fact("Python", f"{platform.python_version()} ({sys.executable})")
     _fact("Libraries", f"NumPy {np.__version__}, pyarrow {pa.__version__}, {_nvrtc()}")
     _fact("Cache", _cache())
-    if driver is None:
-        _fact("Driver", "no NVIDIA driver was found")
-    else:
-        _fact(
-            "Driver", driver.fault or f"for CUDA {driver.cuda // 1000}.{driver.cuda % 1000 // 10}"
-        )
+    _fact("Driver", _driver(driver))
     faults = [driver.fault] if driver and driver.fault else []
     gpus = driver.gpus if driver else []
     for index, gpu in enumerate(gpus):
@@ -86,6 +81,12 @@ def run() -> None:
 
 def _fact(name: str, text: str) -> None:
     say(f"{name:<11}{text}")
+
+
+def _driver(driver: Driver | None) -> str:
+    if driver is None:
+        return "no NVIDIA driver was found"
+    return driver.fault or f"for CUDA {driver.cuda // 1000}.{driver.cuda % 1000 // 10}"
 
 
 def find_driver() -> Driver | None:
@@ -162,7 +163,9 @@ def _cache() -> str:
 
 def _extras(driver: Driver | None) -> Iterator[tuple[str, str, str]]:
     # Two builds of CuPy break each other, so the one that does not fit is marked.
-    unfit = ("cuda12" if driver.cuda >= 13000 else "cuda13") if driver and driver.cuda else None
+    unfit = None
+    if driver and driver.cuda:
+        unfit = "cuda12" if driver.cuda >= 13000 else "cuda13"
     for extra, (purpose, packages) in EXTRAS.items():
         found = {name: _version(name) for name in packages}
         if all(_numbers(found[name]) >= _numbers(least) for name, least in packages.items()):

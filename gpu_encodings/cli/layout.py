@@ -54,9 +54,8 @@ def grid(
     for row in body:
         table.add_row(*map(Text, row))
     text = io.StringIO()
-    Console(file=text, width=sum(widths) + GAP * len(widths), height=1, color_system=None).print(
-        table
-    )
+    console = Console(file=text, width=sum(widths) + GAP * len(widths), height=1, color_system=None)
+    console.print(table)
     return [line.rstrip() for line in text.getvalue().splitlines()]
 
 

@@ -49,10 +49,7 @@ def write(answer: pa.Table, form: Format, file: BinaryIO, max_rows: int | None) 
 
 def _table(answer: pa.Table, max_rows: int | None, is_terminal: bool) -> Iterator[str]:
     rows = answer.slice(0, _TERMINAL_ROWS if is_terminal and max_rows is None else max_rows)
-    columns = [
-        [printable(name), *("NULL" if v is None else printable(v) for v in _text(data).to_pylist())]
-        for name, data in zip(rows.column_names, rows.columns, strict=True)
-    ]
+    columns = list(map(_cells, rows.column_names, rows.columns))
     shown = _fitted(columns, shutil.get_terminal_size().columns) if is_terminal else columns
     right = [index for index, kind in enumerate(rows.schema.types) if _is_number(kind)]
     yield "\n".join(grid(list(zip(*shown, strict=True)), right, ruled=True)) + "\n"
@@ -65,6 +62,12 @@ def _table(answer: pa.Table, max_rows: int | None, is_terminal: bool) -> Iterato
         cuts.append("long values cut")
     note = f"; showing {', '.join(cuts)}. --format csv gives all" if cuts else ""
     yield f"({count(len(answer), 'row')}{note})\n"
+
+
+def _cells(name: str, data: pa.ChunkedArray) -> list[str]:
+    """A column's heading, and then its rows."""
+    texts = ("NULL" if text is None else text for text in _text(data).to_pylist())
+    return [printable(text) for text in (name, *texts)]
 
 
 def _fitted(columns: list[list[str]], width: int) -> list[list[str]]:

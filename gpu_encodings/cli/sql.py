@@ -39,7 +39,8 @@ def run(
 ) -> None:
     sources, path = _sources(bindings), None
     if output is not None and output != "-":
-        path = checked_target(output, [f for each in sources.values() for f in locate(each)[0]])
+        inputs = [file for source in sources.values() for file in locate(source)[0]]
+        path = checked_target(output, inputs)
     form = form or _default_format(path)
     if path is not None and promised_format(path) not in (None, form):
         raise InvalidValueError(
@@ -52,6 +53,7 @@ def run(
     with killed_by_interrupt():
         answer = ge.sql(query, _scans(sources, device), strict=strict)
 
+    # This imports DuckDB, so it waits until `ge.sql` has had the chance to say that it is missing.
     from gpu_encodings.cli import results
 
     try:
