@@ -6,6 +6,7 @@ import math
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import product
 
 import pyarrow as pa
 
@@ -25,6 +26,7 @@ _ROWS, _PARTITION_ROWS = 2700, 2 * TILE_ROWS
 # The second NaN has a sign, and a payload that even a float16 keeps.
 _NOT_FINITE = (math.inf, -math.inf, math.nan, *struct.unpack(">d", b"\xff\xfd" + bytes(6)))
 _LAWS = (*laws.ARRAY_LAWS, *laws.TABLE_LAWS)
+# The laws that say only that the rows are kept.
 _KEEPING = (laws.round_trips, laws.saving_keeps_the_encoding_and_the_rows)
 
 
@@ -61,39 +63,40 @@ def cases(encoding: type[Encoding], *columns: pa.Array | pa.ChunkedArray) -> lis
     """Every law over each column given, or else over made-up ones of each type that it accepts."""
     if not (isinstance(encoding, type) and issubclass(encoding, Encoding)):
         raise InvalidTypeError(f"cases takes a subclass of ge.Encoding, not {encoding!r}")
-    planned = list(_given(columns) if columns else _made_up(encoding))
-    if not planned:
+    found = list(_given(encoding, columns) if columns else _made_up(encoding))
+    if not found:
         raise InvalidValueError(f"{encoding.__name__} accepts no type, so nothing would be tested")
-    return [
-        Case(encoding, name, kind, rows, law) for name, kind, rows, held in planned for law in held
-    ]
+    return found
 
 
-_Planned = tuple[str, pa.DataType, Rows, Sequence[Callable[[laws.Sample], None]]]
-
-
-def _given(columns: Sequence[pa.Array | pa.ChunkedArray]) -> Iterator[_Planned]:
+def _given(
+    encoding: type[Encoding], columns: Sequence[pa.Array | pa.ChunkedArray]
+) -> Iterator[Case]:
     for number, column in enumerate(columns):
         if not (isinstance(column, pa.Array | pa.ChunkedArray) and has_kernels(column.type)):
             raise InvalidTypeError("cases takes pyarrow arrays, of types that can be encoded")
         if column.null_count == len(column):
             raise InvalidValueError("a column must have a value, for the laws to compare rows with")
-        yield f"column{number}", column.type, oracle.rows_of(column), _LAWS
+        rows = oracle.rows_of(column)
+        for law in _LAWS:
+            yield Case(encoding, f"column{number}", column.type, rows, law)
 
 
-def _made_up(encoding: type[Encoding]) -> Iterator[_Planned]:
+def _made_up(encoding: type[Encoding]) -> Iterator[Case]:
     """Each physical type meets every law. Other logical types would compile the same readers."""
     met: set[DType] = set()
     for name, (kind, pool) in pools.TYPES.items():
         dtype = logical(kind).dtype
         if not encoding.accepts(dtype):
             continue
-        rows = pools.draw_rows(pool, _ROWS, null_share=0.15 * (len(met) % 2))
-        yield name, kind, rows, _KEEPING if dtype in met else _LAWS
+        # Every other physical type has nulls.
+        rows = pools.draw_rows(pool, _ROWS, null_share=0.15 if len(met) % 2 else 0)
+        for law in _KEEPING if dtype in met else _LAWS:
+            yield Case(encoding, name, kind, rows, law)
         if dtype not in met:
             shapes: dict[str, Rows] = {"empty": [], "all-null": [None] * 3, "one-row": pool[:1]}
             if dtype.kind == "float":
                 shapes["not-finite"] = _NOT_FINITE
-            for shape, few in shapes.items():
-                yield f"{name}-{shape}", kind, few, _KEEPING
+            for (shape, few), law in product(shapes.items(), _KEEPING):
+                yield Case(encoding, f"{name}-{shape}", kind, few, law)
         met.add(dtype)

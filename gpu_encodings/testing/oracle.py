@@ -65,6 +65,7 @@ def scalar(row: Row, kind: pa.DataType) -> pa.Scalar:
 
 
 def rows_of(column: Any) -> list[Row]:
+    """The rows of one of our arrays, of an Arrow array or scalar, or of a list."""
     if hasattr(column, "to_arrow"):
         column = column.to_arrow()
     if isinstance(column, pa.Scalar):
@@ -74,6 +75,10 @@ def rows_of(column: Any) -> list[Row]:
     if isinstance(column, list) or not len(column) or not is_integer(column.type):
         rows = column if isinstance(column, list) else column.to_pylist()
         return [row.encode() if isinstance(row, str) else row for row in rows]
+    return _stored_integers(column)
+
+
+def _stored_integers(column: pa.Array) -> list[Row]:
     size = column.type.byte_width
     signed = not pa.types.is_unsigned_integer(column.type)
     data = column.buffers()[1].slice(column.offset * size, len(column) * size)
@@ -117,7 +122,10 @@ def _are_identical(left: list[Row], right: list[Row]) -> bool:
 
 def key(row: Row) -> Any:
     """Orders rows as SQL does: NaN equals itself and is above every number."""
-    return None if row is None else (1, 0) if row != row else (0, row)
+    if row is None:
+        return None
+    is_nan = row != row
+    return (1, 0) if is_nan else (0, row)
 
 
 def compare(operation: Callable[[Any, Any], bool], left: Row, right: Row) -> Row:
@@ -125,11 +133,17 @@ def compare(operation: Callable[[Any, Any], bool], left: Row, right: Row) -> Row
 
 
 def both(left: Row, right: Row) -> Row:
-    return False if False in (left, right) else None if None in (left, right) else True
+    """SQL's AND."""
+    if False in (left, right):
+        return False
+    return None if None in (left, right) else True
 
 
 def either(left: Row, right: Row) -> Row:
-    return True if True in (left, right) else None if None in (left, right) else False
+    """SQL's OR."""
+    if True in (left, right):
+        return True
+    return None if None in (left, right) else False
 
 
 def is_in(row: Row, members: Rows) -> Row:
