@@ -19,8 +19,9 @@ from gpu_encodings.api.verbs import MAX_EXPRESSIONS
 from gpu_encodings.core.errors import InvalidTypeError, InvalidValueError
 from gpu_encodings.engines.polars.expressions.values import Declined, declining
 from gpu_encodings.engines.polars.reading import terms
+from gpu_encodings.engines.polars.running.results import to_frame
 from gpu_encodings.engines.polars.steps.rows import Rows
-from gpu_encodings.engines.polars.steps.scans import of_table, to_frame
+from gpu_encodings.engines.polars.steps.scans import of_table
 from gpu_encodings.io.exchange import host
 from gpu_encodings.plan.expressions import Expr
 from gpu_encodings.plan.logical import nodes
@@ -114,14 +115,8 @@ def _push(rows: Rows, predicate: pl.Expr) -> tuple[list[Expr], pl.Expr | None]:
     """If a conjunct is left, Polars applies the whole predicate to the rows that pass the rest."""
     if terms.unknown_version():
         return [], predicate
-    # Planning the predicate on its own gives it types, in the form that the engine reads too.
-    frame = pl.LazyFrame(schema=rows.schema).select(predicate)
-    flags = pl.QueryOptFlags.none()
-    traverser = frame._ldf.with_optimizations(flags._pyoptflags).visit()
-    (expression,), (source,) = traverser.get_exprs(), traverser.get_inputs()
-    reader = terms.Reader(traverser, lambda: frame.explain(optimizations=flags))
     try:
-        pushed, reasons = rows.conditions(reader.read(expression.node, source))
+        pushed, reasons = rows.conditions(terms.planned(predicate, rows.schema))
         # Polars is about to see the rows anyway, and computes what has no kernel as it does.
         reasons += ["it has no kernel" for each in pushed if each._on_host]
         pushed = [each for each in pushed if not each._on_host]

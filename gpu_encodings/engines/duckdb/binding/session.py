@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 
 from gpu_encodings.core import errors
 from gpu_encodings.core.process.contexts import contextmanager
-from gpu_encodings.engines.duckdb.binding import databases, named_columns, text_shapes
+from gpu_encodings.engines.duckdb.binding import databases, text_shapes
 from gpu_encodings.engines.duckdb.binding.databases import Databases
+from gpu_encodings.engines.duckdb.binding.facts import Facts, read_facts
 from gpu_encodings.engines.duckdb.binding.parameters import Parameters, as_variables
 from gpu_encodings.engines.duckdb.binding.stand_ins import StandIn
 from gpu_encodings.engines.duckdb.reading import trees
@@ -20,23 +21,8 @@ from gpu_encodings.plan.logical.nodes import Scan
 
 MAX_IDLE = 16
 MAX_HEADINGS = 256
-# Any other table function may change a setting of the database, as `enable_logging` does.
-_PURE_TABLE_FUNCTIONS = frozenset({"range", "generate_series", "unnest"})
-# None of these matches inside a JSON string, where quotes are escaped. DuckDB writes NaN as C does.
-_CALLS = re.compile(r'"function_name":"(\w+)"')
-_CLOCK_KEYWORDS = re.compile(r'"column_names":\["(current_\w+|localtime\w*)"\]', re.IGNORECASE)
+# DuckDB writes NaN as C does. This cannot match inside a JSON string, where quotes are escaped.
 _NAN = re.compile(r'"value":-?NAN', re.IGNORECASE)
-
-
-class Facts(NamedTuple):
-    """What a statement's parse tree says of it."""
-
-    may_leave_state: bool  # Then it gets databases of its own.
-    is_timeless: bool  # Whether it has the same plan whenever it is asked.
-    words: frozenset[str] | None  # It reads no column or table but these, if that is known.
-
-    def may_name(self, table: str) -> bool:
-        return self.words is None or table.lower() in self.words
 
 
 class Heading(NamedTuple):
@@ -146,21 +132,7 @@ class Session:
             raise errors.InvalidValueError(
                 f"a query is one SELECT statement, not {len(parsed['statements'])}"
             )
-        # Searching the text is far quicker than walking the tree, which few queries then need.
-        calls, functions = set(map(trees.fold, _CALLS.findall(serialized))), databases.functions()
-        may_leave_state = not functions.volatile.isdisjoint(calls) or (
-            '"TABLE_FUNCTION"' in serialized
-            and any(
-                trees.fold(each["function"].get("function_name", "")) not in _PURE_TABLE_FUNCTIONS
-                for each in trees.walk(parsed)
-                if each.get("type") == "TABLE_FUNCTION"
-            )
-        )
-        reads_clock = calls & functions.clocks or _CLOCK_KEYWORDS.search(serialized)
-        # DuckDB takes a table's name that has a dot for a file's, whose columns may change.
-        reads_file = re.search(r'"table_name":"[^"]*\.', serialized)
-        is_timeless = not (may_leave_state or reads_clock or reads_file)
-        return Facts(may_leave_state, is_timeless, named_columns.words(serialized))
+        return read_facts(serialized, parsed)
 
     def _call(self, function: str, argument: str) -> str:
         if function not in self._statements:

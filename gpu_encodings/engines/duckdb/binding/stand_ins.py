@@ -10,14 +10,9 @@ import pyarrow as pa
 
 from gpu_encodings.core.logical_types import is_ordered
 from gpu_encodings.engines.duckdb.binding import named_columns
+from gpu_encodings.engines.duckdb.reading.special_values import special_columns
 from gpu_encodings.engines.duckdb.reading.trees import Tree, picked, quoted
-from gpu_encodings.engines.duckdb.reading.types import (
-    SqlType,
-    is_computable,
-    readable,
-    special_columns,
-    sql_type,
-)
+from gpu_encodings.engines.duckdb.reading.types import SqlType, is_computable, readable, sql_type
 from gpu_encodings.plan.logical.nodes import Scan
 
 # Planning takes time for each column of a view, and replacing the view as much as this many do.

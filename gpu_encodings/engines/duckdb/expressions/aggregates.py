@@ -9,7 +9,8 @@ import numpy as np
 import pyarrow as pa
 
 from gpu_encodings.engines.duckdb.expressions.terms import Term
-from gpu_encodings.engines.duckdb.expressions.translator import Translator, constant, type_of
+from gpu_encodings.engines.duckdb.expressions.translator import Translator
+from gpu_encodings.engines.duckdb.reading.constants import constant, type_of
 from gpu_encodings.engines.duckdb.reading.trees import Declined, Tree, function_name
 from gpu_encodings.engines.duckdb.reading.types import BOOLEAN, FLOATS, INTEGERS, SqlType
 from gpu_encodings.plan.expressions import Expr, row_count, when

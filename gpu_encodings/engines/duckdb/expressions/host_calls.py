@@ -18,10 +18,10 @@ from gpu_encodings.core.logical_types import logical
 from gpu_encodings.engines.duckdb.binding import databases
 from gpu_encodings.engines.duckdb.expressions.terms import Column, Late, Term
 from gpu_encodings.engines.duckdb.reading import trees
-from gpu_encodings.engines.duckdb.reading.constants import type_of
+from gpu_encodings.engines.duckdb.reading.constants import type_of, type_tree
 from gpu_encodings.engines.duckdb.reading.rendering import Renderer, type_name
+from gpu_encodings.engines.duckdb.reading.special_values import is_ordinary
 from gpu_encodings.engines.duckdb.reading.trees import Declined, Tree
-from gpu_encodings.engines.duckdb.reading.types import is_ordinary
 from gpu_encodings.io.exchange import host
 from gpu_encodings.plan.expressions import Expr, can_fail, identity
 from gpu_encodings.plan.host_functions import HostFunction, Values
@@ -46,7 +46,7 @@ def called(bound: Tree, inputs: Sequence[Column], by_kernels: ByKernels) -> Term
     result = type_of(bound)
     variables = tuple([(name, value) for value, name in writer.variables.items()])
     compute = _Select(text, variables, tuple([term.type.arrow for term in terms]), result.arrow)
-    compute.require_type(type_name(bound.get("return_type", {"id": "BOOLEAN"})))
+    compute.require_type(type_name(type_tree(bound)))
     is_named = bound["type"] == "BOUND_FUNCTION"
     name = trees.function_name(bound) if is_named else bound["type"].split("_")[-1].lower()
     function = HostFunction(name, "DuckDB", compute, result.arrow)

@@ -9,11 +9,12 @@ from typing import cast
 
 from gpu_encodings.core.errors import Error
 from gpu_encodings.core.logical_types import logical
+from gpu_encodings.engines.common.nulls import is_same
 from gpu_encodings.engines.duckdb.expressions import host_calls, numbers, strings, times
 from gpu_encodings.engines.duckdb.expressions.calls import Call
 from gpu_encodings.engines.duckdb.expressions.terms import Column, Late, Term
-from gpu_encodings.engines.duckdb.reading.constants import constant as constant
-from gpu_encodings.engines.duckdb.reading.constants import type_of as type_of
+from gpu_encodings.engines.duckdb.reading import trees
+from gpu_encodings.engines.duckdb.reading.constants import constant, type_of, type_tree
 from gpu_encodings.engines.duckdb.reading.trees import (
     Declined,
     Tree,
@@ -68,7 +69,10 @@ class Translator:
             # A function evaluates all of its arguments, so kernels may compute those.
             args = bound["children"]
             inputs = [None if is_constant(arg) else self.column(arg) for arg in args]
-            args = [arg if is_constant(arg) else _reference(at, arg) for at, arg in enumerate(args)]
+            args = [
+                arg if is_constant(arg) else trees.reference(at, type_tree(arg))
+                for at, arg in enumerate(args)
+            ]
             return Late({**bound, "children": args}, tuple(inputs), str(reason))
 
     def _input(self, reference: Tree) -> Column:
@@ -137,8 +141,7 @@ class Translator:
             case "OPERATOR_IS_NOT_NULL":
                 return ~self.value(args[0]).is_null()
             case "COMPARE_DISTINCT_FROM" | "COMPARE_NOT_DISTINCT_FROM":
-                a, b = map(self.value, args)
-                same = (a == b).fill_null(a.is_null() & b.is_null())
+                same = is_same(*map(self.value, args))
                 return ~same if kind == "COMPARE_DISTINCT_FROM" else same
             case "COMPARE_BETWEEN":
                 value, low, high = map(self.loose, args)
@@ -220,16 +223,6 @@ def _by_kernels(inputs: Sequence[Column], bound: Tree) -> Term:
 
 def _has_lambda(bound: Tree) -> bool:
     return any(arg["expression_class"] == "BOUND_LAMBDA" for arg in bound["children"])
-
-
-def _reference(index: int, bound: Tree) -> Tree:
-    kind = bound.get("return_type", {"id": "BOOLEAN"})
-    return {
-        "expression_class": "BOUND_REF",
-        "type": "BOUND_REF",
-        "index": index,
-        "return_type": kind,
-    }
 
 
 def _widens(source: SqlType, target: SqlType) -> bool:

@@ -9,20 +9,19 @@ import numpy as np
 import pyarrow as pa
 
 from gpu_encodings.core.logical_types import logical
+from gpu_encodings.engines.duckdb.reading.special_values import is_ordinary
 from gpu_encodings.engines.duckdb.reading.trees import Declined, Tree, is_constant
-from gpu_encodings.engines.duckdb.reading.types import (
-    BOOLEAN,
-    FLOATS,
-    SqlType,
-    is_ordinary,
-    sql_type,
-)
+from gpu_encodings.engines.duckdb.reading.types import FLOATS, SqlType, sql_type
+
+
+def type_tree(bound: Tree) -> Tree:
+    """An expression's type as the plan has it. The plan gives none for a condition."""
+    own: Tree | None = bound["value"]["type"] if is_constant(bound) else bound.get("return_type")
+    return own or {"id": "BOOLEAN"}
 
 
 def type_of(bound: Tree) -> SqlType:
-    if is_constant(bound):
-        return sql_type(bound["value"]["type"])
-    return sql_type(bound["return_type"]) if "return_type" in bound else BOOLEAN
+    return sql_type(type_tree(bound))
 
 
 def constant(bound: Tree) -> object:

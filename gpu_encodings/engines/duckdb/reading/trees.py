@@ -54,7 +54,7 @@ def function_name(bound: Tree) -> str:
 
 
 def is_constant(bound: Tree) -> bool:
-    return bool(bound["expression_class"] == "BOUND_CONSTANT")
+    return bool(bound.get("expression_class") == "BOUND_CONSTANT")
 
 
 def is_reference(bound: Tree) -> bool:

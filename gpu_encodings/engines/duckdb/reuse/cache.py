@@ -13,7 +13,7 @@ from gpu_encodings.engines.duckdb.binding.databases import as_our_errors
 from gpu_encodings.engines.duckdb.binding.inputs import Given
 from gpu_encodings.engines.duckdb.binding.parameters import Parameters
 from gpu_encodings.engines.duckdb.binding.session import borrowed
-from gpu_encodings.engines.duckdb.reading.types import special_columns
+from gpu_encodings.engines.duckdb.reading.special_values import special_columns
 from gpu_encodings.engines.duckdb.reuse import slots, templates
 from gpu_encodings.engines.duckdb.reuse.templates import Template
 from gpu_encodings.engines.duckdb.running.dividing import Preparer

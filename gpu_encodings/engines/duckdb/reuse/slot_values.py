@@ -21,8 +21,9 @@ from gpu_encodings.engines.duckdb.binding import databases
 from gpu_encodings.engines.duckdb.reading import trees
 from gpu_encodings.engines.duckdb.reading.constants import type_of
 from gpu_encodings.engines.duckdb.reading.rendering import Renderer, type_name
+from gpu_encodings.engines.duckdb.reading.special_values import is_ordinary
 from gpu_encodings.engines.duckdb.reading.trees import Declined, Tree
-from gpu_encodings.engines.duckdb.reading.types import FLOATS, SqlType, is_ordinary
+from gpu_encodings.engines.duckdb.reading.types import FLOATS, SqlType
 from gpu_encodings.engines.duckdb.reuse.slots import Slot
 
 Slots: TypeAlias = Mapping[str, Slot]

@@ -15,6 +15,7 @@ from typing import Any
 
 from gpu_encodings.core.errors import Error
 from gpu_encodings.engines.duckdb.reading import trees
+from gpu_encodings.engines.duckdb.reading.constants import type_tree
 from gpu_encodings.engines.duckdb.reading.trees import Declined, Tree
 from gpu_encodings.engines.duckdb.reading.types import INTEGERS
 from gpu_encodings.engines.duckdb.reuse.slot_values import (
@@ -106,14 +107,14 @@ def _calls(tree: Any, slots: Mapping[str, Slot]) -> Iterator[object]:
                 half = {"comparison": f"COMPARE_{side}THANOREQUALTO", "left": args[0], "right": end}
                 yield from _calls(half, slots)
             return
-        types: Any = list(map(_type_tree, args))
+        types: Any = list(map(type_tree, args))
         if kind.startswith("COMPARE_"):
             # An integer literal narrows to suit its neighbour, and a parameter does not. That
             # changes no comparison, unless a string in it is cast to the narrower type.
             are_integers = all(each["id"] in INTEGERS for each in types)
             yield kind, (are_integers and all(slots[s].type for s in slots_in(args))) or types
         elif args and not kind.startswith(("OPERATOR_CAST", "CONJUNCTION_")):
-            yield kind, tree.get("qname"), _type_tree(tree), types
+            yield kind, tree.get("qname"), type_tree(tree), types
         yield from _calls(list(tree.values()), slots)
 
 
@@ -121,11 +122,6 @@ def _arguments(tree: Tree) -> list[Tree]:
     if "comparison" in tree:  # A condition of a join.
         return [tree[side] for side in ("left", "right") if side in tree]
     return list(tree.get("children", ())) if "expression_class" in tree else []
-
-
-def _type_tree(bound: Tree) -> Any:
-    is_constant = bound.get("expression_class") == "BOUND_CONSTANT"
-    return bound["value"]["type"] if is_constant else bound.get("return_type", {"id": "BOOLEAN"})
 
 
 def _is_comparison(tree: Tree) -> bool:
@@ -145,7 +141,7 @@ def _filtered(plan: Node) -> Counter[Hashable]:
 
 def _is_of_slots(bound: Tree) -> bool:
     """Whether it is a constant expression, perhaps of slots."""
-    if is_slot(bound) or bound.get("expression_class") == "BOUND_CONSTANT":
+    if is_slot(bound) or trees.is_constant(bound):
         return True
     is_arithmetic = "qname" in bound and _ARITHMETIC.fullmatch(trees.function_name(bound))
     is_parameter = bound.get("type") == "OPERATOR_COALESCE"  # See `parameters.as_variables`.
@@ -175,6 +171,8 @@ def _stand_in(bound: Tree, split: Split, known: dict[Operand, Literal]) -> Tree:
         (example,) = map(literal, values([own], split.slots))
         known[own] = replace(example, identity=("slot", len(known)))
     return {
-        **{"expression_class": "BOUND_CONSTANT", "type": "VALUE_CONSTANT", "alias": ""},
+        "expression_class": "BOUND_CONSTANT",
+        "type": "VALUE_CONSTANT",
+        "alias": "",
         "value": {"type": bound["return_type"], "is_null": False, "literal": known[own]},
     }

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 
 from gpu_encodings.engines.duckdb.expressions import aggregates
 from gpu_encodings.engines.duckdb.expressions.terms import Term
-from gpu_encodings.engines.duckdb.expressions.translator import Translator, constant
+from gpu_encodings.engines.duckdb.expressions.translator import Translator
 from gpu_encodings.engines.duckdb.reading import trees
+from gpu_encodings.engines.duckdb.reading.constants import constant
 from gpu_encodings.engines.duckdb.reading.trees import Tree
 from gpu_encodings.engines.duckdb.reading.types import BOOLEAN, SqlType, sql_type
 from gpu_encodings.engines.duckdb.steps import windows

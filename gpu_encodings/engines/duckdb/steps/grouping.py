@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from gpu_encodings.api.tables import Query
+from gpu_encodings.engines.common import signed_zeros
 from gpu_encodings.engines.duckdb.expressions import aggregates, terms
 from gpu_encodings.engines.duckdb.expressions.terms import Column, Term
 from gpu_encodings.engines.duckdb.expressions.translator import Translator
@@ -13,17 +13,10 @@ from gpu_encodings.engines.duckdb.reading import trees
 from gpu_encodings.engines.duckdb.reading.trees import Declined, Tree
 from gpu_encodings.engines.duckdb.reading.types import FLOATS, sql_type
 from gpu_encodings.engines.duckdb.steps import aggregate_modifiers, grouping_sets, quantile_lists
-from gpu_encodings.engines.duckdb.steps.rows import (
-    Condition,
-    Names,
-    Rows,
-    as_key,
-    read_by,
-    uncorrelated,
-)
-from gpu_encodings.engines.groups import grouped
+from gpu_encodings.engines.duckdb.steps.conditions import Condition, as_key, read_by
+from gpu_encodings.engines.duckdb.steps.rows import Names, Rows, uncorrelated
 from gpu_encodings.plan.expressions import Expr, col, column_name, identity, row_count
-from gpu_encodings.plan.logical.nodes import Aggregate, Node
+from gpu_encodings.plan.logical.nodes import Aggregate, Node, with_columns
 from gpu_encodings.plan.logical.uniqueness import is_unique
 
 _BIGINT = sql_type({"id": "BIGINT"})
@@ -71,9 +64,10 @@ def _aggregate_sets(operator: Tree, rows: Rows, names: Names) -> Rows:
     totals = _totals(translator, calls, bool(keys))
     node = rows.node
     if steps := grouping_sets.in_two_steps([total.expr for total in totals], names):
-        finest = _Grouping(names, steps[0])
+        first_totals, values = steps
+        finest = _Grouping(names, first_totals)
         keys = [key._replace(expr=finest.key(key)) for key in keys]
-        node, values = finest.over(node), steps[1]
+        node = finest.over(node)
     else:
         of_real_rows = _totals(translator, calls, bool(keys), sets.is_real)
         values = [sets.in_input_order(total.expr) for total in of_real_rows]
@@ -112,7 +106,7 @@ class _Grouping:
         self._names = names
         self._keys: dict[str, Expr] = {}
         self._totals = dict(totals or {})
-        self._floats: set[str] = set()
+        self._signed: dict[str, Expr] = {}  # What is shown in place of each key of floats.
         self._known: dict[object, str] = {}
 
     def by(self, value: Expr) -> Expr:
@@ -122,8 +116,10 @@ class _Grouping:
     def key(self, term: Term) -> Expr:
         """One that is shown, so the sign of its zero matters."""
         column = self.by(term.expr)
-        if term.type.name in FLOATS:
-            self._floats.add(column._detail)
+        if term.type.name not in FLOATS:
+            return column
+        sign = self.total(signed_zeros.first_sign(term.expr), "sign")
+        self._signed[column._detail] = signed_zeros.with_sign(column, sign)
         return column
 
     def total(self, value: Expr, stem: str) -> Expr:
@@ -136,11 +132,8 @@ class _Grouping:
 
     def over(self, node: Node) -> Node:
         totals = self._totals or {self._names.new("rows"): row_count()}
-        if not self._floats:
-            return Aggregate(node, self._keys, totals)
-        keys, values = ([e.alias(n) for n, e in part.items()] for part in (self._keys, totals))
-        is_float = [name in self._floats for name in self._keys]
-        return grouped(Query(node), keys, values, is_float)._plan
+        groups = Aggregate(node, self._keys, totals)
+        return with_columns(groups, self._signed) if self._signed else groups
 
 
 def _is_separable(rows: Rows, keys: Sequence[Term], totals: Sequence[Term]) -> bool:

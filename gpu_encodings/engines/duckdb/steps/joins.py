@@ -7,25 +7,21 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
 
+from gpu_encodings.engines.common.nulls import may_be_null
 from gpu_encodings.engines.duckdb.expressions import terms
 from gpu_encodings.engines.duckdb.expressions.terms import Term
 from gpu_encodings.engines.duckdb.expressions.translator import COMPARISONS, Translator
 from gpu_encodings.engines.duckdb.reading import trees
 from gpu_encodings.engines.duckdb.reading.trees import Declined, Tree
 from gpu_encodings.engines.duckdb.reading.types import BOOLEAN
-from gpu_encodings.engines.duckdb.steps.rows import (
+from gpu_encodings.engines.duckdb.steps.conditions import (
     Condition,
-    Names,
-    Outer,
-    Rows,
     as_condition,
     as_test,
     connect,
-    may_be_null,
     read_by,
-    settled,
-    uncorrelated,
 )
+from gpu_encodings.engines.duckdb.steps.rows import Names, Outer, Rows, settled, uncorrelated
 from gpu_encodings.plan.expressions import Expr, all_of, col, conjuncts, lit, when
 from gpu_encodings.plan.logical import nodes
 from gpu_encodings.plan.logical.joins import Key

@@ -11,30 +11,30 @@ from typing import cast
 import pyarrow as pa
 
 from gpu_encodings.api.tables import Table, table
+from gpu_encodings.engines.common import nulls
 from gpu_encodings.engines.duckdb.binding import databases
 from gpu_encodings.engines.duckdb.binding.session import Session
 from gpu_encodings.engines.duckdb.expressions.terms import Term
-from gpu_encodings.engines.duckdb.expressions.translator import Translator, constant, type_of
+from gpu_encodings.engines.duckdb.expressions.translator import Translator
 from gpu_encodings.engines.duckdb.reading import trees
+from gpu_encodings.engines.duckdb.reading.constants import constant, type_of
 from gpu_encodings.engines.duckdb.reading.trees import Declined, Tree
 from gpu_encodings.engines.duckdb.reading.types import sql_type
 from gpu_encodings.engines.duckdb.steps import grouping, set_operations, windows
+from gpu_encodings.engines.duckdb.steps.conditions import as_condition, connect
 from gpu_encodings.engines.duckdb.steps.joins import Joiner
 from gpu_encodings.engines.duckdb.steps.rows import (
     Names,
     Outer,
     Rows,
     another,
-    as_condition,
-    connect,
-    may_be_null,
     settled,
     uncorrelated,
 )
 from gpu_encodings.engines.duckdb.steps.scans import TableScan
-from gpu_encodings.plan.expressions import Expr, can_fail, col, conjuncts, lit
+from gpu_encodings.plan.expressions import can_fail, col, conjuncts, lit
 from gpu_encodings.plan.logical import nodes
-from gpu_encodings.plan.logical.nodes import Limit, Node, Scan, Sort
+from gpu_encodings.plan.logical.nodes import Limit, Node, Scan
 
 _JOINS = ("COMPARISON_JOIN", "ANY_JOIN", "CROSS_PRODUCT", "DELIM_JOIN")
 
@@ -105,7 +105,7 @@ class Planner:
             case "DISTINCT":
                 return self._distinct(operator, self._plain(rows))
             case "ORDER_BY":
-                return self._sort(operator, self._plain(rows))
+                return _sort(operator, self._plain(rows))
             case "LIMIT":
                 return _limit(operator, self._plain(rows))
         raise _no_kernel(operator)
@@ -205,23 +205,18 @@ class Planner:
         node, number = windows.numbered(rows.node, keys, order, self.names)
         return Rows(nodes.Filter(node, number == 1), rows.columns)
 
-    def _sort(self, operator: Tree, rows: Rows) -> Rows:
-        translator = Translator(rows.columns)
-        keys: list[tuple[Expr, bool]] = []
-        for order in operator["orders"]:
-            value = translator.value(order["expression"])
-            if order["null_order"] == "NULLS FIRST" and may_be_null(rows.node, value):
-                keys.append((value.is_null(), True))
-            keys.append((value, order["type"] == "DESCENDING"))
-        by, descending = zip(*keys, strict=True)
-        columns = trees.picked(rows.columns, operator["projections"])
-        return Rows(Sort(rows.node, by, descending), columns)
+
+def _sort(operator: Tree, rows: Rows) -> Rows:
+    keys = windows.sort_keys(Translator(rows.columns), operator["orders"])
+    return Rows(nulls.sort(rows.node, keys), trees.picked(rows.columns, operator["projections"]))
 
 
 def is_step(operator: Tree) -> bool:
     """Whether it is translated on its own, from the rows of its one input."""
     is_fused = _filters_marks(operator) or _is_scalar_subquery(operator)
-    is_unary = len(operator["children"]) == 1 and trees.kind(operator) != "EXPRESSION_GET"
+    # A union is left with one input if DuckDB sees that the others have no rows.
+    is_source = trees.kind(operator) in ("EXPRESSION_GET", "UNION")
+    is_unary = len(operator["children"]) == 1 and not is_source
     return is_unary and not is_fused
 
 

@@ -9,7 +9,8 @@ from gpu_encodings.engines.duckdb.expressions.translator import Translator
 from gpu_encodings.engines.duckdb.reading import trees
 from gpu_encodings.engines.duckdb.reading.trees import Tree
 from gpu_encodings.engines.duckdb.steps import grouping
-from gpu_encodings.engines.duckdb.steps.rows import Names, Rows, connect
+from gpu_encodings.engines.duckdb.steps.conditions import connect
+from gpu_encodings.engines.duckdb.steps.rows import Names, Rows
 from gpu_encodings.engines.duckdb.steps.windows import numbered
 from gpu_encodings.plan.expressions import col, column_name
 from gpu_encodings.plan.logical.joins import Key

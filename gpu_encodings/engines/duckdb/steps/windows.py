@@ -8,8 +8,9 @@ from typing import Literal
 
 from gpu_encodings.engines.duckdb.expressions import aggregates
 from gpu_encodings.engines.duckdb.expressions.terms import Term
-from gpu_encodings.engines.duckdb.expressions.translator import Translator, constant, type_of
+from gpu_encodings.engines.duckdb.expressions.translator import Translator
 from gpu_encodings.engines.duckdb.reading import trees
+from gpu_encodings.engines.duckdb.reading.constants import constant, type_of
 from gpu_encodings.engines.duckdb.reading.trees import Declined, Tree
 from gpu_encodings.engines.duckdb.steps.rows import Names, Rows
 from gpu_encodings.plan.expressions import AGGREGATES, Expr, col, identity, uses

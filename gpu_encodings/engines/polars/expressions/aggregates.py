@@ -8,7 +8,7 @@ from dataclasses import replace
 import polars as pl
 import pyarrow as pa
 
-from gpu_encodings.engines.polars.expressions import arithmetic
+from gpu_encodings.engines.polars.expressions import arithmetic, casts
 from gpu_encodings.engines.polars.expressions.values import Declined, Level, Value, limits, within
 from gpu_encodings.engines.polars.reading.terms import Term
 from gpu_encodings.plan.expressions import Expr, corr, cov, row_count, when
@@ -56,7 +56,7 @@ def aggregate(
                 raise Declined("a quantile must be a literal from 0 to 1")
             detail = Quantile(float(q), option or "linear", is_guarded=False)
             found = Expr("quantile", (x,), detail).cast(pa.float64())
-            return arithmetic.cast(Value(found, pl.Float64(), Level.GROUP), term.dtype)
+            return casts.cast(Value(found, pl.Float64(), Level.GROUP), term.dtype)
         case "count":
             return count(x.count())
         case "null_count":
@@ -92,7 +92,7 @@ def aggregate(
             # Unlike ours, Polars' mean is infinite where the sum overflows.
             return result(x.sum() / x.count())
         case "mean" if dtype.is_numeric() or dtype == pl.Boolean:
-            arithmetic.check_digits(value.magnitude * rows)
+            casts.check_digits(value.magnitude * rows)
             return result(x.mean())
         case "std" | "var" if option not in (0, 1):
             raise Declined(f"{name} is supported only with ddof=0 or ddof=1")
@@ -130,8 +130,8 @@ def _exact_sum(value: Value, term: Term, rows: int) -> Value:
     bounds = min(value.bounds[0], 0) * rows, max(value.bounds[1], 0) * rows
     total = Value(value.expr.sum().fill_null(0), term.dtype, Level.GROUP, bounds)
     if not term.dtype.is_decimal() and not arithmetic.is_plain(total):
-        wide = value.expr.cast(arithmetic.WIDE).sum().fill_null(0)
-        return arithmetic.wrapped(replace(total, expr=wide))
+        wide = value.expr.cast(casts.WIDE).sum().fill_null(0)
+        return casts.wrapped(replace(total, expr=wide))
     if not within(bounds, limits(term.dtype)):
         raise Declined(f"the columns' bounds allow a sum that does not fit {term.dtype}")
     return total

@@ -1,11 +1,10 @@
-"""Polars' arithmetic and casts: integers wrap, division floors, decimals round half to even.
+"""Polars' arithmetic: integers wrap, division floors, decimals round half to even.
 
 Bounds prove that none of our expressions can overflow, and spare the wrapping where none happens.
 """
 
 from __future__ import annotations
 
-import math
 import operator
 from collections.abc import Callable
 from dataclasses import replace
@@ -16,13 +15,22 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from gpu_encodings.core.dtypes import I64, Bounds
-from gpu_encodings.core.logical_types import DAY, MAX_PRECISION, SECONDS
+from gpu_encodings.core.dtypes import Bounds
+from gpu_encodings.core.logical_types import MAX_PRECISION
+from gpu_encodings.engines.polars.expressions.casts import (
+    INT64,
+    WIDE,
+    cast,
+    check_digits,
+    finer,
+    rescaled,
+    rounded_float,
+    wrapped,
+)
 from gpu_encodings.engines.polars.expressions.values import (
     Declined,
     Level,
     Value,
-    arrow_type,
     constant,
     derived,
     limits,
@@ -31,7 +39,6 @@ from gpu_encodings.engines.polars.expressions.values import (
 )
 from gpu_encodings.plan.expressions import Expr, when
 
-WIDE = pa.decimal128(MAX_PRECISION, 0)
 OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
     "Plus": operator.add,
     "Minus": operator.sub,
@@ -40,9 +47,6 @@ OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
     "FloorDivide": operator.floordiv,
     "Modulus": operator.mod,
 }
-_INT64 = I64.low, I64.high
-# From here up, a double rounds to an infinite Float32.
-_PAST_FLOAT32 = 2.0**128 - 2.0**103
 
 
 def arithmetic(name: str, a: Value, b: Value, dtype: Any) -> Value:
@@ -60,7 +64,7 @@ def arithmetic(name: str, a: Value, b: Value, dtype: Any) -> Value:
 
 def negate(value: Value) -> Value:
     if value.dtype.is_float():
-        return _rounded_float(-value.expr, value.dtype, value)
+        return rounded_float(-value.expr, value.dtype, value)
     if not value.is_exact or value.dtype.is_unsigned_integer():
         raise Declined(f"the negative of {value.dtype} is not supported")
     zero = constant(0, value.dtype if value.dtype.is_integer() else pl.Int64())
@@ -76,28 +80,10 @@ def absolute(value: Value) -> Value:
     return derived(value.typed().abs(), value.dtype, value, bounds=bounds)
 
 
-def wrapped(value: Value) -> Value:
-    """Keeps the low bits of an integer that is held as a `WIDE`."""
-    (low, high), expr = limits(value.dtype), value.expr
-    if within(value.bounds, (low, high)):
-        return replace(value, expr=expr.cast(arrow_type(value.dtype)))
-    modulus = high - low + 1
-    # A multiple of the modulus makes the dividend positive, for our % keeps its sign.
-    lift = -(-value.magnitude // modulus) * modulus - low
-    check_digits(value.magnitude + lift)
-    expr = (expr + lift) % modulus + low
-    return replace(value, expr=expr.cast(arrow_type(value.dtype)), bounds=(low, high))
-
-
 def is_plain(value: Value) -> bool:
     """Whether our own int64 arithmetic gives this integer."""
-    fits = within(value.bounds, limits(value.dtype)) and within(value.bounds, _INT64)
+    fits = within(value.bounds, limits(value.dtype)) and within(value.bounds, INT64)
     return fits and value.dtype != pl.UInt64
-
-
-def check_digits(magnitude: int, scale: int = 0) -> None:
-    if magnitude >= 10**MAX_PRECISION or scale > MAX_PRECISION:
-        raise Declined(f"the columns' bounds allow a result of more than {MAX_PRECISION} digits")
 
 
 def _corners(name: str, a: Bounds, b: Bounds) -> Bounds:
@@ -115,7 +101,7 @@ def _integer(name: str, a: Value, b: Value) -> Value:
 
 def _floored(name: str, a: Value, b: Value) -> Value:
     """A zero divisor gives null, and a remainder has the divisor's sign."""
-    if not within((-a.magnitude, a.magnitude), _INT64) or not within(b.bounds, _INT64):
+    if not within((-a.magnitude, a.magnitude), INT64) or not within(b.bounds, INT64):
         raise Declined(f"the columns' bounds allow {name} to leave Int64")
     x, y = a.expr.cast(pa.int64()), b.expr.cast(pa.int64())
     if b.bounds[0] <= 0 <= b.bounds[1]:
@@ -140,11 +126,11 @@ def _decimal(name: str, a: Value, b: Value, dtype: Any) -> Value:
         scale, bounds = a.scale + b.scale, _corners(name, a.bounds, b.bounds)
     else:
         scale = max(a.scale, b.scale)
-        bounds = _corners(name, _finer(a, scale), _finer(b, scale))
+        bounds = _corners(name, finer(a, scale), finer(b, scale))
     x, y = (v.expr if v.dtype.is_decimal() else v.expr.cast(WIDE) for v in (a, b))
     check_digits(max(map(abs, bounds)), scale)
     exact = derived(OPERATORS[name](x, y), pl.Decimal(MAX_PRECISION, scale), a, b, bounds=bounds)
-    return _rescaled(exact, dtype)
+    return rescaled(exact, dtype)
 
 
 def _decimal_quotient(a: Value, b: Value, dtype: Any) -> Value:
@@ -177,110 +163,11 @@ def _shifted(value: Value, places: int) -> Expr:
     return (expr * Decimal(10**places)).cast(WIDE)
 
 
-def _finer(value: Value, scale: int) -> Bounds:
-    factor = 10 ** (scale - value.scale)
-    check_digits(value.magnitude * factor)
-    return value.bounds[0] * factor, value.bounds[1] * factor
-
-
-def _rescaled(value: Value, dtype: Any) -> Value:
-    scale, expr = scale_of(dtype), value.expr
-    if scale >= value.scale:
-        bounds = _finer(value, scale)
-        if scale > value.scale or not value.dtype.is_decimal():
-            expr = expr.cast(pa.decimal128(MAX_PRECISION, scale))
-    else:
-        divisor = 10 ** (value.scale - scale)
-        bounds = value.bounds[0] // divisor, -(-value.bounds[1] // divisor)
-        expr = expr.round(scale, "half_to_even")
-    if not within(bounds, limits(dtype)):
-        raise Declined(f"the columns' bounds allow a value that does not fit {dtype}")
-    result = derived(expr, dtype, value, bounds=bounds)
-    return replace(result, uncast=value.compared) if scale >= value.scale else result
-
-
 def _floating(name: str, a: Value, b: Value) -> Value:
     if name == "TrueDivide" and b.constant is not None and a.level is Level.ROW:
         # Polars multiplies a column by a scalar's reciprocal, which differs in the last bit.
         number = np.float32 if a.dtype == pl.Float32 else np.float64
         with np.errstate(all="ignore"):
             reciprocal = float(number(1) / number(b.constant))
-        return _rounded_float(a.expr * reciprocal, a.dtype, a, b)
-    return _rounded_float(OPERATORS[name](a.expr, b.expr), a.dtype, a, b)
-
-
-def _rounded_float(expr: Expr, dtype: Any, *operands: Value) -> Value:
-    """A double has room for one Float32 operation to be rounded twice without harm."""
-    if dtype == pl.Float32:
-        expr = expr * when(expr.abs() >= _PAST_FLOAT32).then(math.inf).otherwise(1.0)
-        expr = expr.cast(pa.float32())
-    return derived(expr, dtype, *operands)
-
-
-def cast(value: Value, dtype: Any, mode: int = 0) -> Value:
-    """For what does not fit, `mode` 0 raises, 1 gives null and 2 wraps."""
-    source, expr = value.dtype, value.expr
-    if source == dtype:
-        return value
-    if source == pl.Enum and dtype == pl.String:
-        return derived(expr.cast(pa.string()), dtype, value)
-    if source == pl.Boolean and dtype.is_numeric() and not dtype.is_decimal():
-        return derived(expr.cast(arrow_type(dtype)), dtype, value, bounds=(0, 1))
-    if dtype == pl.Boolean and (source.is_integer() or source.is_float()):
-        return derived(expr != 0, dtype, value)
-    if dtype.is_float() and source.is_numeric():
-        return _to_float(value, dtype)
-    if dtype.is_decimal() and value.is_exact:
-        return _rescaled(value, dtype)
-    if dtype.is_integer() and source.is_integer():
-        return _to_integer(value, dtype, mode)
-    if dtype.is_integer() and source.is_float() and mode != 2:
-        return _truncated(value, dtype, is_strict=mode == 0)
-    if (source, dtype) == (pl.Date, pl.Int32):
-        return derived(value.typed().dt.epoch("d"), dtype, value, bounds=value.bounds)
-    is_naive = not any(getattr(each, "time_zone", None) for each in (source, dtype))
-    if source == pl.Date and dtype == pl.Datetime and is_naive:
-        ticks = int(DAY / SECONDS[dtype.time_unit])
-        bounds = value.bounds[0] * ticks, value.bounds[1] * ticks
-        if within(bounds, _INT64):
-            return derived(expr.cast(arrow_type(dtype)), dtype, value, bounds=bounds)
-    if source == pl.Datetime and dtype == pl.Date and is_naive:
-        ticks = int(DAY / SECONDS[source.time_unit])
-        bounds = value.bounds[0] // ticks, value.bounds[1] // ticks
-        if within(bounds, limits(dtype)):
-            return derived(expr.cast(pa.date32()), dtype, value, bounds=bounds)
-    raise Declined(f"a cast from {source} to {dtype} is not supported")
-
-
-def _to_float(value: Value, dtype: Any) -> Value:
-    is_decimal = value.dtype.is_decimal()
-    if dtype == pl.Float32 and is_decimal:
-        raise Declined(f"a cast from {value.dtype} to {dtype} is not supported")
-    # Past this, the result depends on how often it is rounded on the way.
-    if dtype == pl.Float32 and value.is_exact and value.magnitude > 2**53:
-        raise Declined(f"the columns' bounds allow a {value.dtype} that no double holds exactly")
-    if value.constant is not None and dtype == pl.Float64:
-        return constant(float(value.constant), dtype)
-    result = _rounded_float(value.expr.cast(pa.float64()), dtype, value)
-    return (
-        replace(result, decimal=value.expr) if is_decimal and value.magnitude < 10**15 else result
-    )
-
-
-def _truncated(value: Value, dtype: Any, is_strict: bool) -> Value:
-    whole = value.typed().round(0, "to_zero")
-    whole = whole if is_strict else when(whole.between(*limits(dtype))).then(whole)
-    return derived(whole.cast(arrow_type(dtype)), dtype, value, bounds=limits(dtype))
-
-
-def _to_integer(value: Value, dtype: Any, mode: int) -> Value:
-    (low, high), expr = limits(dtype), value.expr
-    if within(value.bounds, (low, high)):
-        result = derived(expr.cast(arrow_type(dtype)), dtype, value, bounds=value.bounds)
-        return replace(result, uncast=value.compared)
-    if mode == 2:
-        return wrapped(derived(expr.cast(WIDE), dtype, value, bounds=value.bounds))
-    if mode != 1:
-        raise Declined(f"the columns' bounds allow a value that does not fit {dtype}")
-    expr = when(expr.between(low, high)).then(expr).cast(arrow_type(dtype))
-    return derived(expr, dtype, value, bounds=(low, high))
+        return rounded_float(a.expr * reciprocal, a.dtype, a, b)
+    return rounded_float(OPERATORS[name](a.expr, b.expr), a.dtype, a, b)

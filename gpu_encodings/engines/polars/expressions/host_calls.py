@@ -56,7 +56,7 @@ class Visitor:
         expr, expected = self._rebuilt(term, arguments)
         check_computable(term.dtype)
         schema = {column.options[0]: column.dtype for column, _ in arguments.values()}
-        if not schema or _planned(expr, schema) != expected:
+        if not schema or terms.planned(expr, schema) != expected:
             raise Declined("Polars would not compute the same")
         kind, values = arrow_type(term.dtype), [value for _, value in arguments.values()]
         compute = _Select(expr, expr.meta.serialize(), tuple(schema.items()))
@@ -92,14 +92,6 @@ class Visitor:
         new = terms.column(term.options[0] if is_named else f"#{len(arguments)}", term.dtype), value
         column, _ = arguments.setdefault((identity(value.expr), term.dtype), new)
         return pl.col(column.options[0]), column
-
-
-def _planned(expr: pl.Expr, schema: dict[str, Any]) -> Term:
-    frame, flags = pl.LazyFrame(schema=schema).select(expr), pl.QueryOptFlags.none()
-    traverser = frame._ldf.with_optimizations(flags._pyoptflags).visit()
-    (expression,), (source,) = traverser.get_exprs(), traverser.get_inputs()
-    reader = terms.Reader(traverser, lambda: frame.explain(optimizations=flags))
-    return reader.read(expression.node, source)
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from typing import Any
 import polars as pl
 
 from gpu_encodings.core.logical_types import MAX_PRECISION
-from gpu_encodings.engines.polars.expressions import arithmetic
+from gpu_encodings.engines.polars.expressions import arithmetic, casts
 from gpu_encodings.engines.polars.expressions.values import (
     Declined,
     Value,
@@ -32,7 +32,7 @@ _MULTIPLIED_POWERS = range(2, 10)
 def function(term: Term, *args: Value) -> Value:
     name, dtype, first = term.name, term.dtype, args[0]
     if name.endswith("_horizontal"):
-        return _extreme(name, [arithmetic.cast(each, dtype) for each in args])
+        return _extreme(name, [casts.cast(each, dtype) for each in args])
     if not all(each.dtype.is_numeric() for each in args):
         raise Declined(f"{name} of {first.dtype} is not supported")
     match name:
@@ -51,7 +51,7 @@ def function(term: Term, *args: Value) -> Value:
             )
         case "pow" if args[1].constant in _MULTIPLIED_POWERS and not dtype.is_decimal():
             multiply = partial(arithmetic.arithmetic, "Multiply", dtype=dtype)
-            return reduce(multiply, [arithmetic.cast(first, dtype)] * int(args[1].constant))
+            return reduce(multiply, [casts.cast(first, dtype)] * int(args[1].constant))
         case "sqrt" if dtype.is_float():
             return derived(_as(first, dtype).sqrt().cast(arrow_type(dtype)), dtype, first)
     if dtype != pl.Float64:
@@ -60,7 +60,7 @@ def function(term: Term, *args: Value) -> Value:
 
 
 def _as(value: Value, dtype: Any) -> Expr:
-    return arithmetic.cast(value, dtype).typed()
+    return casts.cast(value, dtype).typed()
 
 
 def _of_doubles(name: str, first: Value, second: Value | None = None) -> Expr:
@@ -81,12 +81,12 @@ def _rounded(value: Value, dtype: Any, places: int, mode: str) -> Value:
 
     if value.is_exact:
         if places >= value.scale:
-            return arithmetic.cast(value, dtype)
+            return casts.cast(value, dtype)
         step = 10 ** (value.scale - places)
         bounds = value.bounds[0] // step, -(-value.bounds[1] // step)
         short = pl.Decimal(MAX_PRECISION, places)
         whole = derived(rounding(value.typed(), places), short, value, bounds=bounds)
-        return replace(arithmetic.cast(whole, dtype), uncast=None)
+        return replace(casts.cast(whole, dtype), uncast=None)
     if places > _MOST_PLACES:
         raise Declined(f"rounding to more than {_MOST_PLACES} places is not supported")
     x = value.typed()
@@ -99,7 +99,7 @@ def _rounded(value: Value, dtype: Any, places: int, mode: str) -> Value:
 
 
 def _clipped(value: Value, *limits: Value, ends: tuple[bool, bool]) -> Value:
-    given = [arithmetic.cast(each, value.dtype) for each in limits]
+    given = [casts.cast(each, value.dtype) for each in limits]
     numbers = [each.constant for each in limits]
     if not all(each is not None and each == each for each in numbers) or numbers[0] > numbers[-1]:
         raise Declined("clip is supported only with literals, the lower first")

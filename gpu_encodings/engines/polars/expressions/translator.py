@@ -14,6 +14,7 @@ import polars as pl
 from gpu_encodings.engines.polars.expressions import (
     aggregates,
     arithmetic,
+    casts,
     host_calls,
     numbers,
     strings,
@@ -141,7 +142,7 @@ def _function(term: Term, *args: Value) -> Value:
         return boolean(strings.match(term, *args))
     match name:
         case "Cast":
-            return arithmetic.cast(first, dtype, *term.options)
+            return casts.cast(first, dtype, *term.options)
         case "IsNull":
             return boolean(first.expr.is_null())
         case "IsNotNull":
@@ -161,11 +162,11 @@ def _function(term: Term, *args: Value) -> Value:
         case "fused":
             return _fused(term.options[0], dtype, *args)
         case "Ternary" if first.dtype == pl.Boolean:
-            a, b = (arithmetic.cast(arg, dtype) for arg in args[1:])
+            a, b = (casts.cast(arg, dtype) for arg in args[1:])
             expr = when(first.expr).then(a.typed()).otherwise(b.typed())
             return derived(expr, dtype, *args, bounds=hull(a, b))
         case "fill_null" | "coalesce":
-            values = [arithmetic.cast(arg, dtype) for arg in args]
+            values = [casts.cast(arg, dtype) for arg in args]
             expr = reduce(Expr.fill_null, (value.typed() for value in values))
             return derived(expr, dtype, *args, bounds=hull(*values))
     raise Declined(f"{name} of {first.dtype} is not supported")

@@ -15,7 +15,7 @@ import polars as pl
 import pyarrow as pa
 
 from gpu_encodings.engines.polars.expressions.values import Declined
-from gpu_encodings.engines.polars.reading.terms import Term
+from gpu_encodings.engines.polars.reading.terms import Misfit, Term
 
 
 def _named(namespace: str, methods: str) -> dict[str, tuple[str, ...]]:
@@ -110,7 +110,8 @@ def _irregular(term: Term, args: Sequence[Any]) -> pl.Expr:
     spelling: tuple[Any, ...] = term.name, *term.options
     match spelling:
         case "Cast", mode:
-            return first.cast(term.dtype, strict=mode == 0, wrap_numerical=mode == 2)
+            is_strict, wraps = mode is Misfit.RAISES, mode is Misfit.WRAPS
+            return first.cast(term.dtype, strict=is_strict, wrap_numerical=wraps)
         case ("Ternary",):
             return pl.when(first).then(args[1]).otherwise(args[2])
         case ("coalesce" | "min_horizontal" | "max_horizontal",):

@@ -7,9 +7,10 @@ releases that the differential tests have been run against are read.
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from datetime import date, datetime, time
+from enum import Enum
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -34,6 +35,14 @@ _OPERANDS = {
     "Ternary": ("predicate", "truthy", "falsy"),
 }
 _CLOCK = re.compile(r"(\d\d:\d\d:\d\d)(?:\.(\d+))?")
+
+
+class Misfit(Enum):
+    """What a cast does with a value that does not fit. The numbers are those of the plan."""
+
+    RAISES = 0
+    GIVES_NULL = 1
+    WRAPS = 2
 
 
 class Term(NamedTuple):
@@ -140,7 +149,7 @@ class Reader:
             case "Literal":
                 return self._literal(node.value, dtype)
             case "Cast":
-                options = (node.options,)
+                options = (Misfit(node.options),)
             case "Sort":
                 options = node.options
             case "BinaryExpr":
@@ -209,6 +218,15 @@ class Reader:
             digits = fraction.ljust(9, "0")
             found.setdefault(clock + digits[:6], set()).add(int(digits[6:9]))
         return found
+
+
+def planned(expr: pl.Expr, schema: Mapping[str, Any]) -> Term:
+    """An expression that is in no plan. Planning it on its own gives it types."""
+    frame, flags = pl.LazyFrame(schema=schema).select(expr), pl.QueryOptFlags.none()
+    traverser = frame._ldf.with_optimizations(flags._pyoptflags).visit()
+    (expression,), (source,) = traverser.get_exprs(), traverser.get_inputs()
+    reader = Reader(traverser, lambda: frame.explain(optimizations=flags))
+    return reader.read(expression.node, source)
 
 
 def _is_encoded_keys(node: Any) -> bool:

@@ -16,8 +16,8 @@ import polars as pl
 import pyarrow as pa
 
 from gpu_encodings.api.tables import Query
+from gpu_encodings.engines.polars.running.results import to_frame
 from gpu_encodings.engines.polars.source import BY_NUMBER
-from gpu_encodings.engines.polars.steps.scans import to_frame
 
 MOST_KEPT = 256
 _MOST_BYTES = 1 << 17

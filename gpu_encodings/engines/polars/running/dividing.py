@@ -15,11 +15,11 @@ import polars as pl
 from gpu_encodings.api.tables import Query, Table, table
 from gpu_encodings.core.errors import ArithmeticOverflowError, OutOfMemoryError
 from gpu_encodings.engines.polars.expressions.values import Declined, Level, declining
+from gpu_encodings.engines.polars.reading.plans import Step, leaves_first, with_explosions_merged
 from gpu_encodings.engines.polars.reading.terms import Reader
 from gpu_encodings.engines.polars.running import cache
 from gpu_encodings.engines.polars.running.cache import Translation
 from gpu_encodings.engines.polars.steps import planner
-from gpu_encodings.engines.polars.steps.planner import Step
 from gpu_encodings.engines.polars.steps.rows import Rows
 from gpu_encodings.engines.polars.steps.scans import of_table
 from gpu_encodings.plan.logical.nodes import Node
@@ -41,7 +41,7 @@ class Takeover:
     ) -> None:
         self._frame, self._plan = frame, reader.traverser
         self._dry, self._on_decline = dry, on_decline
-        self._steps = _leaves_first(reader)
+        self._steps = leaves_first(reader)
         self._root = self._steps[-1]
         self._rows: dict[Step, Rows] = {}
         self._left: dict[Step, str] = {}  # For each of Polars' steps, why those above it are too.
@@ -54,7 +54,7 @@ class Takeover:
         if self._key and (known := cache.find(self._key)):
             self._put(self._root, known.frame(known.query.to_arrow()))
         else:
-            self._steps = _with_explosions_merged(self._steps)
+            self._steps = with_explosions_merged(self._steps)
             for step in self._steps:
                 self._translate(step)
             self._settle()
@@ -222,33 +222,3 @@ class Takeover:
     def _put(self, step: Step, frame: pl.DataFrame) -> None:
         self._plan.set_node(step.number)
         self._plan.set_udf(lambda *_: frame)
-
-
-def _with_explosions_merged(plan: list[Step]) -> list[Step]:
-    """An explode of a group-by stands for both, and for a choice of columns between them."""
-    merged: set[Step] = set()
-    for step in plan:
-        if step.is_call_of("explode"):
-            (source,) = step.inputs
-            below = source.inputs[0] if source.kind == "SimpleProjection" else source
-            if below.kind == "GroupBy":
-                step.exploded, step.inputs = below, below.inputs
-                merged |= {source, below}
-    return [step for step in plan if step not in merged]
-
-
-def _leaves_first(reader: Reader) -> list[Step]:
-    """Every step once, each after its inputs."""
-    plan = reader.traverser
-    inputs: dict[int, list[int]] = {}
-    done: dict[int, Step] = {}
-    pending = [(plan.get_node(), False)]
-    while pending:
-        number, is_ready = pending.pop()
-        if is_ready:
-            done[number] = Step(reader, number, [done[each] for each in inputs[number]])
-        elif number not in inputs:
-            plan.set_node(number)
-            inputs[number] = plan.get_inputs()
-            pending += [(number, True), *((each, False) for each in reversed(inputs[number]))]
-    return list(done.values())

@@ -5,15 +5,14 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import replace
 
-import pyarrow as pa
-
+from gpu_encodings.engines.common import signed_zeros
 from gpu_encodings.engines.polars.expressions.values import Declined, Level, Value
 from gpu_encodings.engines.polars.reading.terms import ALONG_ROWS, Term, column
 from gpu_encodings.engines.polars.steps import windows
 from gpu_encodings.engines.polars.steps.rows import Rows
-from gpu_encodings.plan.expressions import Expr, col, identity, lit, position, row_count, when
+from gpu_encodings.plan.expressions import Expr, col, identity, position, row_count
 from gpu_encodings.plan.logical import joins
-from gpu_encodings.plan.logical.nodes import Aggregate, Filter, Limit, unused_name
+from gpu_encodings.plan.logical.nodes import Aggregate, Limit, filtered, unused_name
 
 
 class _Groups:
@@ -100,15 +99,11 @@ def _within_groups(
 
 
 def _first_key(groups: _Groups, name: str) -> Value:
-    """-0.0 and 0.0 are one group. We show it as 0.0, and Polars as its first row has it."""
     key = groups.keys[name]
     if not key.dtype.is_float():
         return key.stored_as(name)
-    # The sign rides in the lowest bit of the position. Only a division tells a zero's sign.
-    is_negative = lit(1.0) / key.expr.cast(pa.float64()) < 0.0
-    sign = groups.total("sign", (position() * 2 + is_negative.cast(pa.int64())).min())
-    signed = when(col(sign) % 2 == 1).then(-col(name).abs()).otherwise(col(name))
-    return Value(signed, key.dtype)
+    sign = groups.total("sign", signed_zeros.first_sign(key.expr))
+    return Value(signed_zeros.with_sign(col(name), col(sign)), key.dtype)
 
 
 def distinct(rows: Rows, subset: Iterable[str] | None, keep: str, keeps_order: bool) -> Rows:
@@ -126,8 +121,7 @@ def distinct(rows: Rows, subset: Iterable[str] | None, keep: str, keeps_order: b
     number = col(rows.order[0])
     groups = _Groups(rows, {n: rows.key(term) for n, term in keys.items()}, set(rows.node.names))
     chosen = groups.total("kept row", number.max() if keep == "last" else number.min())
-    if keep == "none":
-        count = groups.total("rows", row_count())
-    kept = Filter(groups.node(), col(count) == 1) if keep == "none" else groups.node()
+    tests = [col(groups.total("rows", row_count())) == 1] if keep == "none" else []
+    kept = filtered(groups.node(), tests)
     node = joins.join(rows.node, kept, "semi", [joins.Key(number, col(chosen))])
     return replace(rows, node=node) if keeps_order else replace(rows, node=node).unordered()

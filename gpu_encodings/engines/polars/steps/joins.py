@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from gpu_encodings.engines import range_joins
+from gpu_encodings.engines.common import range_joins
 from gpu_encodings.engines.polars.expressions.translator import compare
 from gpu_encodings.engines.polars.expressions.values import Declined, Value, hull
 from gpu_encodings.engines.polars.reading.terms import Term

@@ -8,6 +8,7 @@ from typing import Any
 
 import polars as pl
 
+from gpu_encodings.engines.common import nulls
 from gpu_encodings.engines.polars.expressions.values import (
     Declined,
     Level,
@@ -22,6 +23,7 @@ from gpu_encodings.engines.polars.steps.rows import Rows, bounded, check_one_dev
 from gpu_encodings.plan.expressions import Expr, col
 from gpu_encodings.plan.logical import schemas
 from gpu_encodings.plan.logical.nodes import Limit, Node, Project, Scan, Sort, Union
+from gpu_encodings.plan.windows import SortKey
 
 
 def sort(
@@ -34,18 +36,14 @@ def sort(
     if not all(windows.is_per_row(term, rows) for term in by if term.has_aggregate):
         raise Declined("a key is an aggregate")
     columns, (rows, by) = rows.columns, windows.beside_rows(rows, by)
-    keys: list[tuple[Expr, bool]] = []
+    keys = []
     for index, term in enumerate(by):
         # One flag stands for every key.
         is_down, is_null_last = (flags[index % len(flags)] for flags in (descending, nulls_last))
-        key = rows.key(term).typed()
-        if not is_null_last and schemas.signature(Project(rows.node, {"": key}), "").nullable:
-            keys.append((key.is_null(), True))
-        keys.append((key, is_down))
+        keys.append(SortKey(rows.key(term).typed(), is_down, nulls_first=not is_null_last))
     if is_stable:
-        keys += [(col(name), False) for name in rows.order]
-    exprs, directions = zip(*keys, strict=True)
-    node = Sort(rows.node, exprs, directions)
+        keys += [SortKey(col(name)) for name in rows.order]
+    node = nulls.sort(rows.node, keys)
     return replace(rows, node=node, columns=columns, is_ordered=True, order=())
 
 

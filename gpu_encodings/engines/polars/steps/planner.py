@@ -1,100 +1,16 @@
-"""Reads one step of Polars' plan, and translates it over the rows of its inputs."""
+"""Translates one step of Polars' plan, over the rows of its inputs."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import replace
 
 from gpu_encodings.engines.polars.expressions.values import Declined, Level
-from gpu_encodings.engines.polars.reading.terms import UNSHOWN, Reader, Term, last_word
-from gpu_encodings.engines.polars.source import Plugin, Source
+from gpu_encodings.engines.polars.reading.plans import PROJECTIONS, Step
+from gpu_encodings.engines.polars.reading.terms import Term, last_word
 from gpu_encodings.engines.polars.steps import grouping, joins, ordering, reshaping
 from gpu_encodings.engines.polars.steps.rows import Rows
 from gpu_encodings.engines.polars.steps.windows import beside_rows, is_per_row
-
-_PROJECTIONS = ("Select", "Reduce", "HStack")
-# The work that `strict` does not let Polars do, by the kind of step.
-_WORK = {
-    "Filter": "a filter",
-    "Join": "a join",
-    "GroupBy": "an aggregate by group",
-    "Sort": "a sort",
-    "MergeSorted": "a merge of sorted rows",
-    "Distinct": "a search for unique rows",
-}
-_OTHERS = {"Slice": "a slice", "Union": "a concatenation"}
-
-
-@dataclass(eq=False)
-class Step:
-    reader: Reader
-    number: int
-    inputs: list[Step]
-    # The group-by beneath, if this step explodes its lists. Kernels make no lists, so the two are
-    # translated as one, and `inputs` are the group-by's.
-    exploded: Step | None = None
-
-    def is_call_of(self, function: str) -> bool:
-        return self.kind == "MapFunction" and self.view.function[0] == function
-
-    @cached_property
-    def view(self) -> Any:
-        self.reader.traverser.set_node(self.number)
-        try:
-            return self.reader.traverser.view_current_node()
-        except UNSHOWN:
-            return None
-
-    @property
-    def kind(self) -> str:
-        return "a step that it does not show" if self.view is None else type(self.view).__name__
-
-    @cached_property
-    def schema(self) -> dict[str, Any]:
-        self.reader.traverser.set_node(self.number)
-        return dict(self.reader.traverser.get_schema())
-
-    @cached_property
-    def source(self) -> Source | None:
-        """That of a scan of one of our tables."""
-        plugin = self.view.options[0] if self.kind == "PythonScan" else None
-        return plugin.source if isinstance(plugin, Plugin) else None
-
-    @cached_property
-    def terms(self) -> dict[str, Term]:
-        """The columns that a projection computes."""
-        return dict(self.read(self.view.expr if self.kind == "Select" else self.view.exprs))
-
-    def read(self, exprs: Iterable[Any], side: int = 0) -> list[tuple[str, Term]]:
-        over = self.inputs[side].number
-        return [(each.output_name, self.reader.read(each.node, over)) for each in exprs]
-
-    @cached_property
-    def work(self) -> str | None:
-        """What it does, if it filters, joins, aggregates, sorts or windows."""
-        if self.exploded:
-            return self.exploded.work
-        match self.kind:
-            case "PythonScan":
-                return None if self.view.options[3] is None else "a filter"
-            case "Scan":
-                return None if self.view.predicate is None else "a filter"
-            case kind if kind in _PROJECTIONS:
-                is_work = any(term.reads_other_rows for term in self.terms.values())
-                return "an aggregate or a window" if is_work else None
-        return _WORK.get(self.kind)
-
-    @property
-    def only_computes(self) -> bool:
-        """Whether it gives expressions of each row, and nothing else."""
-        return self.kind in _PROJECTIONS and not self.work
-
-    def __str__(self) -> str:
-        if self.only_computes:
-            return f"expressions for {', '.join(map(repr, self.terms))}"
-        return self.work or _OTHERS.get(self.kind, self.kind)
 
 
 def translate(step: Step, inputs: Sequence[Rows]) -> Rows:
@@ -112,7 +28,7 @@ def translate(step: Step, inputs: Sequence[Rows]) -> Rows:
             ((_, predicate),) = step.read([view.predicate])
             rows, (predicate,) = beside_rows(inputs[0], [_whole(predicate, inputs[0])])
             return replace(rows.filter(predicate), columns=inputs[0].columns)
-        case kind if kind in _PROJECTIONS:
+        case kind if kind in PROJECTIONS:
             return _projection(step, inputs[0])
         case "GroupBy":
             return _group_by(step, inputs[0])

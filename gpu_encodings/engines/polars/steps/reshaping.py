@@ -9,7 +9,7 @@ from typing import Any
 import polars as pl
 
 from gpu_encodings.engines.polars.expressions.values import Declined, Level, Value, limits, within
-from gpu_encodings.engines.polars.reading.terms import Term, column
+from gpu_encodings.engines.polars.reading.terms import Misfit, Term, column
 from gpu_encodings.engines.polars.steps import grouping, ordering
 from gpu_encodings.engines.polars.steps.rows import Rows
 from gpu_encodings.engines.polars.steps.windows import beside_rows, is_per_row
@@ -54,7 +54,7 @@ def _melted(
     """The rows that an unpivot makes of one column."""
     given = column(source, rows.columns[source].dtype)
     if given.dtype != schema[value]:
-        given = Term("Cast", schema[value], (given,), (0,))
+        given = Term("Cast", schema[value], (given,), (Misfit.RAISES,))
     terms = {variable: Term("Literal", pl.String(), (), (source,)), value: given}
     columns = {name: rows.columns[name] for name in index}
     return replace(rows, columns=columns | {name: rows.value(t) for name, t in terms.items()})

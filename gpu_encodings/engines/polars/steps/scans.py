@@ -1,14 +1,12 @@
-"""Our tables' columns as Polars sees them, and our results as its frames."""
+"""Our tables' columns as Polars sees them."""
 
 from __future__ import annotations
 
 import weakref
-from collections.abc import Mapping
 from functools import cache, partial
 from typing import Any
 
 import polars as pl
-import pyarrow as pa
 
 from gpu_encodings.api.tables import Query, Table
 from gpu_encodings.core.columns import AnyColumn, Column
@@ -17,7 +15,7 @@ from gpu_encodings.core.errors import InvalidValueError
 from gpu_encodings.core.logical_types import has_kernels, is_ordered, logical
 from gpu_encodings.engines.polars.expressions.values import Value, arrow_type
 from gpu_encodings.engines.polars.steps.rows import Rows
-from gpu_encodings.io.exchange.polars_frames import polars_type, to_series
+from gpu_encodings.io.exchange.polars_frames import polars_type
 from gpu_encodings.plan.expressions import Expr, col
 from gpu_encodings.plan.logical import nodes
 
@@ -60,21 +58,3 @@ def _bounds(column: AnyColumn, dtype: Any) -> Bounds:
     # Polars has no seconds, so its unit may be finer.
     ratio = kind.unit / logical(arrow_type(dtype)).unit
     return int(low * ratio), int(high * ratio)
-
-
-def to_frame(result: pa.Table, schema: Mapping[str, Any]) -> pl.DataFrame:
-    """Names go round Polars' expressions, which would take some for patterns."""
-    if not schema:
-        return pl.DataFrame(height=result.num_rows)
-    columns = {}
-    for (name, dtype), column in zip(schema.items(), result.columns, strict=True):
-        series = to_series(name, column)
-        try:
-            columns[name] = series if series.dtype == dtype else series.cast(dtype)
-        except pl.exceptions.InvalidOperationError as error:
-            # Bounds assume no more rows than Polars can number, and a join may give more.
-            raise InvalidValueError(
-                f"column {name!r} reaches {series.max()!r}, which Polars cannot hold as {dtype}: "
-                "use gpu_encodings' own join, or SQL"
-            ) from error
-    return pl.DataFrame(columns)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import polars as pl
 
 from gpu_encodings.core.intervals import NANOSECONDS
-from gpu_encodings.engines.polars.expressions import aggregates, arithmetic, times
+from gpu_encodings.engines.polars.expressions import aggregates, arithmetic, casts, times
 from gpu_encodings.engines.polars.expressions.values import (
     Declined,
     Level,
@@ -18,7 +18,7 @@ from gpu_encodings.engines.polars.expressions.values import (
     limits,
     within,
 )
-from gpu_encodings.engines.polars.reading.terms import ALONG_ROWS, Term, column, last_word
+from gpu_encodings.engines.polars.reading.terms import ALONG_ROWS, Misfit, Term, column, last_word
 from gpu_encodings.engines.polars.steps.rows import Rows
 from gpu_encodings.plan.expressions import Expr, row_count, uses, when
 from gpu_encodings.plan.logical.windows import Windows, rolling, rolling_by
@@ -163,7 +163,7 @@ class Lifter:
                 return self._shifted(term, value, over)
             case "diff" | "pct_change" if options in ((), ("ignore",)) and value.dtype.is_numeric():
                 # Unsigned integers become signed first, and for a share all become floats.
-                value = arithmetic.cast(value, term.dtype, mode=1)
+                value = casts.cast(value, term.dtype, Misfit.GIVES_NULL)
                 earlier = self._shifted(term, value, over)
                 step = arithmetic.arithmetic("Minus", value, earlier, term.dtype)
                 if term.name == "diff":

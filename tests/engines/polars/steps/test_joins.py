@@ -7,7 +7,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import gpu_encodings as ge
-from gpu_encodings.engines import range_joins
+from gpu_encodings.engines.common import range_joins
 from gpu_encodings.engines.polars import Engine, scan
 from gpu_encodings.engines.polars.running import dividing
 from tests.errors import refused

@@ -1,0 +1,1 @@
+"""What DuckDB and Polars agree on, and our own plans do otherwise."""
