@@ -12,22 +12,28 @@ from gpu_encodings.engines.duckdb.binding import databases
 from gpu_encodings.engines.duckdb.reading.trees import Declined
 from gpu_encodings.plan.expressions import Expr
 
-_SETTINGS = "SELECT current_setting('TimeZone'), current_setting('Calendar')"
 _OFFSETS = "SELECT epoch(timezone(?, to_timestamp(second)))::BIGINT - second FROM asked"
 
 
 def zone(name: str | None = None) -> Zone:
     """By default it is the one in which DuckDB takes every TIMESTAMPTZ: the machine's."""
     try:
-        with databases.shared().binder.cursor() as connection:
-            ((own, calendar),) = connection.execute(_SETTINGS).fetchall()
         if name is not None:
             _offsets(name, np.zeros(1, np.int64))
     except databases.library().Error as error:
         raise Declined(f"DuckDB does not know a time zone ({error})") from error
-    if calendar != "gregorian":
+    if (calendar := _setting("Calendar")) != "gregorian":
         raise Declined(f"DuckDB's calendar here is the {calendar}")
-    return Zone(own if name is None else name, _offsets)
+    return Zone(own_name() if name is None else name, _offsets)
+
+
+def own_name() -> str:
+    return _setting("TimeZone")
+
+
+def _setting(name: str) -> str:
+    (value,) = databases.shared().row("SELECT current_setting($name)", {"name": name})
+    return str(value)
 
 
 def _offsets(name: str, seconds: NDArray) -> NDArray:

@@ -9,9 +9,9 @@ import pyarrow as pa
 
 from gpu_encodings.api.tables import Query, Table
 from gpu_encodings.core.errors import InvalidTypeError
-from gpu_encodings.engines.duckdb.expressions import terms
+from gpu_encodings.engines.duckdb.expressions import terms, zones
 from gpu_encodings.engines.duckdb.expressions.terms import Column, Term
-from gpu_encodings.engines.duckdb.reading.types import BOOLEAN, ZONED, readable
+from gpu_encodings.engines.duckdb.reading.types import BOOLEAN, ZONED, SqlType, readable
 from gpu_encodings.engines.duckdb.steps.rows import Names, Rows, settled
 from gpu_encodings.io.exchange import host
 from gpu_encodings.plan.expressions import lit
@@ -29,9 +29,14 @@ _PLACEHOLDER = Term(lit(True), BOOLEAN)
 
 def is_final(column: Column) -> bool:
     """Whether `Result` gives its values, in the Arrow type that DuckDB would."""
-    if not isinstance(column, Term):
-        return False
-    return column.type.arrow is not None and column.type.name not in ZONED
+    return isinstance(column, Term) and column.type.arrow is not None
+
+
+def _exported(kind: SqlType) -> pa.DataType | None:
+    """DuckDB gives every TIMESTAMPTZ in its own zone, whichever its column had."""
+    if kind.name in ZONED:
+        return pa.timestamp(ZONED[kind.name].unit, zones.own_name())
+    return kind.arrow
 
 
 def _query(plan: Node) -> Query:
@@ -50,6 +55,7 @@ class Result:
         read = list(dict.fromkeys(expr._detail for expr in terms.expressions(rows.columns)))
         self.query = _query(nodes.select(rows.node, read))
         self._columns = tuple(terms.leaves(rows.columns))
+        self._types = [_exported(column.type) for column in self._columns]
         self._positions = {name: at for at, name in enumerate(read)}
         self._titles = titles or ["present"]
 
@@ -73,12 +79,12 @@ class Result:
 
     def _finish(self, rows: pa.Table) -> pa.Table:
         arrays, fields = [], []
-        for title, column in zip(self._titles, self._columns, strict=True):
+        for title, column, kind in zip(self._titles, self._columns, self._types, strict=True):
             at = self._positions[column.expr._detail]
-            if column.type.arrow is None:
+            if kind is None:
                 array, metadata = _importable(rows.field(at), rows[at]), rows.field(at).metadata
             else:
-                array, metadata = host.cast(rows[at], column.type.arrow), None
+                array, metadata = host.cast(rows[at], kind), None
             arrays.append(array)
             fields.append(pa.field(title, array.type, metadata=metadata))
         return pa.Table.from_arrays(arrays, schema=pa.schema(fields))
