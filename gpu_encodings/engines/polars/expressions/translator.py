@@ -80,6 +80,8 @@ def translate(term: Term, columns: Mapping[str, Value], rows: int) -> Value:
         if term.name == "Column":
             return columns[term.options[0]]
         if _is_held_as_text(term):
+            if term.name.endswith("_horizontal"):
+                raise Declined(f"{term.name} of a Categorical goes by Polars' own codes")
             term = term._replace(dtype=pl.String())
         if term.dtype is None or not (term.args or term.name in ("Literal", "Len")):
             raise Declined(f"{term.name} is not supported")
@@ -104,7 +106,10 @@ def translate(term: Term, columns: Mapping[str, Value], rows: int) -> Value:
 
     visit = host_calls.Visitor(by_kernels)
     with declining():
-        return visit(term)
+        value = visit(term)
+    # The steps above must see that what is held as text is a Categorical to Polars.
+    is_categorical = isinstance(term.dtype, pl.Categorical) and not value.is_literal
+    return replace(value, dtype=term.dtype) if is_categorical else value
 
 
 def _is_held_as_text(term: Term) -> bool:
