@@ -34,6 +34,8 @@ _OPERANDS = {
     "Sort": ("expr",),
     "Ternary": ("predicate", "truthy", "falsy"),
 }
+# The offset and the length of the one row that each of these takes.
+_END_SLICES = {"first": (0, 1), "last": (-1, 1)}
 _CLOCK = re.compile(r"(\d\d:\d\d:\d\d)(?:\.(\d+))?")
 
 
@@ -156,7 +158,8 @@ class Reader:
                 name = last_word(node.op)
             case "Agg":
                 args = tuple(map(self._term, node.arguments))
-                return Term(node.name, dtype, args, (node.options,), is_aggregate=True)
+                total = Term(node.name, dtype, args, (node.options,), is_aggregate=True)
+                return _without_slices(total) if node.name in _END_SLICES else total
             case "Window":
                 order, *flags = self._order_of(node)
                 operands = [node.function, *node.partition_by, *order]
@@ -227,6 +230,37 @@ def planned(expr: pl.Expr, schema: Mapping[str, Any]) -> Term:
     (expression,), (source,) = traverser.get_exprs(), traverser.get_inputs()
     reader = Reader(traverser, lambda: frame.explain(optimizations=flags))
     return reader.read(expression.node, source)
+
+
+def _without_slices(end: Term) -> Term:
+    """Polars writes `(a + b).last()` as `(a.tail(1) + b.tail(1)).last()`. Kernels cannot slice a
+    group, so this gives `a.last() + b.last()`, which computes the sum for just as few rows."""
+    wanted = [(number,) for number in _END_SLICES[end.name]]
+
+    def replacement(term: Term) -> Term | None:
+        if term.name == "Slice" and [each.options for each in term.args[1:]] == wanted:
+            has_every_row = not any(each.name in _ACROSS_ROWS for each in term.walk())
+            return end._replace(dtype=term.dtype, args=term.args[:1]) if has_every_row else term
+        return term if term.name == "Slice" or term.is_aggregate else None
+
+    (operand,) = end.args
+    value = operand.replaced(replacement)
+    if _is_one_value(operand) or not _is_one_value(value):
+        return end
+    # Without rows there is no last one, even where the function makes a value of a null.
+    length = Term("Len", pl.get_index_type(), is_aggregate=True)
+    has_rows = Term("Cast", pl.Boolean(), (length,), (Misfit.RAISES,))
+    null = Term("Literal", end.dtype, (), (None,))
+    return Term("Ternary", end.dtype, (has_rows, value, null))
+
+
+def _is_one_value(term: Term) -> bool:
+    """Whether it is made only of literals and of aggregates that give one value."""
+    if term.is_aggregate:
+        return term.name not in ALONG_ROWS and term.name != "Window"
+    if term.name in _ACROSS_ROWS or not term.args:
+        return term.name == "Literal"
+    return all(map(_is_one_value, term.args))
 
 
 def _is_encoded_keys(node: Any) -> bool:
