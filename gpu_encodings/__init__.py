@@ -22,9 +22,12 @@ from gpu_encodings.backends.policies.environment import tuning
 from gpu_encodings.backends.policies.kinds import (
     DecodePolicy,
     GroupByPolicy,
+    JoinPolicy,
+    ParquetPolicy,
     ReduceByKeyPolicy,
     ReducePolicy,
     SelectPolicy,
+    WindowPolicy,
 )
 from gpu_encodings.core.errors import Error
 from gpu_encodings.encodings import (
@@ -66,6 +69,8 @@ __all__ = [
     "Expr",
     "FrameOfReference",
     "GroupByPolicy",
+    "JoinPolicy",
+    "ParquetPolicy",
     "Plain",
     "Query",
     "ReduceByKeyPolicy",
@@ -77,6 +82,7 @@ __all__ = [
     "Table",
     "Tensor",
     "TileFrame",
+    "WindowPolicy",
     "ZigZag",
     "Zstd",
     "array",

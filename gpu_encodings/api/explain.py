@@ -7,7 +7,10 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
 from gpu_encodings.api.describe import size
+from gpu_encodings.backends.gpu.backend import CudaBackend
 from gpu_encodings.backends.gpu.cuda.budgets import Budget
+from gpu_encodings.backends.gpu.primitives.join_tables import DeviceTable
+from gpu_encodings.backends.policies.environment import choose
 from gpu_encodings.backends.policies.kinds import (
     DecodePolicy,
     GroupByPolicy,
@@ -15,6 +18,7 @@ from gpu_encodings.backends.policies.kinds import (
     ReduceByKeyPolicy,
     ReducePolicy,
     SelectPolicy,
+    WindowPolicy,
 )
 from gpu_encodings.core.columns import Column
 from gpu_encodings.core.dtypes import BOOL, U32
@@ -81,6 +85,7 @@ class _Explainer:
     def __init__(self, schedule: Schedule) -> None:
         self._shown: dict[Task, int] = {}
         self._readers = schedule.readers
+        self._backends = [batch_of(scan).backend for scan in schedule.scans]
         # No result is let go, since no count of readers comes down to zero.
         readers = dict.fromkeys(schedule.tasks, -1)
         self._run = file_runner.FileRun(schedule._replace(readers=readers))
@@ -114,6 +119,8 @@ class _Explainer:
                 yield from _indented(self._kernels(pipeline, task))
             if task and isinstance(task.node, Window | Aggregate):
                 yield from _indented(windows.methods(task.node))
+            if task and isinstance(task.node, Window) and windows.arranges_rows(task.node):
+                yield from _indented(self._window_policy())
             if task and type(task.node) in _METHODS:
                 yield f"  {_METHODS[type(task.node)]}"
             if task:
@@ -143,6 +150,13 @@ class _Explainer:
             work = work.then(group_of(task.node))
         return _explain_work(work) if work.operators else ()
 
+    def _window_policy(self) -> Iterable[str]:
+        for backend in self._backends:
+            if isinstance(backend, CudaBackend):
+                runtime = backend.runtime
+                return choose(WindowPolicy, runtime.capability, "", runtime.model).explain()
+        return ()
+
     def _number(self, task: Task) -> str:
         return f" (#{self._shown[task]})" if self._readers[task] > 1 else ""
 
@@ -166,6 +180,8 @@ class _Explainer:
         yield f"table{self._number(build)}: {text}, built from"
         (pipeline,) = build.pipelines
         yield from _indented(self.lines(pipeline, shows_kernels=False))
+        if isinstance(built, Joined) and isinstance(built.table, DeviceTable):
+            yield from built.table.choice.explain()
 
 
 def _explain_work(work: Work) -> Iterator[str]:

@@ -102,7 +102,7 @@ def test_the_table_in_use_is_named(cli, monkeypatch, tuned_folder):
     assert "policies: the untuned defaults (`gpu-encodings tune`" in cli("doctor").text
     store.save(Table(saved={"ReducePolicy": Row(ge.ReducePolicy())}), (8, 9), runtime.model)
     environment.reload_tables()
-    assert f"1 of 27 rows from {tuned_folder}" in cli("doctor").text
+    assert f"1 of 39 rows from {tuned_folder}" in cli("doctor").text
 
 
 def test_a_real_gpu_passes(gpu):

@@ -21,7 +21,7 @@ P = TypeVar("P", bound=Policy)
 
 class _Trial(NamedTuple):
     table: Table
-    reached: set[str]
+    reached: list[str]
 
 
 _Entries: TypeAlias = tuple[Policy | Selector | _Trial, ...]
@@ -49,9 +49,9 @@ def tuning(*policies: Policy | Selector) -> Iterator[None]:
 
 
 @contextmanager
-def trial(table: Table) -> Iterator[set[str]]:
-    """Runs a block as if this were the table in use. Yields the rows that it has asked for."""
-    entry = _Trial(table, set())
+def trial(table: Table) -> Iterator[list[str]]:
+    """Runs a block as if this were the table in use. Yields the rows asked for, in order."""
+    entry = _Trial(table, [])
     token = _entries.set((entry,))
     try:
         yield entry.reached
@@ -63,7 +63,7 @@ def choose(kind: type[Policy], capability: Capability, workload: str, model: str
     """The innermost policy of this type, or else the table's row for the class of workload."""
     for entry in _entries.get():
         if isinstance(entry, _Trial):
-            entry.reached.add(name := row_name(kind, workload))
+            entry.reached.append(name := row_name(kind, workload))
             return entry.table.choice(name)
         policy = entry if isinstance(entry, Policy) else entry(capability)
         if not isinstance(policy, Policy):

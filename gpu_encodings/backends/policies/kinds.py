@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from numbers import Integral
 
 from gpu_encodings.core.errors import InvalidValueError
@@ -21,17 +21,22 @@ class Policy:
 
     def __post_init__(self) -> None:
         name = type(self).__name__
-        for field in fields(self):
-            value = getattr(self, field.name)
-            least = 1 if field.name in ("threads", "tiles_per_warp") else 0
+        for setting in self.settings():
+            value = getattr(self, setting)
+            least = 1 if setting in ("threads", "tiles_per_warp") else 0
             is_integer = isinstance(value, Integral) and not isinstance(value, bool)
             if not (is_integer and least <= value <= 1024):
                 raise InvalidValueError(
-                    f"{name}.{field.name} must be an integer from {least} to 1024, not {value!r}"
+                    f"{name}.{setting} must be an integer from {least} to 1024, not {value!r}"
                 )
-            object.__setattr__(self, field.name, int(value))
+            object.__setattr__(self, setting, int(value))
         if self.threads % 32:
             raise InvalidValueError(f"{name}.threads must be a multiple of 32, not {self.threads}")
+
+    @classmethod
+    def settings(cls) -> list[str]:
+        """The fields that a policy of this type is made with."""
+        return [each.name for each in fields(cls) if each.init]
 
 
 @dataclass(frozen=True)
@@ -60,3 +65,25 @@ class ReduceByKeyPolicy(Policy):
 @dataclass(frozen=True)
 class GroupByPolicy(Policy):
     """For aggregates by group."""
+
+
+@dataclass(frozen=True)
+class JoinPolicy(Policy):
+    """For building a join's table. A probe is part of the kernel that takes its rows."""
+
+
+@dataclass(frozen=True)
+class UntiledPolicy(Policy):
+    """For kernels that read no tiles, and so are the same for every query."""
+
+    tiles_per_warp: int = field(default=1, init=False, repr=False)
+
+
+@dataclass(frozen=True)
+class WindowPolicy(UntiledPolicy):
+    """For numbering a window's sorted rows, and for finding and totalling their frames."""
+
+
+@dataclass(frozen=True)
+class ParquetPolicy(UntiledPolicy):
+    """For decompressing and decoding Parquet's pages."""

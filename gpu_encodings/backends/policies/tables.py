@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from functools import cache
 from importlib.resources import files
 from pathlib import Path
@@ -13,28 +13,37 @@ from typing import Any, NamedTuple, TypeAlias
 from gpu_encodings.backends.policies.kinds import (
     DecodePolicy,
     GroupByPolicy,
+    JoinPolicy,
+    ParquetPolicy,
     Policy,
     ReduceByKeyPolicy,
     ReducePolicy,
     SelectPolicy,
+    WindowPolicy,
 )
 from gpu_encodings.backends.policies.limits import Capability, architecture
 from gpu_encodings.core.errors import InvalidValueError
 
 UNTUNED = "untuned"
-# The class without a name is that of programs which need many registers.
+# The class without a name serves all others, such as programs that need many registers.
 _BY_READER = ("", "streaming", "gathering", "staging", "text")
-_CLASSES = {
+_PROBING_GROUPS = ("private-probing", "shared-probing")
+_CLASSES: dict[type[Policy], tuple[str, ...]] = {
     DecodePolicy: (*_BY_READER, "take"),
-    ReducePolicy: _BY_READER,
-    SelectPolicy: _BY_READER,
+    ReducePolicy: (*_BY_READER, "probing"),
+    SelectPolicy: (*_BY_READER, "probing"),
     ReduceByKeyPolicy: _BY_READER,
-    GroupByPolicy: ("", "private", "shared", "large", "cached", "hashed"),
+    GroupByPolicy: ("", "private", "shared", "large", "cached", "hashed", *_PROBING_GROUPS),
+    JoinPolicy: ("", "streaming", "staging", "hashed"),
+    WindowPolicy: ("",),
+    ParquetPolicy: ("", "snappy", "zstd"),
 }
 
 
 def row_name(kind: type[Policy], workload: str) -> str:
-    return f"{kind.__name__}/{workload}" if workload else kind.__name__
+    """A class for which the type has no row is served by the row without a class."""
+    has_row = workload and workload in _CLASSES[kind]
+    return f"{kind.__name__}/{workload}" if has_row else kind.__name__
 
 
 KINDS: dict[str, type[Policy]] = {
@@ -54,6 +63,9 @@ class Choice(NamedTuple):
     policy: Policy
     origin: str
     is_given: bool = False  # By the user, and so refused where it does not fit, never changed.
+
+    def explain(self) -> tuple[str, str]:
+        return f"policy: {self.policy}", f"  from {self.origin}"
 
 
 @dataclass(frozen=True)
@@ -124,9 +136,11 @@ def from_json(rows: object) -> Rows:
 def _row(name: str, entry: object) -> Row:
     if name not in KINDS:
         raise InvalidValueError(f"{name!r} is not the name of a row")
+    kind = KINDS[name]
+    required = [each for each in ("threads", "tiles_per_warp") if each in kind.settings()]
     match entry:
-        case {"policy": {"threads": _, "tiles_per_warp": _} as values, **rest}:
-            if unknown := values.keys() - {each.name for each in fields(KINDS[name])}:
+        case {"policy": dict(values), **rest} if values.keys() >= set(required):
+            if unknown := values.keys() - kind.settings():
                 raise InvalidValueError(f"{name} has no field {min(unknown)!r}")
-            return Row(KINDS[name](**values), str(rest.get("measured", "")))
-    raise InvalidValueError(f"{name} has no policy with threads and tiles_per_warp")
+            return Row(kind(**values), str(rest.get("measured", "")))
+    raise InvalidValueError(f"{name} has no policy with {' and '.join(required)}")

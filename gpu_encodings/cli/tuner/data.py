@@ -34,6 +34,7 @@ class _Recipe(NamedTuple):
     draw: Draw
     encoding: type[Encoding] = ge.BitPacked
     share: int = 1  # It has this many times fewer rows than the others.
+    is_copied: bool = True  # If not, it has only the one partition, so its values may be unique.
 
 
 def _bits(width: int) -> Draw:
@@ -71,6 +72,28 @@ def _rising(random: np.random.Generator, rows: int) -> NDArray:
     return np.cumsum(_bits(3)(random, rows), dtype=np.int32)
 
 
+def _sorted_runs(random: np.random.Generator, rows: int) -> NDArray:
+    return np.cumsum(random.random(rows) < 1 / 4, dtype=np.int32)
+
+
+def _keys(random: np.random.Generator, rows: int) -> NDArray:
+    return random.permutation(rows)
+
+
+def _some_keys(random: np.random.Generator, rows: int) -> NDArray:
+    """One in 32 of those that `_keys` has."""
+    return random.permutation(32 * rows)[:rows]
+
+
+def _to_keys(random: np.random.Generator, rows: int) -> NDArray:
+    return random.integers(0, rows, rows)
+
+
+def _widened(keys: Draw) -> Draw:
+    """An odd factor scatters keys over 62 bits, and keeps them distinct."""
+    return lambda random, rows: keys(random, rows) * 0x1E3779B97F4A7C15 % 2**62
+
+
 def _words(distinct: int, each: int, mean_run: int = 1) -> Draw:
     """Strings of `each` words, out of so many."""
 
@@ -103,6 +126,12 @@ _RECIPES = {
     "skewed20": _Recipe(_mixed(_bits(20), _few(4, 20), 0.5)),
     "sparse8": _Recipe(_few(8, 40), share=4),
     "sparse20": _Recipe(_few(20, 40), share=4),
+    "sorted_runs": _Recipe(_sorted_runs, ge.RunEnd),
+    "keys": _Recipe(_keys, is_copied=False),
+    "some_keys": _Recipe(_some_keys, share=32, is_copied=False),
+    "to_keys": _Recipe(_to_keys),
+    "wide_keys": _Recipe(_widened(_keys), share=4, is_copied=False),
+    "to_wide_keys": _Recipe(_widened(_to_keys), share=4),
     "labels": _Recipe(_words(8, 1), ge.Dictionary, 4),
     "text_runs": _Recipe(_words(200, 2, 8), ge.Plain, 8),
     "plain_text": _Recipe(_words(200, 4), ge.Plain, 8),
@@ -129,25 +158,26 @@ class Data:
     def prepare(self, names: Iterable[str]) -> None:
         missing = sorted(set(names) - self._arrays.keys())
         for name, column in zip(missing, parallel_map(self._encode, missing), strict=True):
-            self._arrays[name] = self._repeated(column)
+            copies = self._copies if self._recipes[name].is_copied else 1
+            self._arrays[name] = self._repeated(column, copies)
 
     def __getitem__(self, name: str) -> Array:
         return self._arrays[name]
 
     def _encode(self, name: str) -> Column:
-        draw, encoding, share = self._recipes[name]
+        draw, encoding, share, _ = self._recipes[name]
         random = np.random.default_rng(zlib.crc32(name.encode()))
         values = draw(random, _whole_tiles(self._partition_rows // share))
         column = ge.array(values, encoding, "cpu")._column
         assert isinstance(column, Column)
         return column
 
-    def _repeated(self, column: Column) -> Array:
+    def _repeated(self, column: Column, copies: int) -> Array:
         partitions = [
             partition.map_nodes(lambda node: node.map_buffers(self._backend.upload))
-            for partition in [*column.partitions] * self._copies
+            for partition in [*column.partitions] * copies
         ]
-        whole = Column(column.logical, partitions, 0, column.length * self._copies)
+        whole = Column(column.logical, partitions, 0, column.length * copies)
         return Array(whole, self._backend)
 
 

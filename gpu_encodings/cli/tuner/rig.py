@@ -21,7 +21,8 @@ from gpu_encodings.backends.policies.kinds import Policy
 from gpu_encodings.backends.policies.tables import Row, Table
 from gpu_encodings.cli.tuner import answers
 from gpu_encodings.cli.tuner.data import Data
-from gpu_encodings.cli.tuner.workloads import JOBS, Call, Job
+from gpu_encodings.cli.tuner.jobs import Call, Job
+from gpu_encodings.cli.tuner.workloads import JOBS
 from gpu_encodings.core.dtypes import NDArray
 from gpu_encodings.core.errors import Error
 from gpu_encodings.core.nodes import DeviceBuffer
@@ -165,13 +166,19 @@ class Rig:
             return f"fails: {error}"
 
     def _time(self, candidate: Candidate, job: Job) -> float:
-        runtime, readings = self._runtime, []
+        """Only work under the row on trial counts. A job's other kernels would hide a gain."""
+        runtime = self._runtime
+        readings: list[Callable[[], float]] = []
 
-        def timing(submit: Callable[..., None]) -> Callable[..., None]:
-            return lambda *given: readings.append(runtime.timed(partial(submit, *given)))
+        def timing(submit: Callable[..., None], *given: object) -> None:
+            if reached[-1:] == [candidate.row]:
+                readings.append(runtime.timed(partial(submit, *given)))
+            else:
+                submit(*given)
 
-        timed = _standing_in(runtime, launch=timing(runtime.launch), fill=timing(runtime.fill))
-        with trial(self._with(candidate)), timed:
+        launch, fill = partial(timing, runtime.launch), partial(timing, runtime.fill)
+        timed = _standing_in(runtime, launch=launch, fill=fill)
+        with trial(self._with(candidate)) as reached, timed:
             self._calls[job]()
         with runtime.activate():
             runtime.synchronize()

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from gpu_encodings.backends.gpu.primitives.group_layouts import PRIVATE_TILES
-from gpu_encodings.backends.policies.kinds import Policy, SelectPolicy
+from gpu_encodings.backends.policies.kinds import Policy, SelectPolicy, UntiledPolicy
 from gpu_encodings.backends.policies.limits import Capability, broken_limit
 from gpu_encodings.backends.policies.tables import Table, shipped_table
 
@@ -34,7 +34,8 @@ def _threads(policy: Policy) -> Iterator[Policy]:
 
 
 def _tiles(policy: Policy) -> Iterator[Policy]:
-    return (replace(policy, tiles_per_warp=tiles) for tiles in _TILES)
+    if not isinstance(policy, UntiledPolicy):
+        yield from (replace(policy, tiles_per_warp=tiles) for tiles in _TILES)
 
 
 def _block_counts(policy: Policy) -> list[int]:
@@ -65,9 +66,10 @@ def is_allowed(row: str, policy: Policy, capability: Capability) -> bool:
     workload = row.partition("/")[2]
     if broken_limit(policy, capability) or 0 < policy.max_blocks_per_sm < policy.blocks_per_sm:
         return False
-    if workload == "private" and policy.tiles_per_warp > PRIVATE_TILES:
+    if workload.startswith("private") and policy.tiles_per_warp > PRIVATE_TILES:
         return False
     is_light = workload in _LIGHT_CLASSES and row != _SHARED_WITH_ENCODERS
+    is_light = is_light or isinstance(policy, UntiledPolicy)
     defaults = (table.row(row).policy for table in (Table(), shipped_table(capability)))
     most = max(_LIGHT_THREADS if is_light else _UNCRAMPED_THREADS, *map(_sharing, defaults))
     return _sharing(policy) <= most

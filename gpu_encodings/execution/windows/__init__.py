@@ -15,7 +15,12 @@ from gpu_encodings.execution.windows.picks import aggregate
 from gpu_encodings.plan.expressions import uses
 from gpu_encodings.plan.logical.nodes import Aggregate, Window
 
-__all__ = ["aggregate", "methods", "window"]
+__all__ = ["aggregate", "arranges_rows", "methods", "window"]
+
+
+def arranges_rows(node: Window) -> bool:
+    """Whether any of its calls needs each row's place in its partition."""
+    return not all(is_by_group(node, call) for call in node.calls.values())
 
 
 def methods(node: Window | Aggregate) -> Iterator[str]:
@@ -26,10 +31,9 @@ def methods(node: Window | Aggregate) -> Iterator[str]:
         if any(uses(expr, "min_by", "max_by", "first", "last") for expr in node.expressions):
             yield "a group-by finds the rows that are wanted, and their values are then taken"
         return
-    by_group = [is_by_group(node, call) for call in node.calls.values()]
     if node.top is not None:
         yield "top ranks: a group-by sets each partition's threshold, and rows past it are dropped"
-    if any(by_group):
+    if any(is_by_group(node, call) for call in node.calls.values()):
         yield "whole partitions: a group-by, whose totals each row looks up"
-    if not all(by_group) and (node.partition_by or node.order_by):
+    if arranges_rows(node) and (node.partition_by or node.order_by):
         yield "row numbers are sorted by the keys, and results are put back in the rows' order"

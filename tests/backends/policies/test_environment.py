@@ -4,6 +4,8 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import gpu_encodings as ge
@@ -11,6 +13,7 @@ from gpu_encodings import col
 from gpu_encodings.backends import devices
 from gpu_encodings.backends.gpu.primitives import encode
 from gpu_encodings.core.process.threads import parallel_map
+from tests.backends.policies.runtimes import DEVICE, IdleRuntime, install
 from tests.errors import refused
 from tests.spy import watching
 
@@ -23,6 +26,10 @@ CALLS = {
     ge.SelectPolicy: lambda t: t.filter(col("value") < 300).select("value").collect(),
     ge.ReduceByKeyPolicy: lambda t: ge.reduce_by_key(t["key"], t["value"])[1],
     ge.GroupByPolicy: lambda t: t.group_by("value").agg(col("key").sum()).sort("value").collect(),
+    ge.JoinPolicy: lambda t: (
+        t.join(t, None, "semi", left_on="value", right_on="key").agg(ge.len()).collect()
+    ),
+    ge.WindowPolicy: lambda t: t.select(col("value").rank().over("key")).collect(),
 }
 KERNELS = {
     ge.DecodePolicy: "ge_decode",
@@ -30,6 +37,8 @@ KERNELS = {
     ge.SelectPolicy: "ge_compact",
     ge.ReduceByKeyPolicy: "ge_reduce_runs",
     ge.GroupByPolicy: "ge_group_shared",
+    ge.JoinPolicy: "ge_mark_keys",
+    ge.WindowPolicy: "ge_invert",
 }
 each_policy = pytest.mark.parametrize("kind", CALLS, ids=lambda kind: kind.__name__)
 
@@ -51,7 +60,9 @@ def threads(table, kind=ge.ReducePolicy):
 
 
 @each_policy
-def test_a_policy_reaches_only_its_own_primitive(table, kind):
+def test_a_policy_reaches_only_its_own_primitive(monkeypatch, kind):
+    install(monkeypatch, IdleRuntime())
+    table = ge.table(COLUMNS, dict.fromkeys(COLUMNS, ge.BitPacked), "cpu").to_device(DEVICE)
     defaults = {each: threads(table, each) for each in CALLS}
     assert defaults[kind] != 352
     with ge.tuning(kind(threads=352)):
@@ -142,6 +153,13 @@ def test_explain_names_the_policy_and_its_origin(table, kind):
             assert f"policy: {kind(threads=96)}\n      from ge.tuning\n" in query.explain()
 
 
+@pytest.mark.parametrize("kind", [ge.JoinPolicy, ge.WindowPolicy])
+def test_explain_names_the_policy_of_a_step_that_is_not_fused(table, kind):
+    query = table.join(table, "key", "semi").select(col("value").rank().over("key"))
+    with ge.tuning(kind(threads=352)):
+        assert f"policy: {kind(threads=352)}\n    from ge.tuning\n" in query.explain()
+
+
 @each_policy
 @pytest.mark.parametrize("count", [32, 1024])
 @pytest.mark.host_subset("kind", "count", one_in=2)
@@ -150,6 +168,17 @@ def test_a_policy_never_changes_an_answer(table, kind, count):
     with ge.tuning(kind(threads=count)):
         assert count in {each.threads for each in launches(table, kind)}
         assert CALLS[kind](table).to_arrow() == expected
+
+
+@pytest.mark.parametrize(("codec", "count"), [("snappy", 1024), ("zstd", 32)])
+def test_a_policy_reaches_each_kernel_that_reads_parquet(kernel_device, tmp_path, codec, count):
+    pq.write_table(source := pa.table(COLUMNS), tmp_path / "a.parquet", compression=codec)
+    with ge.tuning(ge.ParquetPolicy(count)), watching(kernel_device) as calls:
+        loaded = ge.read(tmp_path / "a.parquet", device=kernel_device)
+    own = {each for each in calls.launches if re.search(f"pages|{codec}|gather_rows", each.name)}
+    assert len(own) >= 4
+    assert {each.threads for each in own} == {count}
+    assert loaded.to_device("cpu").to_arrow() == source
 
 
 def test_a_policy_that_needs_too_much_shared_memory_is_refused(kernel_device, monkeypatch):
@@ -176,6 +205,13 @@ def test_unpacking_fits_every_gpus_shared_memory(kernel_device, monkeypatch, cou
 def test_threads_are_whole_warps_up_to_1024(count):
     with refused(ValueError, r"ReducePolicy\.threads must be"):
         ge.ReducePolicy(threads=count)
+
+
+@pytest.mark.parametrize("kind", [ge.WindowPolicy, ge.ParquetPolicy])
+def test_a_policy_for_kernels_that_read_no_tiles_has_no_field_for_them(kind):
+    assert vars(kind(64, 2, 3)) == {"threads": 64, "blocks_per_sm": 2, "max_blocks_per_sm": 3}
+    with pytest.raises(TypeError, match="tiles_per_warp"):
+        kind(tiles_per_warp=2)
 
 
 def test_a_numpy_integer_makes_the_same_policy():

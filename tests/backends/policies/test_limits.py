@@ -77,6 +77,7 @@ CALLS = {
     "private groups": lambda t: t.group_by("few").agg(col("x").sum()).collect(),
     "shared groups": lambda t: t.group_by("many").agg(col("x").sum()).collect(),
     "hashed groups": lambda t: t.group_by("sparse").agg(col("x").sum()).collect(),
+    "join": lambda t: t.join(t, "many", "semi").agg(ge.len()).collect(),
 }
 
 
@@ -91,6 +92,16 @@ def test_a_tuned_policy_gives_up_threads_where_a_given_one_is_refused(monkeypatc
     given = [kind(1024) for kind in set(KINDS.values())]
     with ge.tuning(*given), refused(ValueError, "bytes of shared memory"):
         CALLS[name](table)
+
+
+def test_every_field_reaches_a_kernel_without_a_program(monkeypatch):
+    runtime = install(monkeypatch, IdleRuntime()).runtime
+    with ge.tuning(ge.WindowPolicy(threads=64, blocks_per_sm=2, max_blocks_per_sm=3)):
+        load().select(col("x").cum_sum()).collect()
+    ((kernel, blocks, threads),) = [each for each in runtime.launches if each[0].name == "ge_fold"]
+    assert (blocks, threads) == (-(-len(ROWS) // 64), 64)
+    assert "ge_fold, 64, 2)" in kernel.function
+    assert kernel.shared_bytes == runtime.shared_limit // 4
 
 
 def test_a_given_policy_is_refused_for_a_kernel_without_a_program(monkeypatch):

@@ -5,7 +5,7 @@ import pytest
 
 import gpu_encodings as ge
 from gpu_encodings import col
-from gpu_encodings.backends.policies import store, tables
+from gpu_encodings.backends.policies import environment, store, tables
 from gpu_encodings.backends.policies.tables import KINDS, Row, Table
 from tests.backends.policies.runtimes import DEVICE, IdleRuntime, install
 from tests.errors import refused
@@ -49,8 +49,29 @@ def test_other_architectures_are_marked_as_untuned(monkeypatch):
 
 
 def test_a_table_survives_saving():
-    store.save(TUNED, HOPPER, MODEL)
-    assert store.load(HOPPER, MODEL).saved == TUNED.saved
+    table = TUNED.with_rows({"ParquetPolicy/zstd": Row(ge.ParquetPolicy(64, 2))})
+    store.save(table, HOPPER, MODEL)
+    assert store.load(HOPPER, MODEL).saved == table.saved
+
+
+def test_a_table_that_release_0_1_saved_still_loads():
+    policy = {"threads": 96, "tiles_per_warp": 2, "blocks_per_sm": 0, "max_blocks_per_sm": 0}
+    rows = {"SelectPolicy": {"policy": policy | {"sparse_rows": 8}, "measured": "once"}}
+    path = store.path_for(MODEL)
+    path.parent.mkdir()
+    path.write_text(
+        json.dumps({"format": 1, "model": MODEL, "architecture": "sm_90", "rows": rows})
+    )
+    table = store.load(HOPPER, MODEL)
+    assert table.saved == {"SelectPolicy": Row(ge.SelectPolicy(96, 2, sparse_rows=8), "once")}
+    assert table.row("JoinPolicy") == tables.shipped_table(HOPPER).row("JoinPolicy")
+
+
+def test_a_class_without_a_row_takes_the_saved_row_of_its_type():
+    store.save(Table("sm_90", {"ReducePolicy": Row(ge.ReducePolicy(96))}), HOPPER, MODEL)
+    policy, origin, _ = environment.choose(ge.ReducePolicy, HOPPER, "take", MODEL)
+    assert policy.threads == 96
+    assert origin.endswith("for ReducePolicy")
 
 
 def test_a_saved_row_serves_no_other_class():

@@ -8,7 +8,7 @@ import gpu_encodings as ge
 from gpu_encodings import col
 from gpu_encodings.backends.gpu.cuda.compiler import compile_source, has_quick_build
 from gpu_encodings.backends.gpu.cuda.source import assemble
-from gpu_encodings.backends.gpu.parquet import records
+from gpu_encodings.backends.policies.tables import Table
 from gpu_encodings.testing.host.runtime import HostRuntime
 from tests.backends.policies.runtimes import DEVICE, install
 from tests.io.files.parquet.test_pages import KERNELS as PARQUET_KERNELS
@@ -51,5 +51,5 @@ def test_the_widest_groups_fit_in_shared_memory(keys, kernel, monkeypatch):
 def test_a_parquet_kernel_compiles(kernel):
     """Those of queries take their turn in `test_plans.py`."""
     pytest.importorskip("cuda.core")
-    source = assemble(kernel, records._POLICY, None, ())
+    source = assemble(kernel, Table().row("ParquetPolicy").policy, None, ())
     assert compile_source(source, "sm_75", is_quick=has_quick_build(source)).startswith(b"\x7fELF")

@@ -32,6 +32,20 @@ def test_a_race_interleaves_policies_and_takes_turns_at_going_first(scripted):
     assert not {"launch", "fill", "empty", "kernel"} & vars(runtime).keys()
 
 
+def test_only_the_kernels_of_the_row_on_trial_are_timed(monkeypatch):
+    class Timed(IdleRuntime):
+        def timed(self, submit):
+            submit()
+            return lambda: submit.args[2] if submit.args[2:] else 0
+
+    monkeypatch.setattr(answers, "are_equal", lambda *_: True)
+    backend, row = install(monkeypatch, Timed()), "ReducePolicy/probing"
+    bench, policy = Rig(backend, Table(), 2048), ge.ReducePolicy(96)
+    assert bench.check([Candidate(row, policy)]) == {}
+    assert set(bench.race(row, [policy], 1)[policy].flat) == {96}
+    assert "ge_mark_keys" in {kernel.name for kernel, _, _ in backend.runtime.launches}
+
+
 def test_a_kernel_that_writes_nothing_is_caught_though_memory_is_recycled(scripted):
     runtime, rig = scripted
     launch, empty, known = runtime.launch, runtime.empty, []

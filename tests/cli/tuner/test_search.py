@@ -117,6 +117,7 @@ def test_no_candidate_breaks_a_limit(capability):
         ("DecodePolicy", 256),
         ("ReducePolicy", 256),
         ("GroupByPolicy/private", 256),
+        ("ReducePolicy/probing", 256),
         ("DecodePolicy/staging", 1024),
     ],
 )
@@ -124,6 +125,13 @@ def test_a_row_leaves_registers_for_larger_programs_than_its_jobs(row, sharing):
     tried = searched(greedy, row=row).tried
     assert max(each.threads * max(each.blocks_per_sm, 1) for each in tried) == sharing
     assert not any(0 < each.max_blocks_per_sm < each.blocks_per_sm for each in tried)
+
+
+def test_a_policy_without_tiles_is_searched_along_its_other_axes():
+    def cost(policy, _):
+        return [1 + distance(policy.threads, 64) + 0.1 * (policy.blocks_per_sm != 16)]
+
+    assert searched(cost, row="ParquetPolicy/zstd").finding.policy == ge.ParquetPolicy(64, 16)
 
 
 def test_one_stalled_round_hides_no_gain():

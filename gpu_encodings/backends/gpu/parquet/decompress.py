@@ -12,6 +12,7 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
+from gpu_encodings.backends.gpu.cuda.runtime import Runtime
 from gpu_encodings.backends.gpu.parquet import records
 from gpu_encodings.backends.gpu.parquet.records import (
     COMPRESSED,
@@ -46,6 +47,13 @@ def host_codecs(chunks: NDArray) -> list[str]:
     """The codecs of these chunks that no kernel decompresses."""
     numbers = set(chunks["codec"].tolist()) - {_NONE, _SNAPPY, _ZSTD}
     return [CODECS[number] for number in sorted(numbers)]
+
+
+def explain_policies(runtime: Runtime, chunks: NDArray) -> list[str]:
+    """Those of the kernels that decompress and decode these chunks."""
+    codecs = [CODECS[number] for number in (_SNAPPY, _ZSTD) if number in chunks["codec"]]
+    choices = dict.fromkeys(records.policy(runtime, workload) for workload in (*codecs, ""))
+    return [line for choice in choices for line in choice.explain()]
 
 
 def decompress(

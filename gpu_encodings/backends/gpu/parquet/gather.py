@@ -149,18 +149,18 @@ def _concatenated(tables: Sequence[NDArray]) -> NDArray:
     return np.concatenate([table.view(np.int64) for table in tables]).view(records.SOURCE)
 
 
-class _Gathered(NamedTuple):
+class Gathered(NamedTuple):
     rows: DeviceBuffer
     summary: NDArray | None  # Words, as `GatherRows` has them, if not all rows are in the sample.
 
 
-def _gather(
+def gather_rows(
     runtime: Runtime,
     sources: NDArray,
     dtype: DType,
     valid: NDArray | None = None,
     null_bytes: int = 0,
-) -> _Gathered:
+) -> Gathered:
     rows = int(sources["end"][-1]) if valid is None else len(valid)
     with runtime.activate():
         output, table = runtime.empty(rows, dtype.storage), records.upload(runtime, sources)
@@ -179,9 +179,9 @@ def _gather(
         arguments = table.address, len(sources), rows, *nulls, output.address, dtype.size, *wanted
         records.launch(runtime, _GATHER, -(-rows // _WARP_ROWS), *arguments)
         if summary:
-            return _Gathered(output, runtime.download(summary))
+            return Gathered(output, runtime.download(summary))
         runtime.synchronize()
-        return _Gathered(output, None)
+        return Gathered(output, None)
 
 
 def _sign(dtype: DType) -> int:
@@ -189,7 +189,7 @@ def _sign(dtype: DType) -> int:
 
 
 def _numbers(runtime: Runtime, sources: NDArray, dtype: DType, valid: NDArray | None) -> Values:
-    rows, summary = _gather(runtime, sources, dtype, valid)
+    rows, summary = gather_rows(runtime, sources, dtype, valid)
     values = stored(runtime, rows, dtype, is_own=True)
     if summary is not None:
         values.sample = vectors.from_storage(summary[2:].view(dtype.storage))
@@ -201,7 +201,7 @@ def _numbers(runtime: Runtime, sources: NDArray, dtype: DType, valid: NDArray | 
 
 
 def _text(runtime: Runtime, sources: NDArray, valid: NDArray | None, null_bytes: int) -> Values:
-    views, summary = _gather(runtime, sources, TEXT, valid, null_bytes)
+    views, summary = gather_rows(runtime, sources, TEXT, valid, null_bytes)
     if summary is None:
         return Values(fetched(runtime, views), TEXT)
     return DeviceText(runtime, views, summary[2:].view(TEXT.storage), int(summary[0]))
@@ -238,7 +238,7 @@ def _coded(
     if np.count_nonzero(is_used) > max(_MOST_DISTINCT * sources["end"][-1], sampling.SAMPLE_ROWS):
         return None
 
-    entries = fetched(runtime, _gather(runtime, dictionaries, TEXT).rows)
+    entries = fetched(runtime, gather_rows(runtime, dictionaries, TEXT).rows)
     distinct, found = vectors.distinct(vectors.compress(entries, is_used))
     ranks = np.zeros(len(entries) + len(entries) % 2, np.int32)  # Kernels load whole 8-byte words.
     ranks[: len(entries)][is_used] = found

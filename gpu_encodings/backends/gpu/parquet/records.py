@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 from enum import IntEnum
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
-from gpu_encodings.backends.gpu.cuda.runtime import Kernel, Runtime
-from gpu_encodings.backends.gpu.cuda.source import Primitive, assemble
-from gpu_encodings.backends.policies.kinds import Policy
+from gpu_encodings.backends.gpu.cuda.runtime import Runtime
+from gpu_encodings.backends.gpu.cuda.source import Primitive
+from gpu_encodings.backends.gpu.primitives.launch import launch_threads
+from gpu_encodings.backends.policies.environment import choose
+from gpu_encodings.backends.policies.kinds import ParquetPolicy
+from gpu_encodings.backends.policies.tables import Choice
 from gpu_encodings.core.dtypes import U8, NDArray
 from gpu_encodings.core.nodes import DeviceBuffer
 
-# Left to choose, the assembler would spill registers to fit more blocks than there are pages.
-_POLICY = Policy(threads=128, blocks_per_sm=4)
+# The classes of workload that have policies of their own, by their kernels' header.
+_CLASSES = {"parquet/snappy.cuh": "snappy", "parquet/zstd.cuh": "zstd"}
 _BLOCK_BYTES = 16  # Kernels load whole, aligned blocks of this size.
 _LARGE_BYTES = 1 << 20
 
@@ -95,14 +97,13 @@ def primitive(name: str, header: str) -> Primitive:
     return Primitive(name, f"parquet/{header}.cuh", f"parquet::{name.title().replace('_', '')}")
 
 
-@lru_cache(maxsize=256)
-def _kernel(runtime: Runtime, wanted: Primitive) -> Kernel:
-    return runtime.kernel(assemble(wanted, _POLICY, None, ()), f"ge_{wanted.name}")
+def policy(runtime: Runtime, workload: str) -> Choice:
+    return choose(ParquetPolicy, runtime.capability, workload, runtime.model)
 
 
 def launch(runtime: Runtime, wanted: Primitive, warps: int, *arguments: int) -> None:
-    blocks = max(-(-32 * warps // _POLICY.threads), 1)
-    runtime.launch(_kernel(runtime, wanted), blocks, _POLICY.threads, arguments)
+    choice = policy(runtime, _CLASSES.get(wanted.header, ""))
+    launch_threads(runtime, choice, wanted, 32 * warps, *arguments)
 
 
 def upload(runtime: Runtime, records: NDArray) -> DeviceBuffer:

@@ -23,7 +23,9 @@ from gpu_encodings.backends.gpu.cuda.source import Primitive, is_one_word, table
 from gpu_encodings.backends.gpu.primitives.hash_tables import HashTables, with_tables
 from gpu_encodings.backends.gpu.primitives.launch import Pass, running
 from gpu_encodings.backends.gpu.primitives.offsets import Offsets
-from gpu_encodings.backends.policies.kinds import SelectPolicy
+from gpu_encodings.backends.policies.environment import choose
+from gpu_encodings.backends.policies.kinds import JoinPolicy
+from gpu_encodings.backends.policies.tables import Choice
 from gpu_encodings.core.columns import Column
 from gpu_encodings.core.nodes import DeviceBuffer
 from gpu_encodings.plan.physical.operators import Need
@@ -61,6 +63,7 @@ _SLOT_ROWS = _Part("SlotRows", (0,), "")
 class DeviceTable(JoinTable):
     words: tuple[int, ...]
     memory: object
+    choice: Choice  # What it was built under.
 
 
 def fits_bitmap(plan: Indexing, rows: int) -> bool:
@@ -80,7 +83,7 @@ def takes_one_pass(plan: Indexing, rows: int) -> bool:
 
 def index(runtime: Runtime, plan: Indexing, frame: Frame) -> DeviceTable:
     if fits_bitmap(plan, frame.length):
-        with running(runtime, SelectPolicy, plan.program, frame) as current:
+        with running(runtime, JoinPolicy, plan.program, frame) as current:
             return _by_bitmap(current, plan, frame)
     table = with_tables(runtime, plan, frame, partial(_by_hash, runtime, plan, frame))
     assert table is not None
@@ -162,14 +165,21 @@ def _by_bitmap(current: Pass, plan: Indexing, frame: Frame) -> DeviceTable:
         _for_each_key(current, "place_rows", action, 0, *keys.words, placed.address)
         rows = _Part("UniqueRows", (placed.address,), "rows by rank", placed)
     has_screen = 0 < row_count <= bitmap.most_folded and key_count <= _MOST_FOLDED_KEYS
-    return _table(keys, rows, key_count, row_count, has_screen=has_screen)
+    return _table(current, keys, rows, key_count, row_count, has_screen=has_screen)
+
+
+def _hashing_policy(runtime: Runtime, plan: Indexing) -> Choice | type[JoinPolicy]:
+    """One narrow key is classed by its encoding, as it is for a bitmap."""
+    if plan.program.is_light and plan.key_range is not None:
+        return JoinPolicy
+    return choose(JoinPolicy, runtime.capability, "hashed", runtime.model)
 
 
 def _by_hash(
     runtime: Runtime, plan: Indexing, frame: Frame, tables: HashTables
 ) -> DeviceTable | None:
     """Gives nothing if the hash table got crowded."""
-    with running(runtime, SelectPolicy, plan.program, frame) as current:
+    with running(runtime, _hashing_policy(runtime, plan), plan.program, frame) as current:
         most = 1 << max(frame.length - 1, 1).bit_length()
         # A small table is kept sparser, since it gives up on shorter probes.
         table = tables.new("keys", plan.words, first_slots=most * (4 if most < 1 << 24 else 2))
@@ -195,7 +205,7 @@ def _by_hash(
             rows = _listed(current, plan, keys, table.room, row_count)
         elif placed:
             rows = _Part("UniqueRows", (placed.address,), "rows by slot", placed)
-        return _table(keys, rows, key_count, row_count, True, has_screen)
+        return _table(current, keys, rows, key_count, row_count, True, has_screen)
 
 
 def _listed(current: Pass, plan: Indexing, keys: _Part, slots: int, rows: int) -> _Part:
@@ -213,6 +223,7 @@ def _listed(current: Pass, plan: Indexing, keys: _Part, slots: int, rows: int) -
 
 
 def _table(
+    current: Pass,
     keys: _Part,
     rows: _Part,
     key_count: int,
@@ -229,6 +240,7 @@ def _table(
         has_screen=has_screen,
         words=(*keys.words, *rows.words),
         memory=(keys.memory, rows.memory),
+        choice=current.choice,
     )
 
 
@@ -242,7 +254,7 @@ class Repeats(NamedTuple):
 
 def repeats(runtime: Runtime, counts: Column) -> Repeats:
     """The column's own memory becomes each row's first pair."""
-    with running(runtime, SelectPolicy, _NOTHING, Frame([], 0, ())) as current:
+    with running(runtime, JoinPolicy, _NOTHING, Frame([], 0, ())) as current:
         buffer = counts.partitions[0].values.buffers["values"].part(counts.offset, counts.length)
         starts = Offsets(current, counts.length, buffer)
         return Repeats((*starts.words, counts.length), starts.scan(current), starts)

@@ -51,13 +51,6 @@ def _kernel(
         return runtime.kernel(assemble(primitive, policy, program, readers), f"ge_{primitive.name}")
 
 
-def _too_large(runtime: Runtime, policy: Policy, needed: int) -> InvalidValueError:
-    return InvalidValueError(
-        f"{policy} needs {needed:,} bytes of shared memory for these columns, and this GPU has "
-        f"{runtime.shared_limit:,}: use fewer threads"
-    )
-
-
 @lru_cache(maxsize=64)
 def _longer(policy: Policy, factor: int) -> Policy:
     return replace(policy, tiles_per_warp=min(policy.tiles_per_warp * factor, 1024))
@@ -72,14 +65,38 @@ def halved(policy: Policy) -> Policy:
 def _sized(runtime: Runtime, kernel: Kernel, policy: Policy, more_shared: int) -> Kernel:
     needed = kernel.shared_bytes + more_shared
     if needed > runtime.shared_limit:
-        raise _too_large(runtime, policy, needed)
+        raise InvalidValueError(
+            f"{policy} needs {needed:,} bytes of shared memory for these columns, and this GPU "
+            f"has {runtime.shared_limit:,}: use fewer threads"
+        )
     if policy.max_blocks_per_sm:
         needed = max(needed, runtime.shared_limit // (policy.max_blocks_per_sm + 1))
     return replace(kernel, shared_bytes=needed)
 
 
+@lru_cache(maxsize=1024)
+def _fit_threads(
+    runtime: Runtime, primitive: Primitive, policy: Policy, is_given: bool
+) -> tuple[Kernel, int]:
+    while (kernel := _kernel(runtime, primitive, policy)).shared_bytes > runtime.shared_limit:
+        if is_given or policy.threads == 32:
+            break
+        policy = halved(policy)
+    return _sized(runtime, kernel, policy, 0), policy.threads
+
+
+def launch_threads(
+    runtime: Runtime, choice: Choice, primitive: Primitive, threads: int, *arguments: int
+) -> None:
+    """Runs a kernel that takes no program, on at least that many threads."""
+    kernel, per_block = _fit_threads(runtime, primitive, choice.policy, choice.is_given)
+    runtime.launch(kernel, max(-(-threads // per_block), 1), per_block, arguments)
+
+
 def workload(program: Program, variants: Sequence[spans.Variant]) -> str:
     """The class by which a tuned policy is chosen."""
+    if program.has_probes:
+        return "probing"
     return _workload(program, *[each.readers for each in variants]) if program.is_light else ""
 
 
@@ -118,6 +135,7 @@ class Pass:
         self.workload = workload(program, self._variants)
         if not isinstance(policy, Choice):
             policy = choose(policy, runtime.capability, self.workload, runtime.model)
+        self.choice = policy  # As it was chosen. `self.policy` is what launches.
         self._is_given = policy.is_given
         self._adopt(policy.policy)
         if program.by_row and program.sieve and self.policy.tiles_per_warp < _SIFTED_TILES:
@@ -215,12 +233,7 @@ class Pass:
 
     def fit_threads(self, primitive: Primitive) -> tuple[Kernel, int]:
         """A kernel that takes no program, and the threads in each of its blocks."""
-        runtime, policy = self.runtime, self.policy
-        while (kernel := _kernel(runtime, primitive, policy)).shared_bytes > runtime.shared_limit:
-            if self._is_given or policy.threads == 32:
-                raise _too_large(runtime, policy, kernel.shared_bytes)
-            policy = halved(policy)
-        return kernel, policy.threads
+        return _fit_threads(self.runtime, primitive, self.policy, self._is_given)
 
     def launch_threads(self, primitive: Primitive, threads: int, *arguments: int) -> None:
         """Runs such a kernel on at least that many threads."""

@@ -13,7 +13,7 @@ from gpu_encodings.backends.gpu.cuda.runtime import Runtime
 from gpu_encodings.backends.gpu.cuda.source import Primitive
 from gpu_encodings.backends.gpu.primitives.launch import Pass, running
 from gpu_encodings.backends.gpu.primitives.select import Selection
-from gpu_encodings.backends.policies.kinds import DecodePolicy
+from gpu_encodings.backends.policies.kinds import WindowPolicy
 from gpu_encodings.core.columns import Column
 from gpu_encodings.core.dtypes import F64, I32, I64
 from gpu_encodings.core.nodes import DeviceBuffer, Node
@@ -30,7 +30,7 @@ _NOTHING = Program()
 
 
 def _running(runtime: Runtime) -> AbstractContextManager[Pass]:
-    return running(runtime, DecodePolicy, _NOTHING, Frame([], 0, ()))
+    return running(runtime, WindowPolicy, _NOTHING, Frame([], 0, ()))
 
 
 def _values(column: Column) -> DeviceBuffer:

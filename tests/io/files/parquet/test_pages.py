@@ -11,12 +11,13 @@ import pytest
 from gpu_encodings.backends import devices
 from gpu_encodings.backends.gpu.cuda.compiler import compile_source
 from gpu_encodings.backends.gpu.cuda.source import assemble
-from gpu_encodings.backends.gpu.parquet import decompress, gather, pages, records, unpack
+from gpu_encodings.backends.gpu.parquet import decompress, gather, pages, unpack
 from gpu_encodings.backends.gpu.parquet.gather import PagedRows, Target
 from gpu_encodings.backends.gpu.parquet.pages import DESCRIPTION, Physical
 from gpu_encodings.backends.gpu.parquet.records import Arena, DamagedChunkError, Form
 from gpu_encodings.backends.gpu.parquet.unpack import Encoding
 from gpu_encodings.backends.gpu.primitives import encode
+from gpu_encodings.backends.policies.tables import Table
 from gpu_encodings.core.dtypes import I8, I16, I64, U8, U32, U64
 from gpu_encodings.encodings import sampling
 from tests.spy import metered
@@ -201,6 +202,7 @@ KERNELS += [decompress._DECOMPRESS_ZSTD, unpack._UNPACK, unpack._JOIN, gather._G
 def test_a_kernel_compiles_for_a_gpu_and_spills_no_registers(kernel):
     pytest.importorskip("cuda.core")
     report = io.StringIO()
-    cubin = compile_source(assemble(kernel, records._POLICY, None, ()), "sm_90", report)
+    policy = Table().row("ParquetPolicy").policy
+    cubin = compile_source(assemble(kernel, policy, None, ()), "sm_90", report)
     assert cubin.startswith(b"\x7fELF")
     assert set(re.findall(r"(\d+) bytes spill", report.getvalue())) == {"0"}
