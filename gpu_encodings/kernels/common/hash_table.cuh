@@ -46,19 +46,20 @@ struct Slots {
 };
 
 // For keys of one word, which it holds in its slots. A key's number is that of its slot.
-struct WordTable : Slots {
-  // Where the search for a key begins.
-  template <class T> GE_INLINE u32 home(Tuple<T> key) const { return mix(key.first) & mask; }
+// With a Step of 2, a slot has a second word for the caller, which one memory access brings too.
+template <u32 Step> struct SpacedWordTable : Slots {
+  // The word at which the search for a key begins.
+  template <class T> GE_INLINE u32 home(Tuple<T> key) const { return mix(key.first) * Step & mask; }
 
   static __device__ __noinline__ Found probe(Slots table, u64 key) {
-    u32 slot = mix(key) & table.mask;
-    for (u32 probes = 1;; ++probes, slot = (slot + 1) & table.mask) {
+    u32 slot = mix(key) * Step & table.mask;
+    for (u32 probes = 1;; ++probes, slot = (slot + Step) & table.mask) {
       u64 held = load_cached(table.words + slot);
       if (held == empty_word) {
         held = atomicCAS(table.words + slot, empty_word, key);
-        if (held == empty_word) return {slot, true};
+        if (held == empty_word) return {slot / Step, true};
       }
-      if (held == key) return {slot, false};
+      if (held == key) return {slot / Step, false};
       // A warp waits for its longest probe, so a table is kept sparse while that costs little
       // memory.
       if (probes == (table.mask >> 24 ? 128 : 32)) table.report_crowding();
@@ -72,13 +73,14 @@ struct WordTable : Slots {
 
   // For a table that an earlier launch has finished. It has an empty slot, so the search ends.
   template <class T> GE_INLINE u32 find(Tuple<T> key) const {
-    for (u32 slot = home(key);; slot = (slot + 1) & mask) {
+    for (u32 slot = home(key);; slot = (slot + Step) & mask) {
       const u64 held = load(words + slot);
       if (held == empty_word) return no_slot;
-      if (held == u64(key.first)) return slot;
+      if (held == u64(key.first)) return slot / Step;
     }
   }
 };
+using WordTable = SpacedWordTable<1>;
 
 // For any other keys, which it numbers in order of arrival. Keys, and whatever a caller keeps for
 // each, are stored by number. So a new key touches one scattered word, and the rest goes side by

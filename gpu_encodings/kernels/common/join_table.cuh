@@ -70,7 +70,7 @@ struct Screen {
 
 template <class Table> struct HashedKeys {
   Table table;
-  Screen screen;  // Only for keys of one word.
+  Screen screen;
 
   template <class Key> GE_INLINE u32 slot(bool live, Key key) const {
     return live ? table.find(key) : no_slot;
@@ -78,8 +78,8 @@ template <class Table> struct HashedKeys {
   template <class Key> GE_INLINE bool contains(bool live, Key key) const {
     return slot(live, key) != no_slot;
   }
-  template <class T> GE_INLINE bool may_contain(bool live, Tuple<T> key) const {
-    const u64 hashed = mix(key.first);
+  template <class Key> GE_INLINE bool may_contain(bool live, Key key) const {
+    const u64 hashed = hash(0, key);
     return live & ((~load(screen.word(live ? hashed : 0)) & Screen::bits(hashed)) == 0);
   }
 };
@@ -91,11 +91,15 @@ struct SlotRows {
   GE_INLINE u32 row(u32 slot, u32) const { return slot; }
 };
 
-struct UniqueRows {
-  const u32* rows;
+template <u32 Stride> struct SpacedRows {
+  u32* rows;
 
-  GE_INLINE u32 row(u32 slot, u32) const { return load(rows + slot); }
+  GE_INLINE u32* place(u32 slot) const { return rows + u64(slot) * Stride; }
+  GE_INLINE u32 row(u32 slot, u32) const { return load(place(slot)); }
 };
+using UniqueRows = SpacedRows<1>;
+// In the second word of each slot of a `SpacedWordTable<2>`, which finding the key has put in L1.
+using RowsBesideKeys = SpacedRows<4>;
 
 // Each slot has a range in one list of rows.
 struct ListedRows {
@@ -113,8 +117,8 @@ template <class Keys, class Rows> struct JoinTable {
   template <class... Words> GE_INLINE bool contains(bool live, Words... words) const {
     return keys.contains(live, tuple(words...));
   }
-  template <class Word> GE_INLINE bool may_contain(bool live, Word word) const {
-    return keys.may_contain(live, tuple(word));
+  template <class... Words> GE_INLINE bool may_contain(bool live, Words... words) const {
+    return keys.may_contain(live, tuple(words...));
   }
   // The `nth` of the rows that have the key.
   template <class... Words> GE_INLINE u32 find(bool live, u32 nth, Words... words) const {

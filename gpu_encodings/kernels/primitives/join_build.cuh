@@ -49,17 +49,17 @@ template <bool Direct> struct MarkKey {
 };
 
 // Returns whether the key is new.
-template <class Table> struct InsertKey {
+template <class Table, class Rows, bool Screened> struct InsertKey {
   HashedKeys<Table> keys;
-  u32* rows;  // Null if they are not wanted.
+  Rows wanted;  // Its `rows` is null if they are not.
 
   template <class Key> GE_INLINE bool operator()(bool live, Key key, u32 row, u32) const {
     if (!live) return false;
     const Found found = keys.table.insert_and_find(key);
     if (!found.inserted) return false;
-    if (rows != nullptr) rows[found.slot] = row;
-    if constexpr (same_type<Table, WordTable>) {
-      const u64 hashed = mix(key.first);
+    if (wanted.rows != nullptr) *wanted.place(found.slot) = row;
+    if constexpr (Screened) {
+      const u64 hashed = hash(0, key);
       atomicOr(keys.screen.word(hashed), Screen::bits(hashed));
     }
     return true;

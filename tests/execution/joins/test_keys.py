@@ -12,7 +12,7 @@ import pytest
 
 import gpu_encodings as ge
 from gpu_encodings import col
-from gpu_encodings.backends.gpu.primitives import launch
+from gpu_encodings.backends.gpu.primitives import join_tables, launch
 from gpu_encodings.testing import pools
 from tests.errors import refused
 from tests.execution.joins.pairs import KINDS, assert_joins, expected_pairs, keyed, rows_of
@@ -53,7 +53,9 @@ TABLES = {
     "a ranked bitmap with rows in the keys' order": list(range(0, 130_000, 100)),
     "a ranked bitmap with rows by rank": random.Random(1).sample(range(0, 4 * 10**6, 3), 300),
     "a ranked bitmap with lists of rows": [row * row % 70_001 % 50 * 999 for row in range(300)],
-    "a hash table behind a Bloom filter with rows by slot": [row * 10**15 for row in range(300)],
+    "a hash table behind a Bloom filter with rows beside the keys": [
+        row * 10**15 for row in range(300)
+    ],
     "a hash table behind a Bloom filter with lists of rows": [r % 9 * 10**15 for r in range(300)],
 }
 
@@ -85,6 +87,23 @@ def test_keys_that_share_a_bit_of_a_folded_bitmap_do_not_match(kernel_device):
     with watching(kernel_device) as calls:
         assert_joins(probes, [(key,) for key in keys], I64, kernel_device, "inner")
     assert any("may_contain" in source for source in calls.sources)
+
+
+def test_two_wide_keys_are_behind_a_bloom_filter(kernel_device):
+    keys = [(row * 10**15, row % 7 * 10**18) for row in range(300)]
+    probes = [(a + step, b) for a, b in keys for step in range(-4, 4)]
+    with watching(kernel_device) as calls:
+        assert_joins(probes, keys, I64 * 2, kernel_device, "inner")
+    assert any("may_contain" in source for source in calls.sources)
+
+
+@pytest.mark.parametrize(("count", "is_asked"), [(256, True), (257, False)])
+def test_a_bloom_filter_that_is_too_full_is_not_asked(kernel_device, monkeypatch, count, is_asked):
+    monkeypatch.setattr(join_tables, "_MOST_SCREEN_WORDS", 32)
+    keys = [row * 10**15 for row in range(count)]
+    left = drawn([*keys, *(key + 1 for key in keys)], 2500, 5)
+    query = assert_joins(left, [(key,) for key in keys], I64, kernel_device, "inner")
+    assert ("Bloom" in query.explain()) == is_asked
 
 
 @pytest.mark.host_subset("how", "right", one_in=3)

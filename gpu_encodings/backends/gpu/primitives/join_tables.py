@@ -6,7 +6,7 @@
 | Unique, and not much sparser than the rows | A bitmap | An array, by key |
 | Unique and sorted | A bitmap with ranks | The rank is the row |
 | Unique, in a wider range | A bitmap with ranks | An array, by rank |
-| Any others | A hash table, behind a Bloom filter | An array, by slot |
+| Any others | A hash table, behind a Bloom filter | Beside the key, or in an array by slot |
 | Repeated | Ranks, or a hash table | A range in a list |
 """
 
@@ -20,13 +20,19 @@ import numpy as np
 
 from gpu_encodings.backends.gpu.cuda.runtime import Runtime
 from gpu_encodings.backends.gpu.cuda.source import Primitive, is_one_word, table_type
-from gpu_encodings.backends.gpu.primitives.hash_tables import HashTables, with_tables
+from gpu_encodings.backends.gpu.primitives.hash_tables import (
+    MAX_SLOTS,
+    HashTable,
+    HashTables,
+    with_tables,
+)
 from gpu_encodings.backends.gpu.primitives.launch import Pass, running
 from gpu_encodings.backends.gpu.primitives.offsets import Offsets
 from gpu_encodings.backends.policies.environment import choose
 from gpu_encodings.backends.policies.kinds import JoinPolicy
 from gpu_encodings.backends.policies.tables import Choice
 from gpu_encodings.core.columns import Column
+from gpu_encodings.core.dtypes import TEXT
 from gpu_encodings.core.nodes import DeviceBuffer
 from gpu_encodings.plan.physical.operators import Need
 from gpu_encodings.plan.physical.plans import Indexing, JoinTable
@@ -41,6 +47,11 @@ _ALWAYS_DIRECT, _ENTRIES_A_ROW = 1 << 20, 8
 _MOST_CACHED_BITS, _MOST_FOLDED_KEYS, _FOLDED_WORDS = 1 << 20, 1 << 18, 1 << 14
 # The copy is made while the keys are counted, so only the number of rows can say if it may pay.
 _MOST_FOLDED_ROWS = 1 << 20
+# A Bloom filter has a 32-bit word for every two rows, but stays within 16 MB, and so in L2. With
+# more keys than this to a word, over one in six of the others would pass it.
+_MOST_SCREEN_WORDS, _MOST_KEYS_A_WORD = 1 << 22, 8
+# It is tested on whole tiles, and those of more words than this would not fit in registers.
+_MOST_SCREENED_WORDS = 2
 _BLOCK_WORDS = 1024
 _HEADER = "primitives/join_build.cuh"
 _COUNT_KEYS = Primitive("count_keys", _HEADER, "CountKeys")
@@ -175,22 +186,46 @@ def _hashing_policy(runtime: Runtime, plan: Indexing) -> Choice | type[JoinPolic
     return choose(JoinPolicy, runtime.capability, "hashed", runtime.model)
 
 
+class _Hashed(NamedTuple):
+    """An empty hash table, and where each key's row goes."""
+
+    table: HashTable
+    type: str  # In C++.
+    room: int  # The numbers that it gives to keys are below this.
+    rows: _Part  # Its address is zero if no row is wanted.
+
+
+def _new_hash_table(current: Pass, plan: Indexing, tables: HashTables, most: int) -> _Hashed:
+    """For up to `most` keys, which is a power of two."""
+    # A small table is kept sparser, since it gives up on shorter probes.
+    slots = min(most * (4 if most < 1 << 24 else 2), MAX_SLOTS)
+    if plan.need is Need.ROWS and is_one_word(plan.words) and 2 * slots <= MAX_SLOTS:
+        table = tables.new("keys", plan.words, first_slots=2 * slots)
+        rows = _Part("RowsBesideKeys", (table.tags.address + 8,), "rows beside the keys")
+        return _Hashed(table, "SpacedWordTable<2>", table.room // 2, rows)
+    table = tables.new("keys", plan.words, first_slots=slots)
+    placed = current.empty(table.room, np.uint32) if plan.need is Need.ROWS else None
+    rows = _Part("UniqueRows", (_address(placed),), "rows by slot", placed)
+    return _Hashed(table, table_type(plan.words), table.room, rows)
+
+
 def _by_hash(
     runtime: Runtime, plan: Indexing, frame: Frame, tables: HashTables
 ) -> DeviceTable | None:
     """Gives nothing if the hash table got crowded."""
     with running(runtime, _hashing_policy(runtime, plan), plan.program, frame) as current:
         most = 1 << max(frame.length - 1, 1).bit_length()
-        # A small table is kept sparser, since it gives up on shorter probes.
-        table = tables.new("keys", plan.words, first_slots=most * (4 if most < 1 << 24 else 2))
-        has_screen = is_one_word(plan.words)
-        screen_words = most // 2 if has_screen else 1
+        hashed = _new_hash_table(current, plan, tables, most)
+        is_screened = len(plan.words) <= _MOST_SCREENED_WORDS and all(
+            word.dtype is not TEXT for word in plan.words
+        )
+        screen_words = min(most // 2, _MOST_SCREEN_WORDS) if is_screened else 1
+        # The counts follow the filter, so that one fill clears them all.
         screen = runtime.zeros(screen_words // 2 + 3, np.dtype(np.uint64))
         counts = screen.part(screen.size - 2, 2)
-        placed = current.empty(table.room, np.uint32) if plan.need is Need.ROWS else None
-        words, kind = (*table.words, screen.address, screen_words - 1), table_type(plan.words)
-        action = f"InsertKey<{kind}>"
-        _for_each_key(current, "insert_keys", action, counts.address, *words, _address(placed))
+        words = *hashed.table.words, screen.address, screen_words - 1
+        action = f"InsertKey<{hashed.type}, {hashed.rows.type}, {int(is_screened)}>"
+        _for_each_key(current, "insert_keys", action, counts.address, *words, *hashed.rows.words)
         posted = current.post(counts)
         runtime.synchronize()
         if tables.are_crowded():
@@ -198,13 +233,14 @@ def _by_hash(
         row_count, key_count = posted.tolist()
 
         # Strings among the keys are views of the frame's columns, or of the pass's literals.
-        current.outlive_with(screen, frame.columns, table)
+        current.outlive_with(screen, frame.columns, hashed.table)
+        has_screen = is_screened and key_count <= _MOST_KEYS_A_WORD * screen_words
         method = "a hash table behind a Bloom filter" if has_screen else "a hash table"
-        keys, rows = _Part(f"HashedKeys<{kind}>", words, method, screen), _SLOT_ROWS
+        keys, rows = _Part(f"HashedKeys<{hashed.type}>", words, method, screen), _SLOT_ROWS
         if plan.need and key_count < row_count:
-            rows = _listed(current, plan, keys, table.room, row_count)
-        elif placed:
-            rows = _Part("UniqueRows", (placed.address,), "rows by slot", placed)
+            rows = _listed(current, plan, keys, hashed.room, row_count)
+        elif plan.need is Need.ROWS:
+            rows = hashed.rows
         return _table(current, keys, rows, key_count, row_count, True, has_screen)
 
 

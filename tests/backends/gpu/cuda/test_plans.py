@@ -117,7 +117,7 @@ PLANS = {
     "coded strings": (lambda: strings(ge.FSST).canonicalize(), "Fsst<"),
     "take": (lambda: mixed()["number"].take([5, None, 2999]), "Whole<"),
     "direct join": (joined("number", "real", ge.Expr.sum), "RowQueue"),
-    "hashed join": (joined("sparse", "text", ge.Expr.max), "HashedKeys<WordTable>"),
+    "hashed join": (joined("sparse", "text", ge.Expr.max), "RowsBesideKeys"),
     "join of strings": (joined("text", "money", ge.Expr.min), "HashedKeys<TupleTable<"),
     "slice": (lambda: mixed().select(col("text").str.slice(-3, 2)).collect(), "slice<1>"),
     "sort": (lambda: mixed().select("text").sort("text").collect(), "MergeText<"),
