@@ -40,7 +40,8 @@ def present(node: Node) -> bool:
 
 
 def attach(node: Node, marks: Marks, patches: Node) -> Node:
-    places = {"patch_starts": marks.tile_starts(), "patch_positions": marks.positions().plain(U16)}
+    positions = marks.positions().plain(U16)
+    places = {"patch_starts": marks.tile_starts(), "patch_positions": positions}
     children = {**node.children, "patches": patches}
     return replace(node, buffers={**node.buffers, **places}, children=children)
 

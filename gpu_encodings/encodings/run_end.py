@@ -47,12 +47,13 @@ class RunEnd(Encoding):
     @classmethod
     def encode(cls, values: Values, cascade: Cascade) -> Node:
         last_rows, run_values = values.runs()
-        buffers, children = {"first_runs": last_rows.tile_starts()}, {}
+        buffers, children = {}, {}
         as_bitmap = _use_bitmap(run_values.length, values.length, cascade)
         if as_bitmap:
             buffers["last_rows"] = last_rows.bitmap()
         else:
             children["ends"] = cascade.child("ends", last_rows.positions(), [BitPacked, Plain])
+        buffers = {"first_runs": last_rows.tile_starts(), **buffers}
         children["values"] = cascade.child("values", run_values, gathered=True)
         dtype = children["values"].dtype
         return Node(cls, dtype, values.length, buffers, children, {"bitmap": int(as_bitmap)})

@@ -236,7 +236,10 @@ class Marks:
         return np.packbits(marked, bitorder="little").view(np.uint32)
 
     def tile_starts(self) -> Any:
-        """A buffer of how many lie before each tile, then how many there are."""
+        """A buffer of how many lie before each tile, then how many there are.
+
+        On a GPU it costs no pass once the bitmap or the positions have been asked for.
+        """
         return np.searchsorted(self._rows, np.arange(self._tiles + 1) * TILE_ROWS).astype(np.uint32)
 
     def positions(self) -> Values:

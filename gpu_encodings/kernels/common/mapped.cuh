@@ -42,33 +42,13 @@ template <class T> GE_INLINE auto bits_of(T value) {
   return bit_cast<Choose<sizeof(T) == 16, i128, RawBits<T>>>(value);
 }
 
-// Of the row that lies `Back` rows earlier.
-template <u32 Back> struct ToPosition {
-  template <class T, class R> GE_INLINE u16 operator()(T, R row) const {
-    return (row.number - Back) % tile_rows;
-  }
-};
-
 struct ToBits {
   template <class T, class R> GE_INLINE auto operator()(T value, R) const { return bits_of(value); }
-};
-
-struct Falls {
-  template <class T, class R> GE_INLINE bool operator()(T, R row) const {
-    return row.at(smaller(row.number + 1, row.last)) < row.at(row.number);
-  }
 };
 
 struct StartsRun {
   template <class T, class R> GE_INLINE bool operator()(T value, R row) const {
     return (row.number == 0) | (bits_of(value) != bits_of(row.at(larger(row.number, 1u) - 1)));
-  }
-};
-
-// False in the final row.
-struct EndsRun {
-  template <class T, class R> GE_INLINE bool operator()(T value, R row) const {
-    return bits_of(value) != bits_of(row.at(smaller(row.number + 1, row.last)));
   }
 };
 
@@ -102,19 +82,6 @@ template <class Input, u32 Rows> struct Strided {
     return lazy([self = *this, first = index * tile_rows + warp.lane](int slot) {
       return self.input.at(smaller(first + slot * 32, u32(self.count) - 1) * Rows);
     });
-  }
-};
-
-// Some of another reader's tiles, all of them whole.
-template <class Input, int Count> struct SampledTiles {
-  using Value = typename Input::Value;
-  static constexpr u32 scratch = Input::scratch;
-  u64 tiles[Count];
-  Input input;
-
-  GE_INLINE auto tile(u32 index, const Warp& warp) const { return input.tile(tiles[index], warp); }
-  GE_INLINE Value at(u64 row) const {
-    return input.at(tiles[row / tile_rows] * tile_rows + row % tile_rows);
   }
 };
 

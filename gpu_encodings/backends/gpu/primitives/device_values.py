@@ -1,7 +1,7 @@
 """The encoders' view of values that are on a GPU.
 
-Bounds are a reduce. Runs, patches and distinct values are selects. A transform is a reader over the
-values, so it is fused into whichever of those, or the packing, reads it.
+One survey finds their bounds, their order and their sample. Runs, patches and distinct values are
+selects. A transform is a reader over the values, so it is fused into whichever pass reads it.
 """
 
 from __future__ import annotations
@@ -14,28 +14,21 @@ import numpy as np
 import pyarrow as pa
 
 from gpu_encodings.backends.gpu.cuda.runtime import Runtime
-from gpu_encodings.backends.gpu.cuda.source import Primitive
-from gpu_encodings.backends.gpu.primitives import select
+from gpu_encodings.backends.gpu.primitives import encoder_passes, select
 from gpu_encodings.backends.gpu.primitives.decode import decode
 from gpu_encodings.backends.gpu.primitives.hash_tables import with_tables
-from gpu_encodings.backends.gpu.primitives.launch import running
-from gpu_encodings.backends.gpu.primitives.reduce import reduce
-from gpu_encodings.backends.policies.kinds import DecodePolicy
 from gpu_encodings.core import vectors
 from gpu_encodings.core.columns import Column, Partition
 from gpu_encodings.core.dtypes import (
     BOOL,
     I32,
-    TILE_ROWS,
     U16,
     U32,
     Bounds,
     DType,
     NDArray,
     Vector,
-    count_tiles,
     narrowest_type,
-    register_type,
     unsigned,
 )
 from gpu_encodings.core.logical_types import Kind, Logical
@@ -45,9 +38,9 @@ from gpu_encodings.encodings.registry import Access, Reader, compose, kernel
 from gpu_encodings.encodings.values import Marks, Transform, Values, once
 from gpu_encodings.plan.physical import ops
 from gpu_encodings.plan.physical.ops import TRUE, Op, Source
-from gpu_encodings.plan.physical.programs import Accumulator, Frame, Output, Program, Reduction
+from gpu_encodings.plan.physical.programs import Frame, Output, Program
 
-_MAPPED, _PACK = "common/mapped.cuh", "primitives/pack.cuh"
+_MAPPED = "common/mapped.cuh"
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,20 +81,6 @@ def _copy(dtype: DType) -> Output:
     return Output(
         Logical(pa.null(), Kind.INTEGER, dtype), Program(values=(_read(dtype),)), False, None
     )
-
-
-@cache
-def _extremes(dtype: DType) -> Reduction:
-    kinds = "min", "max"
-    value = ops.cast(_read(dtype), register_type((dtype.low, dtype.high)))
-    program = Program(values=(value,) * len(kinds), masks=(TRUE,) * len(kinds))
-    return Reduction(program, tuple(Accumulator(kind, value, TRUE, 1) for kind in kinds))
-
-
-@cache
-def _any() -> Reduction:
-    one, mask = ops.constant(1), _read(BOOL)
-    return Reduction(Program(values=(one,), masks=(mask,)), (Accumulator("any", one, mask, 1),))
 
 
 @cache
@@ -157,28 +136,29 @@ class DeviceValues(Values):
         return _download(self.runtime, self.node.buffers.get("values") or self.plain(self.dtype))
 
     @once
+    def _survey(self) -> encoder_passes.Survey:
+        is_at_hand = self._sample is not None or "sample" in vars(self)
+        needs_sample = not is_at_hand and self.length > sampling.SAMPLE_ROWS
+        return encoder_passes.survey(self.runtime, self.node, sample=needs_sample)
+
+    @once
     def bounds(self) -> Bounds:
-        buffer = self.node.buffers.get("values")
-        # Order is wanted anyway, and the sample may have ruled it out already.
-        if buffer and "sample" in vars(self) and self.rising:
-            last = _download(self.runtime, buffer.part(self.length - 1, 1))
-            return int(self.sample[0]), int(last[0])
-        low, high = reduce(self.runtime, _extremes(self.dtype), _frame(self.node))
-        return int(low[0]), int(high[0])
+        return self._survey.bounds
 
     @once
     def sample(self) -> Vector:
         if self._sample:
             return self._sample()
-        rows = registry.reader(self.node)
-        type_name = f"SampledTiles<{rows.type}, {sampling.SAMPLE_TILES}>"
-        reader = compose(_MAPPED, type_name, *self.sample_tiles.tolist(), rows)
-        node = computed(reader, self.dtype, sampling.SAMPLE_ROWS, self.node)
-        return DeviceValues(self.runtime, node).dense
+        if self.length <= sampling.SAMPLE_ROWS:
+            return self.dense
+        if self.dtype.kind == "float":
+            return encoder_passes.float_sample(
+                self.runtime, self.node.buffers["values"], self.dtype
+            )
+        return self._survey.sample
 
     def _rises_throughout(self) -> bool:
-        falls = _frame(self._through(BOOL, _MAPPED, "Falls"))
-        return not reduce(self.runtime, _any(), falls)[0][0]
+        return self._survey.rising
 
     def _through(self, dtype: DType, header: str, functor: str, *members: int | NDArray) -> Node:
         with self.runtime.activate():
@@ -200,11 +180,15 @@ class DeviceValues(Values):
         return DeviceMarks(self, with_tables(self.runtime, program, frame, mark))
 
     def map(self, transform: Transform) -> DeviceValues:
-        dtype, host, header, functor, members, bounds = vars(transform).values()
-        node = self._through(dtype, header, functor, *members)
-        mapped = DeviceValues(self.runtime, node, lambda: host(self.sample, self.sample_tiles))
-        if bounds:
-            mapped.bounds = bounds
+        def sample() -> Vector:
+            return transform.host(self.sample, self.sample_tiles)
+
+        node = self._through(
+            transform.dtype, transform.header, transform.functor, *transform.members
+        )
+        mapped = DeviceValues(self.runtime, node, sample)
+        if transform.bounds:
+            mapped.bounds = transform.bounds
         return mapped
 
     def mark(self, test: Transform) -> Marks:
@@ -216,13 +200,7 @@ class DeviceValues(Values):
         return decoded(self.runtime, computed(reader, self.dtype, count, self.node))
 
     def tile_minima(self) -> Vector:
-        dtype = self.dtype
-        with running(
-            self.runtime, DecodePolicy, _copy(dtype).program, _frame(self.node)
-        ) as current:
-            minima = current.empty(current.tiles, dtype.storage)
-            current.launch(Primitive("tile_minima", _PACK, "TileMinima", (dtype,)), minima.address)
-        return _download(self.runtime, minima)
+        return encoder_passes.survey(self.runtime, self.node, tile_minima=True).tile_minima
 
     def plain(self, dtype: DType) -> DeviceBuffer:
         if self.own_buffer and dtype is self.dtype:
@@ -234,17 +212,11 @@ class DeviceValues(Values):
             return np.zeros(0, word.storage)
         if word.size < 4:
             return super().packed(width, word)  # Only tests ask for such words.
-        program = _copy(self.dtype).program
-        with running(self.runtime, DecodePolicy, program, _frame(self.node)) as current:
-            words = current.empty(
-                current.tiles * width * TILE_ROWS // (8 * word.size), word.storage
-            )
-            current.launch(Primitive("pack", _PACK, "Pack", (word,)), words.address, width)
-            return words
+        return encoder_passes.pack(self.runtime, self.node, width, word)
 
     def runs(self) -> tuple[Marks, Values]:
         firsts = self._marks(self._through(BOOL, _MAPPED, "StartsRun"))
-        return _LastRows(self, firsts.selection), firsts.select(self)
+        return DeviceMarks(self, firsts.selection, back=1), firsts.select(self)
 
     def dictionary(self) -> tuple[Vector, Values]:
         seen, sampled = vectors.distinct(self.sample)
@@ -273,9 +245,13 @@ class DeviceValues(Values):
         # A full tree, in which the greatest key repeats.
         tree = vectors.to_storage(keys.take(_level_order(levels), mode="clip"), key_type)
         leaves = codes.take(np.arange(2**levels), mode="clip")
+        # One upload holds the tree, its leaves, and a flag padded to keep the keys aligned.
+        search = np.concatenate([tree.view(np.int32), leaves, np.zeros(4, np.int32)])
         with runtime.activate():
-            missed = runtime.upload(np.zeros(1, np.uint32))
-        functor, members = f"ToCode<{key_type}, {levels}>", (tree, leaves, missed.address)
+            uploaded = runtime.upload(search)
+        missed = uploaded.part(uploaded.size - 4, 1)
+        members = uploaded.address, uploaded.address + tree.nbytes, missed.address
+        functor = f"ToCode<{key_type}, {levels}>"
         narrow = decoded(runtime, self._through(narrowest_type(bounds), _MAPPED, functor, *members))
         if _download(runtime, missed)[0]:
             return None
@@ -290,44 +266,43 @@ class DeviceValues(Values):
         with self.runtime.activate():
             marks = self._marks(plain.from_vector(valid, BOOL).map_buffers(self.runtime.upload))
         kept = marks.select(self).plain(self.dtype)
-        reader = compose(_PACK, f"Spread<{self.dtype}>", *marks.selection.words, kept.address)
+        members = *marks.selection.words, kept.address
+        reader = compose(encoder_passes.MARKS_HEADER, f"Spread<{self.dtype}>", *members)
         return decoded(self.runtime, computed(reader, self.dtype, self.length, marks, kept))
 
 
 class DeviceMarks(Marks):
-    _back = 0  # How far each of these rows lies before the one that is selected.
+    def __init__(self, values: DeviceValues, selection: select.Selection, back: int = 0) -> None:
+        """If `back` is 1, they are the rows before those selected, as runs' last rows are."""
+        self._runtime, self._rows_in_all = values.runtime, values.length
+        self.selection, self._back = selection, back
+        self.count = selection.count - back
+        self._tile_starts: DeviceBuffer | None = None  # They come with any other form.
 
-    def __init__(self, values: DeviceValues, selection: select.Selection) -> None:
-        self._values, self.selection = values, selection
-        self.count = selection.count - self._back
+    def _places(self, as_bitmap: bool) -> encoder_passes.Places:
+        places = encoder_passes.place_marks(
+            self._runtime, self.selection, self._rows_in_all, self._back, as_bitmap
+        )
+        self._tile_starts = places.tile_starts
+        return places
 
-    def bitmap(self) -> DeviceBuffer:
-        return self.selection.bitmap
+    def bitmap(self) -> DeviceBuffer | None:
+        return self._places(as_bitmap=True).bitmap
 
     def tile_starts(self) -> DeviceBuffer:
-        tiles = count_tiles(self._values.length)
-        reader = compose(_PACK, "TileStarts", *self.selection.words, tiles, self.count, self._back)
-        return decoded(self._values.runtime, computed(reader, U32, tiles + 1, self)).plain(U32)
+        return self._tile_starts or self._places(as_bitmap=True).tile_starts
 
     def positions(self) -> Values:
-        rows = self._values._through(U16, _MAPPED, f"ToPosition<{self._back}>")
-        return self.select(DeviceValues(self._values.runtime, rows))
+        positions = self._places(as_bitmap=False).positions if self.count else None
+        if positions is None:
+            return Values(vectors.zeros(U16, 0), U16)
+        return stored(self._runtime, positions, U16, is_own=True)
 
     def select(self, values: Values) -> Values:
         assert isinstance(values, DeviceValues)
+        assert not self._back
         runtime, dtype = values.runtime, values.dtype
         if self.count == 0:
             return Values(vectors.zeros(dtype, 0), dtype)
         selected = select.select(runtime, _copy(dtype), _frame(values.node), self.selection)
-        kept = _buffer(selected).part(self._back, self.count)
-        return stored(runtime, kept, dtype, is_own=not self._back)
-
-
-class _LastRows(DeviceMarks):
-    """Of runs, found from their first rows with no second pass. It only selects positions."""
-
-    _back = 1
-
-    def bitmap(self) -> DeviceBuffer:
-        values = self._values
-        return values._marks(values._through(BOOL, _MAPPED, "EndsRun")).bitmap()
+        return stored(runtime, _buffer(selected), dtype, is_own=True)
