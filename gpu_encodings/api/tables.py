@@ -25,7 +25,7 @@ from gpu_encodings.core.process.threads import map_in_turn
 from gpu_encodings.encodings import Encoding
 from gpu_encodings.encodings.arrow.decoded import DecodedColumn
 from gpu_encodings.encodings.arrow.stretches import to_batches
-from gpu_encodings.execution import canonical, plan_runner, stage_runner
+from gpu_encodings.execution import canonical, plan_runner, rehearsals, stage_runner
 from gpu_encodings.execution.batches import Batch, Relation
 from gpu_encodings.execution.passes.rows import within_limit
 from gpu_encodings.execution.scans import file_runner
@@ -373,7 +373,7 @@ class Query(_OnOneDevice):
             # Its schedule is not kept, or a query that SQL keeps would keep the footers alive.
             return file_runner.FileRun(file_runner.planned(self._plan)).performed()
         self._schedule = self._schedule or plan_runner.planned(self._plan)
-        return plan_runner.Run(self._schedule).performed()
+        return rehearsals.RehearsedRun(self._schedule).performed()
 
     def _export(self, batch: Batch) -> pa.Table:
         return self._result(batch).to_arrow()

@@ -7,6 +7,7 @@ from functools import cache
 from typing import Any, Self
 
 from gpu_encodings.backends.gpu.cuda import headers, linker
+from gpu_encodings.backends.gpu.cuda.workers import Workers
 from gpu_encodings.core.errors import DeviceError
 from gpu_encodings.core.process.disk_cache import cache_folder, cached, entry_name, load
 from gpu_encodings.plan.udfs import builds
@@ -17,6 +18,12 @@ _OPTIONS: dict[str, Any] = {
     "device_int128": True,
     "fma": False,  # So that floats round as they do on the CPU.
     "device_as_default_execution_space": True,  # NVRTC 13.0 takes generic lambdas for host code.
+}
+_QUICK: dict[str, Any] = {
+    # The level "max" leaves so much code to the assembler that it takes twice as long.
+    "ofast_compile": "mid",
+    "minimal": True,  # Leaves textures and the device's own runtime undeclared.
+    "no_cache": True,  # The driver's cache would have to start CUDA in each worker.
 }
 # cuda.core shows a half-built module to a thread that arrives while another is importing it.
 _importing = threading.Lock()
@@ -51,8 +58,7 @@ def compile_source(
 ) -> bytes:
     """Compiles for an architecture such as `sm_90`. `logs` receives the resource report."""
     if not isinstance(source, CallingSource):
-        # The level "max" leaves so much code to the assembler that it takes twice as long.
-        more = (_reporting() if logs else {}) | ({"ofast_compile": "mid"} if is_quick else {})
+        more = (_reporting() if logs else {}) | (_QUICK if is_quick else {})
         return _compile(source, architecture, "cubin", logs, **more)
     kernel = _compile(str(source), architecture, "ltoir", None, link_time_optimization=True)
     functions = [builds.lto_ir(each, architecture, _toolkit()) for each in source.functions]
@@ -69,14 +75,26 @@ def _toolkit() -> tuple[object, ...]:
     return compiler_version(), linker.version(), builds.nvvm_release()
 
 
-def _compile(source: str, architecture: str, form: str, logs: Any, **more: Any) -> bytes:
-    with _importing:
-        from cuda.core import Program, ProgramOptions
+def quick_cubin(source: str, architecture: str, workers: Workers) -> bytes:
+    built = workers.cubin(source, _options(architecture, _QUICK).as_bytes("nvrtc"))
+    # Another package's header may need what a minimal build leaves out.
+    return built or _compile(source, architecture, "cubin", None, **_QUICK | {"minimal": False})
 
-    options = ProgramOptions(
-        arch=architecture, include_path=str(headers.header_folder()), **more, **_OPTIONS
-    )
-    program = Program(source, "c++", options)
+
+def _core() -> Any:
+    with _importing:
+        import cuda.core
+
+    return cuda.core
+
+
+def _options(architecture: str, more: dict[str, Any]) -> Any:
+    folder = str(headers.header_folder())
+    return _core().ProgramOptions(arch=architecture, include_path=folder, **more, **_OPTIONS)
+
+
+def _compile(source: str, architecture: str, form: str, logs: Any, **more: Any) -> bytes:
+    program = _core().Program(source, "c++", _options(architecture, more))
     try:
         return bytes(program.compile(form, logs=logs).code)
     except Exception as error:  # cuda.core keeps the class of this error private.

@@ -259,6 +259,10 @@ class CupyRuntime(Runtime):
         end.record()
         return lambda: float(cupy.cuda.get_elapsed_time(start, end))
 
+    def expect(self, source: str) -> None:
+        if not self.has_kernel(source):
+            tiers.expect(source, architecture(self.capability))
+
     def _compile(self, source: str, name: str) -> Kernel:
         cubin, full = tiers.code(source, architecture(self.capability))
         module, function = self._load(cubin, name)

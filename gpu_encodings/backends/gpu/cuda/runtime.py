@@ -202,6 +202,9 @@ class Runtime(ABC):
         self.fill(buffer, 0)
         return buffer
 
+    def expect(self, source: str) -> None:  # noqa: B027
+        """May start to compile a kernel that will probably be asked for."""
+
     def has_kernel(self, source: str) -> bool:
         return source in self._kernels
 
@@ -216,12 +219,13 @@ class Runtime(ABC):
     def mailbox(self) -> Mailbox:
         mailbox: Mailbox | None = getattr(self._local, "mailbox", None)
         if mailbox is None:
-            results, faults, crowded = areas = self._shared_with_host(3 * MAILBOX_BYTES).reshape(
-                3, -1
-            )
-            at_results, at_faults, at_crowded = (area.ctypes.data for area in areas)
-            # An upload waits, and the thread's next pass may be on another stream.
-            ticket = self.upload(np.zeros(1, np.uint32))
-            mailbox = Mailbox(results, faults, crowded, at_results, at_faults, at_crowded, ticket)
-            self._local.mailbox = mailbox
+            mailbox = self._local.mailbox = self._new_mailbox()
         return mailbox
+
+    def _new_mailbox(self) -> Mailbox:
+        areas = self._shared_with_host(3 * MAILBOX_BYTES).reshape(3, -1)
+        results, faults, crowded = areas
+        at_results, at_faults, at_crowded = (area.ctypes.data for area in areas)
+        # An upload waits, and the thread's next pass may be on another stream.
+        ticket = self.upload(np.zeros(1, np.uint32))
+        return Mailbox(results, faults, crowded, at_results, at_faults, at_crowded, ticket)

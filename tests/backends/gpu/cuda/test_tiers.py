@@ -8,7 +8,8 @@ import threading
 import pytest
 
 import gpu_encodings as ge
-from gpu_encodings.backends.gpu.cuda import compiler, tiers
+from gpu_encodings.backends.gpu.cuda import compiler, tiers, workers
+from gpu_encodings.core.errors import DeviceError
 
 pytest.importorskip("cuda.core")
 SOURCE = """extern "C" __global__ void put(int* out) {
@@ -38,6 +39,43 @@ def test_the_quick_build_does_not_wait_for_the_full_one_which_alone_is_cached(mo
     assert tiers.code(SOURCE, "sm_90") == (task.result(), None)
 
 
+def test_an_expected_kernel_is_built_once_and_fully_only_if_it_is_used(monkeypatch, folder):
+    built, quick_cubin = [], compiler.quick_cubin
+    monkeypatch.setattr(compiler, "quick_cubin", lambda *a: built.append(a) or quick_cubin(*a))
+    tiers.expect(SOURCE, "sm_90")
+    ge.wait_for_kernels()
+    assert not list(folder.iterdir())
+    assert tiers.code(SOURCE, "sm_90")[0].startswith(b"\x7fELF")
+    ge.wait_for_kernels()
+    tiers.expect(SOURCE, "sm_90")
+    ge.wait_for_kernels()
+    assert len(built) == 1
+
+
+def test_a_wrong_source_is_reported_only_to_whoever_needs_it():
+    tiers.expect("nonsense", "sm_90")
+    ge.wait_for_kernels()
+    with pytest.raises(DeviceError, match="does not compile"):
+        tiers.code("nonsense", "sm_90")
+
+
+def test_a_quick_build_is_made_by_a_child_process_and_survives_its_loss(monkeypatch):
+    pool, here, compile_here = workers.Workers(), [], compiler._compile
+    monkeypatch.setattr(
+        compiler, "_compile", lambda *a, **k: here.append(a) or compile_here(*a, **k)
+    )
+    first = compiler.quick_cubin(SOURCE, "sm_90", pool)
+    (worker,) = pool._idle
+    worker._process.kill()
+    worker._process.wait()
+    assert compiler.quick_cubin(SOURCE, "sm_90", pool) == first
+    assert not here
+    pool.end()
+    monkeypatch.setattr(sys, "executable", "/missing/python")
+    assert compiler.quick_cubin(SOURCE, "sm_90", pool).startswith(b"\x7fELF")
+    assert len(here) == 1
+
+
 def test_the_tuner_gets_full_builds_at_once():
     with tiers.full_builds_only():
         assert tiers.code(SOURCE, "sm_90") == (compiler.cached_cubin(SOURCE, "sm_90"), None)
@@ -53,7 +91,7 @@ def test_without_room_for_a_thread_the_caller_makes_the_full_build(monkeypatch):
 
 
 def script(ending):
-    """Starts five builds. One begins, and only when the process has said that it is ending."""
+    """Starts two builds. One begins, and only when the process has said that it is ending."""
     return f"""
 import atexit, os, signal, sys, threading, time, pyarrow
 pyarrow.set_cpu_count(1)
@@ -67,7 +105,7 @@ def slowly(*given):
         os.kill(os.getpid(), signal.SIGINT)
     return cubin(*given)
 compiler.cubin = slowly
-for number in range(5):
+for number in range(2):
     tiers.code({SOURCE!r} + " " * number, "sm_90")
 has_begun.wait()
 {ending}

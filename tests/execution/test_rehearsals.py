@@ -1,0 +1,110 @@
+"""While a kernel compiles, the rest of the plan is rehearsed to find the kernels that follow."""
+
+import gc
+import weakref
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+import gpu_encodings as ge
+from gpu_encodings import col
+from gpu_encodings.backends import devices
+from gpu_encodings.backends.gpu.backend import CudaBackend
+from gpu_encodings.backends.gpu.cuda import tiers
+from gpu_encodings.backends.gpu.stand_in import StandInRuntime
+from gpu_encodings.execution import rehearsals
+from gpu_encodings.testing.host.runtime import HostRuntime
+from tests.targets import HOST, TARGETS
+
+pytestmark = pytest.mark.skipif(HOST not in TARGETS.values(), reason="runs kernels on the host")
+DEVICE = "cuda:998"
+SHOPS = pa.table({"shop": np.arange(200), "size": np.arange(200) % 50})
+SALES = pa.table({"shop": np.arange(4000) % 200, "city": ["Oslo", "Lima", "Rome", "Oslo"] * 1000})
+
+
+class Foreseeing(HostRuntime):
+    """It has no kernel yet, and looks ahead for each one as a GPU's runtime does."""
+
+    def __init__(self):
+        super().__init__()
+        self.expected, self.foreseen, self.is_rehearsing = set(), [], False
+
+    def expect(self, source):
+        self.expected.add(source)
+
+    def _compile(self, source, name):
+        self.foreseen.append(source in self.expected)
+        if (weak := tiers.while_compiling.get()) and (look_ahead := weak()):
+            self.is_rehearsing = True
+            look_ahead()
+            self.is_rehearsing = False
+        return super()._compile(source, name)
+
+
+@pytest.fixture
+def runtime(monkeypatch):
+    runtime, touched = Foreseeing(), []
+
+    def watched(name, method):
+        def call(*arguments):
+            touched.extend([name] * runtime.is_rehearsing)
+            return method(*arguments)
+
+        return call
+
+    for name in ("_allocate", "fill", "write", "copy", "launch"):
+        setattr(runtime, name, watched(name, getattr(runtime, name)))
+    monkeypatch.setitem(devices.BACKENDS, DEVICE, CudaBackend(DEVICE, runtime))
+    monkeypatch.setattr(rehearsals, "thread_count", lambda: 16)
+    yield runtime
+    assert not touched
+
+
+def on_device(data):
+    return ge.table(data, device="cpu").to_device(DEVICE)
+
+
+def sales_by_city(sales, shops):
+    small = shops.filter(col("size") < 10).select("shop")
+    return sales.join(small, on="shop").group_by("city").agg(ge.len().alias("sales")).sort("city")
+
+
+ANSWER = {"city": ["Lima", "Oslo", "Rome"], "sales": [200, 400, 200]}
+
+
+def test_every_kernel_but_the_first_is_foreseen_and_the_answer_is_the_real_one(runtime):
+    sales, shops = on_device(SALES), on_device(SHOPS)
+    for _ in range(2):
+        assert sales_by_city(sales, shops).to_arrow().to_pydict() == ANSWER
+    assert runtime.foreseen == [False, True, True]
+
+
+def test_the_last_pipeline_is_rehearsed_too(runtime):
+    rows = on_device(SHOPS).filter(col("size") < 1).select("shop").to_arrow()
+    assert rows["shop"].to_pylist() == [0, 50, 100, 150]
+    assert runtime.foreseen[:3] == [False, True, True]
+
+
+def test_a_rehearsal_that_fails_changes_nothing(runtime, monkeypatch):
+    monkeypatch.setattr(StandInRuntime, "_allocate", lambda *_: 1 / 0)
+    assert sales_by_city(on_device(SALES), on_device(SHOPS)).to_arrow().to_pydict() == ANSWER
+    assert runtime.foreseen == [False] * 3
+
+
+def test_a_rehearsal_keeps_no_table_alive(runtime):
+    sales = on_device(SALES)
+    sales_by_city(sales, on_device(SHOPS)).to_arrow()
+    partitions = [weakref.ref(each.partitions[0].values) for each in sales._batch.columns]
+    gc.disable()
+    try:
+        del sales
+        assert [each() for each in partitions] == [None, None]
+    finally:
+        gc.enable()
+
+
+def test_with_few_cores_nothing_is_guessed(runtime, monkeypatch):
+    monkeypatch.setattr(rehearsals, "thread_count", lambda: 2)
+    assert sales_by_city(on_device(SALES), on_device(SHOPS)).to_arrow().to_pydict() == ANSWER
+    assert not runtime.expected
