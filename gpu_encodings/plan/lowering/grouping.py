@@ -89,9 +89,14 @@ def plan_aggregate(scope: Scope, filtering: Filtering, group: Group) -> Aggregat
         masked = Filtering()
         masked.keep(ops.read(Source(scope.dictionaries.next_column, BOOL)))
         kept, filtering = replace(masked.program, faults=kept.faults), masked
+    hashed_key = key_ops if grouping == "hash" else ()
+    programs = [_program(kept, aggregates, share, key_ops) for share in shares]
     passes = tuple(
-        Reduction(filtering.arranged(_program(kept, aggregates, share, key_ops)), tuple(share))
-        for share in shares
+        Reduction(
+            filtering.arranged(program, not by_runs and _hashes_slowly(program, hashed_key)),
+            tuple(share),
+        )
+        for program, share in zip(programs, shares, strict=True)
     )
     if by_runs:
         heads = Program(values=tuple(word.op for word in words))
@@ -110,8 +115,19 @@ def plan_aggregate(scope: Scope, filtering: Filtering, group: Group) -> Aggregat
             )
             coded[index] = as_codes or results[index]
         collected = collection(sieved, coded, position, first_column)
-    programs = tuple(all_keys[index].output().program for index in late)
-    return Aggregation(grouping, words, mask, passes, None, (), finals, collected, programs)
+    late_programs = tuple(all_keys[index].output().program for index in late)
+    return Aggregation(grouping, words, mask, passes, None, (), finals, collected, late_programs)
+
+
+def _hashes_slowly(program: Program, group_key: Sequence[Op]) -> bool:
+    """Whether its rows are best listed before their keys are looked for in hash tables.
+
+    A search takes as long for one lane as for all, and a whole tile of wide keys fills the
+    registers. Only a word that every row has is found sooner than it could be listed.
+    """
+    keys = [op.args[1:] for op in program.ops if op.kind == "first"]
+    keys += [tuple(group_key)] if group_key else []
+    return bool(keys) and not (program.keep is TRUE and all(map(ops.is_one_word, keys)))
 
 
 def _is_one_sorted_key(scope: Scope, key_values: Sequence[Value]) -> bool:

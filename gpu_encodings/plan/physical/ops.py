@@ -349,6 +349,15 @@ def registers(roots: Iterable[Op]) -> int:
     )
 
 
+def is_one_word(key: Sequence[Op]) -> bool:
+    """Whether a key fits a hash table's own words, with one value to spare."""
+    return (
+        len(key) == 1
+        and key[0].dtype is not TEXT
+        and 0 <= key[0].bounds[0] <= key[0].bounds[1] < U64.high
+    )
+
+
 def remembers(roots: Iterable[Op]) -> bool:
     """Whether these depend on other rows, and so must meet every row once, in one pass."""
     return any(op.kind == "first" for op in ordered(roots))

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from gpu_encodings.backends.gpu.cuda.compiler import CallingSource
 from gpu_encodings.backends.gpu.cuda.headers import include
 from gpu_encodings.backends.policies.kinds import Policy
-from gpu_encodings.core.dtypes import BOOL, F64, I128, TEXT, U64
+from gpu_encodings.core.dtypes import BOOL, F64, I128, TEXT
 from gpu_encodings.encodings.registry import Access
 from gpu_encodings.plan.physical import ops
 from gpu_encodings.plan.physical.ops import TRUE, Op
@@ -493,19 +493,9 @@ class _Writer:
         return f"{op.kind}({', '.join(args)})"
 
 
-def is_one_word(key: Sequence[Op]) -> bool:
-    """Whether a key fits a hash table's own words, with one value to spare."""
-    return (
-        len(key) == 1
-        and key[0].dtype is not TEXT
-        and 0 <= key[0].bounds[0] <= key[0].bounds[1] < U64.high
-    )
-
-
 def table_type(key: Sequence[Op]) -> str:
-    return (
-        "WordTable" if is_one_word(key) else f"TupleTable<{', '.join(op.dtype.name for op in key)}>"
-    )
+    parts = ", ".join(op.dtype.name for op in key)
+    return "WordTable" if ops.is_one_word(key) else f"TupleTable<{parts}>"
 
 
 def _argument_type(op: Op) -> str:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpu_encodings.backends.gpu.cuda.runtime import MAILBOX_BYTES, Runtime
-from gpu_encodings.backends.gpu.cuda.source import Primitive, is_one_word, table_type
+from gpu_encodings.backends.gpu.cuda.source import Primitive, table_type
 from gpu_encodings.backends.gpu.primitives import group_layouts, group_partitioned
 from gpu_encodings.backends.gpu.primitives.group_layouts import PRIVATE_TILES
 from gpu_encodings.backends.gpu.primitives.hash_tables import HashTable, HashTables, with_tables
@@ -27,6 +27,7 @@ from gpu_encodings.core.nodes import DeviceBuffer, Node
 from gpu_encodings.encodings import plain
 from gpu_encodings.encodings.positions import positions
 from gpu_encodings.plan.physical import ops
+from gpu_encodings.plan.physical.ops import is_one_word
 from gpu_encodings.plan.physical.plans import Aggregation
 from gpu_encodings.plan.physical.programs import Accumulator, Frame, Reduction
 

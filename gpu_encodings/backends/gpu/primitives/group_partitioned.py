@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpu_encodings.backends.gpu.cuda.runtime import Runtime
-from gpu_encodings.backends.gpu.cuda.source import Primitive, is_one_word
+from gpu_encodings.backends.gpu.cuda.source import Primitive
 from gpu_encodings.backends.gpu.primitives import group_layouts
 from gpu_encodings.backends.gpu.primitives.hash_tables import HashTable
 from gpu_encodings.backends.gpu.primitives.launch import Pass
@@ -17,7 +17,7 @@ from gpu_encodings.backends.policies.kinds import GroupByPolicy
 from gpu_encodings.backends.policies.tables import Choice
 from gpu_encodings.core.dtypes import TILE_ROWS, DType
 from gpu_encodings.plan.physical import ops
-from gpu_encodings.plan.physical.ops import TRUE, Op
+from gpu_encodings.plan.physical.ops import TRUE, Op, is_one_word
 from gpu_encodings.plan.physical.programs import Frame, Reduction
 
 # A block stages one tile for each of its warps, which takes nearly all of its shared memory.

@@ -9,10 +9,9 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from gpu_encodings.backends.gpu.cuda.runtime import Runtime
-from gpu_encodings.backends.gpu.cuda.source import is_one_word
 from gpu_encodings.core.errors import OutOfMemoryError
 from gpu_encodings.core.nodes import DeviceBuffer
-from gpu_encodings.plan.physical.ops import Op
+from gpu_encodings.plan.physical.ops import Op, is_one_word
 from gpu_encodings.plan.physical.programs import Frame
 
 FIRST_SLOTS = 1 << 15

@@ -19,7 +19,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpu_encodings.backends.gpu.cuda.runtime import Runtime
-from gpu_encodings.backends.gpu.cuda.source import Primitive, is_one_word, table_type
+from gpu_encodings.backends.gpu.cuda.source import Primitive, table_type
 from gpu_encodings.backends.gpu.primitives.hash_tables import (
     MAX_SLOTS,
     HashTable,
@@ -35,6 +35,7 @@ from gpu_encodings.core.columns import Column
 from gpu_encodings.core.dtypes import TEXT
 from gpu_encodings.core.nodes import DeviceBuffer
 from gpu_encodings.plan.physical.operators import Need
+from gpu_encodings.plan.physical.ops import is_one_word
 from gpu_encodings.plan.physical.plans import Indexing, JoinTable
 from gpu_encodings.plan.physical.programs import Frame, Program
 
