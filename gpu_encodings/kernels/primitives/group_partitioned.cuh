@@ -58,9 +58,8 @@ struct Queues {
 
 // A block stages one tile of each warp in shared memory, and then appends each bucket's records
 // together. Stores to neighbouring addresses cost several times less than scattered ones.
-template <int Threads, class Program, class Keys, bool Lists, class Key, class... E>
-struct ScatterGroups {
-  using Direct = GroupShared<Threads, Program, Keys, true, Lists, E...>;
+template <int Threads, class Program, class Keys, class Key, class... E> struct ScatterGroups {
+  using Direct = GroupShared<Threads, Program, Keys, true, E...>;
   static constexpr u32 shared_bytes = Direct::shared_bytes;
   // A bucket whose queue might overflow starts from this count, so that it seems full.
   static constexpr u32 closed = 1u << 31;
@@ -134,7 +133,9 @@ struct ScatterGroups {
           [&](auto& program, auto rows, u32 live) {
             program.run(rows, live, [&](u32 keep, auto masks, auto values) {
               const u32 left = stage_tile(keep, masks, values, rows.warp.lane);
-              if (rows.any(left)) direct.add_tile(left, masks, values, rows.warp.lane);
+              if (!rows.any(left)) return;
+              constexpr bool is_hashed = same_type<Keys, WordTable>;
+              direct.template add_tile<is_hashed>(left, masks, values, rows.warp.lane);
             });
           },
           block);

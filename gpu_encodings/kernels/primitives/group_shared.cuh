@@ -13,11 +13,7 @@ template <class A> struct Hot {
 };
 
 // The program's values after those of the accumulators are the key.
-//
-// With Lists, each lane first lists its kept rows, and the warp then takes one from each list at a
-// time. That suits keys that are slow to find: a step takes as long for one lane as for all.
-template <int Threads, class Program, class Keys, bool Cached, bool Lists, class... E>
-struct GroupShared {
+template <int Threads, class Program, class Keys, bool Cached, class... E> struct GroupShared {
   static constexpr u32 shared_bytes = Threads / 32 * Program::scratch;
   // Fewer lanes than this on one group cost less as conflicts than as a reduction.
   static constexpr u32 hot_lanes = 6;
@@ -34,7 +30,9 @@ struct GroupShared {
     return best >> 5 >= hot_lanes ? winner : no_slot;
   }
 
-  template <class RowMasks, class Values>
+  // With Lists, each lane first lists its kept rows, and the warp then takes one from each list at
+  // a time. That suits a few keys that are hashed: a search takes as long for one lane as for all.
+  template <bool Lists, class RowMasks, class Values>
   GE_INLINE void add_tile(u32 keep, const RowMasks& masks, const Values& values, u32 lane) const {
     HotGroup sums;
     u32 hot = no_slot;
@@ -53,7 +51,7 @@ struct GroupShared {
         });
       }
     };
-    if constexpr (Lists && RowMasks::slots > 1) {
+    if constexpr (Lists) {
       decltype(values(0)) listed[RowMasks::slots];
       u32 count = 0;
 #pragma unroll
@@ -87,7 +85,7 @@ struct GroupShared {
           scan,
           [&](auto& program, auto rows, u32 live) {
             program.run(rows, live, [&](u32 keep, auto masks, auto values) {
-              add_tile(keep, masks, values, rows.warp.lane);
+              add_tile<false>(keep, masks, values, rows.warp.lane);
             });
           },
           block);

@@ -206,11 +206,9 @@ def _launch_private(current: Pass, reduction: Reduction, words: Sequence[int], g
     current.launch(primitive, *words, groups, more_shared=more)
 
 
-def _shared_primitive(
-    reduction: Reduction, keys: str, cached: bool, lists: bool = False
-) -> Primitive:
+def _shared_primitive(reduction: Reduction, keys: str, cached: bool) -> Primitive:
     name = "group_cached" if cached else "group_shared"
-    types = keys, int(cached), int(lists), *group_layouts.shared(reduction).types
+    types = keys, int(cached), *group_layouts.shared(reduction).types
     return Primitive(name, "primitives/group_shared.cuh", "GroupShared", types)
 
 
@@ -236,9 +234,7 @@ def _launch_cached(
     entries = min(max(_CACHE_BYTES // nbytes, 512), current.runtime.shared_limit // 2 // nbytes)
     entries -= entries % 4
     key = reduction.program.values[len(reduction.accumulators) :]
-    # A word that every row has is often found in L1, sooner than it could be listed.
-    lists = bool(table) and not (is_one_word(key) and reduction.program.keep is ops.TRUE)
-    primitive = _shared_primitive(reduction, table_type(key) if table else "DenseKeys", True, lists)
+    primitive = _shared_primitive(reduction, table_type(key) if table else "DenseKeys", True)
     current.fit(primitive, entries * nbytes)
     # Atomics are five times faster in L2 than in memory, which pays for reading the input again.
     hot_bytes = groups * sum(

@@ -110,8 +110,8 @@ def launch(
 ) -> None:
     fields, buckets, bucket_bits, entry_bytes = found
     kind, keys = ("WordTable", table.words) if table else ("DenseKeys", (0,))
-    runtime, lists = current.runtime, int(table is not None)
-    scatter = Primitive("scatter_groups", _HEADER, "ScatterGroups", (kind, lists, *fields))
+    runtime = current.runtime
+    scatter = Primitive("scatter_groups", _HEADER, "ScatterGroups", (kind, *fields))
 
     def places(threads: int) -> int:
         """In a block's stage, for each bucket."""
