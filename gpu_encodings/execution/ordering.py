@@ -108,15 +108,18 @@ def _may_win(work: Work, order: Order, count: int, shares: int) -> Expr | None:
         return None
     ranked = sort(bests.select(("best",)), Order((col("best"),), (descending,)), True)
     values = canonical.to_arrow(ranked.columns[0], ranked.backend)
-    limit, later = values[count - 1], Order(order.by[1:], order.descending[1:])
-    if limit.is_valid:
-        is_better = key > lit(limit) if descending else key < lit(limit)
-        is_tied, reaches = key == lit(limit), key >= lit(limit) if descending else key <= lit(limit)
-    else:
-        is_better, is_tied, reaches = ~key.is_null(), key.is_null(), None
-    is_crowded = len(values) == shares and values[-1] == limit
+    threshold = values[count - 1]
+    # Nulls come last, so every row reaches a null.
+    bound = lit(threshold) if threshold.is_valid else None
+    reaches = None if bound is None else key >= bound if descending else key <= bound
+    is_crowded = len(values) == shares and values[-1] == threshold
+    later = Order(order.by[1:], order.descending[1:])
     if not (is_crowded and later.by):
         return reaches
+    if bound is None:
+        is_better, is_tied = ~key.is_null(), key.is_null()
+    else:
+        is_better, is_tied = key > bound if descending else key < bound, key == bound
     among_ties = _may_win(work.then(Keep(is_tied)), later, count, shares)
     return reaches if among_ties is None else is_better | (is_tied & among_ties)
 
