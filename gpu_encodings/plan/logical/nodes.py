@@ -400,12 +400,6 @@ def with_columns(node: Node, columns: Mapping[str, Expr]) -> Node:
     return Project(node, {**{name: col(name) for name in node.names}, **columns})
 
 
-def union(parts: Sequence[Node]) -> Node:
-    """The rows of each in turn. Halving copies each row fewer times than a chain would."""
-    half = len(parts) // 2
-    return Union(union(parts[:half]), union(parts[half:])) if half else parts[0]
-
-
 def unused_name(stem: str, taken: Iterable[str]) -> str:
     taken, name, number = set(taken), stem, 1
     while name in taken:

@@ -27,7 +27,6 @@ from gpu_encodings.core.nodes import DeviceBuffer, Node
 from gpu_encodings.encodings import plain
 from gpu_encodings.encodings.positions import positions
 from gpu_encodings.plan.physical import ops
-from gpu_encodings.plan.physical.ops import is_one_word
 from gpu_encodings.plan.physical.plans import Aggregation
 from gpu_encodings.plan.physical.programs import Accumulator, Frame, Reduction
 
