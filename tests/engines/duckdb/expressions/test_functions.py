@@ -148,9 +148,7 @@ def assert_same(both, expressions):
     """Rows are compared as text, since Python has no such years, and to tell -0.0 from 0.0."""
     query = f"select id, {', '.join(expressions)} from t"
     expected, found = both.connection.sql(query).to_arrow_table(), ge.sql(query, both.tables)
-    last = both.explain(query).splitlines()[-1]
-    # DuckDB only names the zone of a TIMESTAMPTZ that it is handed.
-    assert re.search(r"runs nothing|(ZONE|_NS): SELECT (r\S+ AS c\d+,? )+FROM", last), last
+    assert both.explain(query).splitlines()[-1] == "DuckDB runs nothing"
     assert found.schema == expected.schema
     ours, theirs = (each.sort_by("id").columns[1:] for each in (found, expected))
     for text, a, b in zip(expressions, ours, theirs, strict=True):
@@ -259,6 +257,17 @@ def test_functions_in_a_zone_around_its_changes(in_zone, zone, changes):
             *each(f"{{}} at time zone '{zone}'", "tz", "ts"),
         ],
     )
+
+
+def test_zoned_timestamps_come_in_duckdbs_zone(in_zone):
+    kinds = {"s": "UTC", "ms": "Asia/Tokyo", "us": "+02:00", "ns": "America/Havana"}
+    columns = {unit: pa.array([0, None], pa.timestamp(unit, zone)) for unit, zone in kinds.items()}
+    both = Both({"t": pa.table({"id": [0, 1], **columns})})
+    both.connection.execute("SET TimeZone = 'America/Lima'").fetchall()
+    in_zone("America/Lima")
+    assert_same(both, [*kinds, "null::timestamptz", "timestamptz '2020-01-01 00:00'"])
+    found = both.check("select max(ms), min(ns) from t", strict=True)
+    assert found.schema.types == [pa.timestamp(unit, "America/Lima") for unit in ("us", "ns")]
 
 
 @pytest.mark.parametrize(
