@@ -113,6 +113,17 @@ def test_aggregates(frame, name):
     check(frame, lambda x: x.select(row, result, over=result.over("k")))
 
 
+@pytest.mark.parametrize("end", [pl.Expr.first, pl.Expr.last])
+def test_the_first_or_last_value_of_an_expression(frame, end):
+    values = i + f, i.fill_null(7), i.is_null(), i - i.mean(), i.shift() * 2
+    values += pl.col("name").str.to_uppercase(), pl.when(i > 0).then(f).otherwise(-1)
+    results = [end(value).alias(str(n)) for n, value in enumerate(values)]
+    check(frame, lambda x: x.group_by("o").agg(results).sort("o"))
+    check(frame, lambda x: x.select(each.over("k", order_by=-row) for each in results[:3]))
+    # Without rows each is null, although some make a value of a null.
+    check(frame, lambda x: x.filter(row < 0).select(results))
+
+
 @pytest.mark.parametrize("descending", [False, True])
 @pytest.mark.parametrize("nulls_last", [False, True])
 @pytest.mark.parametrize("order_by", ["o", ["name", "odd"]], ids=str)
