@@ -79,10 +79,7 @@ def translate(term: Term, columns: Mapping[str, Value], rows: int) -> Value:
     def by_kernels(term: Term) -> Value:
         if term.name == "Column":
             return columns[term.options[0]]
-        if _is_held_as_text(term):
-            if term.name.endswith("_horizontal"):
-                raise Declined(f"{term.name} of a Categorical goes by Polars' own codes")
-            term = term._replace(dtype=pl.String())
+        term = _as_kernels_hold(term)
         if term.dtype is None or not (term.args or term.name in ("Literal", "Len")):
             raise Declined(f"{term.name} is not supported")
         check_computable(term.dtype)
@@ -108,15 +105,33 @@ def translate(term: Term, columns: Mapping[str, Value], rows: int) -> Value:
     with declining():
         value = visit(term)
     # The steps above must see that what is held as text is a Categorical to Polars.
-    is_categorical = isinstance(term.dtype, pl.Categorical) and not value.is_literal
-    return replace(value, dtype=term.dtype) if is_categorical else value
+    if isinstance(term.dtype, pl.Categorical) and value.dtype != term.dtype:
+        return replace(value, expr=value.typed(), dtype=term.dtype)
+    return value
 
 
-def _is_held_as_text(term: Term) -> bool:
-    """A cast to a Categorical is not, since it gives Polars new categories."""
-    if isinstance(term.dtype, pl.Enum):
-        return term.name == "Literal"
-    return isinstance(term.dtype, pl.Categorical) and term.name != "Cast"
+def _as_kernels_hold(term: Term) -> Term:
+    """With text for a Categorical, and for the literals that an Enum is compared with."""
+    # A cast to a Categorical is left out, since it gives Polars new categories.
+    if isinstance(term.dtype, pl.Categorical) and term.name != "Cast":
+        if term.name.endswith("_horizontal"):
+            raise Declined(f"{term.name} of a Categorical goes by Polars' own codes")
+        return term._replace(dtype=pl.String())
+    if _is_enum_literal(term):
+        raise Declined("a literal of an Enum can only be compared with that Enum's values")
+    if term.dtype != pl.Boolean or not any(map(_is_enum_literal, term.args)):
+        return term
+    # A test compares its first operand with the others. Text has an Enum's order only beside one.
+    first, *others = term.args
+    compared = others if _is_enum_literal(first) else [first]
+    if any(each.dtype != pl.Enum or _is_enum_literal(each) for each in compared):
+        return term
+    args = [arg._replace(dtype=pl.String()) if _is_enum_literal(arg) else arg for arg in term.args]
+    return term._replace(args=tuple(args))
+
+
+def _is_enum_literal(term: Term) -> bool:
+    return term.name == "Literal" and isinstance(term.dtype, pl.Enum)
 
 
 def _function(term: Term, *args: Value) -> Value:
