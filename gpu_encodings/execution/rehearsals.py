@@ -18,11 +18,13 @@ from functools import cache
 from typing import Self, TypeVar
 from weakref import WeakKeyDictionary, ref
 
+import pyarrow as pa
+
 from gpu_encodings.backends.devices import CPU
 from gpu_encodings.backends.gpu.backend import CudaBackend
 from gpu_encodings.backends.gpu.cuda import tiers
 from gpu_encodings.backends.gpu.stand_in import CannotGuessError, StandInBackend
-from gpu_encodings.core.columns import AnyColumn, Column
+from gpu_encodings.core.columns import AnyColumn, CarriedColumn, Column
 from gpu_encodings.core.process.threads import thread_count
 from gpu_encodings.execution import canonical
 from gpu_encodings.execution.batches import Batch, Joined
@@ -121,10 +123,18 @@ class _Rehearsal(Run):
     def _take(self, task: Task) -> Result:
         return self.results[task]
 
+    def _result_of(self, plan: Node) -> Batch:
+        raise CannotGuessError  # It would only be made-up sums that were imprecise.
+
     def _copied(self, batch: Batch) -> Batch:
-        if batch.backend is CPU:
-            return batch
-        return replace(batch, backend=self.device, columns=list(map(_copy, batch.columns)))
+        is_on_cpu = batch.backend is CPU
+        columns: list[AnyColumn] = []
+        for column in batch.columns:
+            if isinstance(column, CarriedColumn):
+                columns.append(_hollow(column))
+            else:
+                columns.append(column if is_on_cpu else _copy(column))
+        return replace(batch, backend=CPU if is_on_cpu else self.device, columns=columns)
 
 
 def _refuse_users_code(*nodes: Node) -> None:
@@ -143,8 +153,11 @@ def _stand_in(real: CudaBackend, share: float) -> StandInBackend:
 _copies: WeakKeyDictionary[Column, Column] = WeakKeyDictionary()
 
 
-def _copy(column: AnyColumn) -> AnyColumn:
-    if not isinstance(column, Column):
-        return column
+def _copy(column: Column) -> Column:
     copy = Column(column.logical, column.partitions, column.offset, column.length)
     return _copies.setdefault(column, copy)
+
+
+def _hollow(column: CarriedColumn) -> CarriedColumn:
+    """The host would really copy each made-up row of such a column, however large its values."""
+    return CarriedColumn(pa.chunked_array([pa.nulls(column.length)]))

@@ -11,10 +11,12 @@ import gpu_encodings as ge
 from gpu_encodings import col
 from gpu_encodings.backends import devices
 from gpu_encodings.backends.gpu.backend import CudaBackend
-from gpu_encodings.backends.gpu.cuda import tiers
-from gpu_encodings.backends.gpu.stand_in import StandInRuntime
+from gpu_encodings.backends.gpu.cuda import budgets, tiers
+from gpu_encodings.backends.gpu.stand_in import CannotGuessError, StandInRuntime
+from gpu_encodings.encodings.arrow import carried
 from gpu_encodings.execution import rehearsals
 from gpu_encodings.testing.host.runtime import HostRuntime
+from tests.execution.test_host_calls import printed, seen
 from tests.targets import HOST, TARGETS
 
 pytestmark = pytest.mark.skipif(HOST not in TARGETS.values(), reason="runs kernels on the host")
@@ -108,3 +110,32 @@ def test_with_few_cores_nothing_is_guessed(runtime, monkeypatch):
     monkeypatch.setattr(rehearsals, "thread_count", lambda: 2)
     assert sales_by_city(on_device(SALES), on_device(SHOPS)).to_arrow().to_pydict() == ANSWER
     assert not runtime.expected
+
+
+def test_made_up_rows_of_a_carried_column_are_not_copied(runtime, monkeypatch):
+    taken, take_rows = [], carried.take_rows
+
+    def noting(data, rows):
+        result = take_rows(data, rows)
+        taken.append(result.get_total_buffer_size())
+        return result
+
+    monkeypatch.setattr(carried, "take_rows", noting)
+    photos = pa.array([[0] * 10_000] + [[1]] * 199, pa.list_(pa.int8()))
+    shops = on_device(SHOPS.append_column("photo", photos))
+    rows = shops.filter(col("size") == 1).select("photo").to_arrow()
+    assert rows["photo"].to_pylist() == [[1]] * 4
+    assert len(taken) > 1
+    assert max(taken) < 10_000
+
+
+def test_a_step_that_made_up_sizes_send_into_passes_is_given_up(runtime):
+    with pytest.raises(CannotGuessError):
+        budgets.overflowing(StandInRuntime(runtime).empty, 1, np.dtype(np.int64))
+
+
+def test_a_host_function_is_never_given_made_up_values(runtime):
+    seen.clear()
+    few = on_device(SHOPS).filter(col("size") == 1)
+    assert few.select(printed(col("shop")).alias("text")).to_arrow().num_rows == 4
+    assert sorted(seen) == [(1,), (51,), (101,), (151,)]

@@ -47,6 +47,9 @@ def _nothing(*_: Any, **__: Any) -> None:
 class StandInRuntime(Runtime):
     fill = write = copy = wait = launch = decompress_zstd = _nothing
     pinned = timed = _refuse
+    # Only a step that has gone into passes has a budget. Those would do real work on the host, and
+    # could warn the user, over sizes that are made up.
+    _charged = _refuse
 
     def __init__(self, real: Runtime) -> None:
         super().__init__()

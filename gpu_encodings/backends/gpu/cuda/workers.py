@@ -6,6 +6,7 @@ alone make at most two of those at once, however many cores there are.
 
 from __future__ import annotations
 
+import _thread
 import marshal
 import os
 import subprocess
@@ -28,6 +29,9 @@ class _Worker:
             stderr=subprocess.DEVNULL,
             start_new_session=True,  # Ctrl-C is for the query, and the next one can use this build.
         )
+        # It ends by itself when idle, and would then stay a zombie until the next compilation.
+        with suppress(RuntimeError):  # The process may have no more threads.
+            _thread.start_new_thread(self._process.wait, ())
 
     @property
     def is_alive(self) -> bool:
@@ -82,7 +86,7 @@ class Workers:
         try:
             worker = self._take_idle() or _Worker()
             cubin = worker.cubin(source, options)
-        except (OSError, EOFError, TypeError, ValueError):
+        except Exception:
             if worker:
                 worker.end()
             return None
