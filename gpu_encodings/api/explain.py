@@ -51,7 +51,7 @@ from gpu_encodings.plan.logical.pipelines import (
     group_of,
     schedule,
 )
-from gpu_encodings.plan.logical.rewrites import optimize
+from gpu_encodings.plan.logical.rewrites import has_rewrites, optimize
 from gpu_encodings.plan.physical import ops
 from gpu_encodings.plan.physical.operators import Stage, stage
 from gpu_encodings.plan.physical.plans import Aggregation, Body, Collection, JoinTable, Projection
@@ -64,13 +64,21 @@ _METHODS: dict[type, str] = {
 }
 
 
-def explain(plan: LogicalNode) -> Iterator[str]:
+def explain(plan: LogicalNode, known: Schedule | None = None) -> Iterator[str]:
     """A join's table depends on the keys that it meets, so the build sides of joins are run.
 
     Kernels are shown for passes over a loaded table. What others read is not known until then.
     Under a `memory_limit` the other steps over loaded tables run too, to show which take passes.
+
+    A plan whose schedule is `known` may have been rewritten already, and must not be again.
     """
-    tasks = file_runner.planned(plan) if FileScan in plan.kinds else schedule(optimize(plan))
+    if FileScan in plan.kinds:
+        tasks = file_runner.planned(plan)
+    elif known and has_rewrites(plan):
+        tasks = known
+    else:
+        # Even a single pass is rewritten here, so that its scan shows the columns that it reads.
+        tasks = schedule(optimize(plan))
     explainer = _Explainer(tasks)
     yield from explainer.lines(tasks.last)
     if explainer.room:

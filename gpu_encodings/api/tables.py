@@ -330,7 +330,7 @@ class Query(_OnOneDevice):
 
     def explain(self) -> str:
         """The plan, its joins' tables, and its kernels' readers, policies and bytes to read."""
-        return "\n".join(explain(self._plan))
+        return "\n".join(explain(self._plan, self._schedule))
 
     def __repr__(self) -> str:
         """A query that ends in `head` runs, and shows its rows."""

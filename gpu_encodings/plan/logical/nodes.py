@@ -325,7 +325,8 @@ class Join(Node):
     null_safe: tuple[bool, ...]  # For each key, whether null equals null.
     condition: Expr | None = None
     mark: str = ""  # The name of a mark join's column.
-    payload: tuple[str, ...] | None = None  # The right side's columns that are kept, if not all.
+    # The right side's columns that are kept, or None for all. Only the last rewrites set it.
+    payload: tuple[str, ...] | None = None
 
     @property
     def inputs(self) -> tuple[Node, ...]:

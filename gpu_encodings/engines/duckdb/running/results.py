@@ -60,7 +60,10 @@ class Result:
         self._titles = titles or ["present"]
 
     def of_optimized(self, plan: Node) -> Result:
-        """The same columns of a plan that differs only in literals, and needs no more rewriting."""
+        """The same columns of a plan that differs only in literals, and has been rewritten.
+
+        A plan over files has not been, since their footers decide the order of its joins.
+        """
         result = copy(self)
         result.query = self.query._query(plan)
         plan.memo["lineage"] = lineage(self.query._plan)

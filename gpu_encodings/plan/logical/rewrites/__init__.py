@@ -42,6 +42,11 @@ def has_rewrites(plan: Node) -> bool:
 
 
 def optimize(plan: Node) -> Node:
+    """The result must not be given to it again, unless each join's `payload` is first undone.
+
+    Rewrites take a join to give every column of its right side, and the sides to share no name.
+    Neither holds once columns are pruned and builds are shared.
+    """
     has_joins = Join in plan.kinds
     if has_joins or Union in plan.kinds:
         plan = mark_shared(plan)

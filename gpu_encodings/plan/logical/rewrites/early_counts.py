@@ -51,4 +51,4 @@ def _counted(aggregate: Aggregate) -> Node:
     if others:
         return aggregate
     grouped = Aggregate(join.right, {name: col(name) for name in join.right_keys}, counts)
-    return Aggregate(replace(join, right=grouped, payload=None), keys, totals)
+    return Aggregate(replace(join, right=grouped), keys, totals)

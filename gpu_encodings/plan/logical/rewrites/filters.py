@@ -82,6 +82,7 @@ def _place(node: Node, arriving: list[Expr]) -> _Placement:
         case Project() | Aggregate() | Window():
             return _through(node, arriving)
         case Join():
+            assert node.payload is None, "a plan whose joins are pruned cannot be rewritten again"
             return _around(node, arriving)
         case Union():
             return _Placement([arriving, list(arriving)])

@@ -63,6 +63,16 @@ def test_from_the_third_statement_duckdb_plans_nothing(both, plans, query, value
         assert number < 2 or not plans
 
 
+def test_a_shared_plan_is_explained_as_it_runs(both, plans):
+    query = """select count(a.n), max(b.n) from t
+        left join o a on t.k = a.k left join o b on t.h = b.k where i > {}"""
+    first, _, third = (both.explain(query.format(value)) for value in (111, 222, 333))
+    assert third == first.replace("111", "333")
+    plans.clear()
+    both.check(query.format(333), strict=True)
+    assert not plans
+
+
 @pytest.mark.parametrize(
     "values",
     [[1, 500, -3], [0.5, 1.5, float("nan")], [Decimal("1.5"), Decimal("7.2"), Decimal("-2.1")]],
