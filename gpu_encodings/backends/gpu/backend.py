@@ -86,13 +86,13 @@ class CudaBackend:
         with runtime.activate():
             variants = spans.variants(runtime, program, frame)
         tested = {op.args[0].detail for op in program.parameters if op.kind == "within"}
-        lines = []
+        lines: list[str] = []
         if groups:
             strategy, choice = group_by.choose(runtime, *groups)
             lines.append(f"strategy: {strategy.value}")
         else:
             choice = choose(kind, runtime.capability, workload(program, variants), runtime.model)
-        lines += f"policy: {choice.policy}", f"  from {choice.origin}"
+        lines += choice.explain()
         for variant in variants:
             lines.append(f"kernel over {variant.count} partition(s):")
             for source, types in zip(program.sources, variant.readers, strict=True):

@@ -10,7 +10,7 @@ import numpy as np
 
 from gpu_encodings.backends.gpu.cuda.runtime import Runtime
 from gpu_encodings.backends.gpu.cuda.source import Primitive, assemble
-from gpu_encodings.backends.gpu.primitives.launch import Pass, running
+from gpu_encodings.backends.gpu.primitives.launch import Pass, running_bare
 from gpu_encodings.backends.policies.kinds import DecodePolicy
 from gpu_encodings.core.dtypes import I128, count_tiles
 from gpu_encodings.core.nodes import DeviceBuffer
@@ -18,10 +18,8 @@ from gpu_encodings.core.process.threads import parallel_map
 from gpu_encodings.encodings import registry
 from gpu_encodings.encodings.inspection import Claim
 from gpu_encodings.encodings.registry import stored_words
-from gpu_encodings.plan.physical.programs import Frame, Program
 
 _HEADER = "primitives/claims.cuh"
-_NOTHING = Program()
 _HOLDS = 2**32 - 1
 
 
@@ -44,7 +42,7 @@ def verify(runtime: Runtime, claims: Sequence[Claim], wait: Callable[[], object]
     if not levels:
         wait()
         return
-    with running(runtime, DecodePolicy, _NOTHING, Frame([], 0, ())) as current:
+    with running_bare(runtime, DecodePolicy) as current:
         _compile(current, [check for level in levels.values() for check in level])
         uploaded = {depth: _upload(current, level.values()) for depth, level in levels.items()}
         wait()

@@ -6,36 +6,25 @@ the uploaded descriptors of a query's pass.
 
 from __future__ import annotations
 
-from contextlib import AbstractContextManager
 from typing import NamedTuple
 
 import numpy as np
 
 from gpu_encodings.backends.gpu.cuda.runtime import Runtime
 from gpu_encodings.backends.gpu.cuda.source import Primitive
-from gpu_encodings.backends.gpu.primitives.launch import Pass, running
+from gpu_encodings.backends.gpu.primitives.launch import address_of, running_bare
 from gpu_encodings.backends.gpu.primitives.select import Selection
 from gpu_encodings.backends.policies.kinds import DecodePolicy
 from gpu_encodings.core import vectors
 from gpu_encodings.core.dtypes import TILE_ROWS, Bounds, DType, Vector, count_tiles, unsigned
 from gpu_encodings.core.nodes import DeviceBuffer, Node
 from gpu_encodings.encodings import plain, registry, sampling
-from gpu_encodings.plan.physical.programs import Frame, Program
 
 MARKS_HEADER = "primitives/marks.cuh"
 _PLACE = Primitive("place_marks", MARKS_HEADER, "PlaceMarks")
-_NO_PROGRAM, _NO_ROWS = Program(), Frame([], 0, ())
 # Enough to keep the memory busy, and few enough that their findings are quick to fetch.
 _SURVEYING_WARPS_PER_SM = 32
 _FINDINGS = 3  # For each warp.
-
-
-def _running(runtime: Runtime) -> AbstractContextManager[Pass]:
-    return running(runtime, DecodePolicy, _NO_PROGRAM, _NO_ROWS)
-
-
-def _address(buffer: DeviceBuffer | None) -> int:
-    return buffer.address if buffer else 0
 
 
 class Survey(NamedTuple):
@@ -67,7 +56,7 @@ def _survey(runtime: Runtime, node: Node, rows: int, sample: bool, tile_minima: 
     minima_start = _FINDINGS * warps
     sample_start = minima_start + (tiles if tile_minima else 0)
     size = sample_start + (sampling.SAMPLE_ROWS if sample else 0)
-    with _running(runtime) as current:
+    with running_bare(runtime, DecodePolicy) as current:
         results = current.empty(size, node.dtype.storage)
         outputs = (
             results.address,
@@ -94,7 +83,7 @@ def pack(runtime: Runtime, node: Node, width: int, word: DType) -> DeviceBuffer:
     primitive = Primitive(
         "pack", "primitives/pack.cuh", "Pack", (reader.type, word), reader.headers
     )
-    with _running(runtime) as current:
+    with running_bare(runtime, DecodePolicy) as current:
         words = current.empty(tiles * width * TILE_ROWS // (8 * word.size), word.storage)
         arguments = node.length, words.address, width, *reader.words
         current.launch_threads(primitive, 32 * tiles, *arguments)
@@ -114,12 +103,12 @@ def place_marks(
 ) -> Places:
     """The places of the rows that lie `back` rows, 0 or 1, before those selected."""
     tiles = count_tiles(rows)
-    with _running(runtime) as current:
+    with running_bare(runtime, DecodePolicy) as current:
         places = Places(
             tile_starts=current.empty(tiles + 1, np.uint32),
             positions=None if as_bitmap else current.empty(selection.count - back, np.uint16),
             bitmap=current.empty(tiles * 32, np.uint32) if as_bitmap else None,
         )
-        arguments = *selection.words, tiles, back, *map(_address, places)
+        arguments = *selection.words, tiles, back, *map(address_of, places)
         current.launch_threads(_PLACE, 32 * tiles, *arguments)
         return places

@@ -9,21 +9,19 @@ import numpy as np
 
 from gpu_encodings.backends.gpu.cuda.runtime import Runtime
 from gpu_encodings.backends.gpu.cuda.source import Primitive
-from gpu_encodings.backends.gpu.primitives.launch import running
+from gpu_encodings.backends.gpu.primitives.launch import running_bare
 from gpu_encodings.backends.policies.kinds import SelectPolicy
 from gpu_encodings.core import vectors
 from gpu_encodings.core.columns import Partition
 from gpu_encodings.core.dtypes import Vector
-from gpu_encodings.plan.physical.programs import Frame, Program
 
 _FETCH = Primitive("fetch_text", "primitives/fetch_text.cuh", "FetchText")
-_NOTHING = Program()
 
 
 def fetch_text(runtime: Runtime, partitions: Sequence[Partition]) -> list[Vector]:
     """Each partition holds views, as `collect` writes them."""
     firsts = [0, *accumulate(part.values.length for part in partitions)]
-    with running(runtime, SelectPolicy, _NOTHING, Frame([], 0, ())) as current:
+    with running_bare(runtime, SelectPolicy) as current:
         places = current.empty(firsts[-1], np.int64)
 
         def launch(target: int) -> None:

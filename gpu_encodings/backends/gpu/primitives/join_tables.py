@@ -26,7 +26,7 @@ from gpu_encodings.backends.gpu.primitives.hash_tables import (
     HashTables,
     with_tables,
 )
-from gpu_encodings.backends.gpu.primitives.launch import Pass, running
+from gpu_encodings.backends.gpu.primitives.launch import Pass, address_of, running, running_bare
 from gpu_encodings.backends.gpu.primitives.offsets import Offsets
 from gpu_encodings.backends.policies.environment import choose
 from gpu_encodings.backends.policies.kinds import JoinPolicy
@@ -37,7 +37,7 @@ from gpu_encodings.core.nodes import DeviceBuffer
 from gpu_encodings.plan.physical.operators import Need
 from gpu_encodings.plan.physical.ops import is_one_word
 from gpu_encodings.plan.physical.plans import Indexing, JoinTable
-from gpu_encodings.plan.physical.programs import Frame, Program
+from gpu_encodings.plan.physical.programs import Frame
 
 # A bitmap may have this many bits whatever the rows, or else this many for each.
 _ALWAYS_BITMAP, _BITS_A_ROW = 1 << 23, 512
@@ -56,7 +56,6 @@ _MOST_SCREENED_WORDS = 2
 _BLOCK_WORDS = 1024
 _HEADER = "primitives/join_build.cuh"
 _COUNT_KEYS = Primitive("count_keys", _HEADER, "CountKeys")
-_NOTHING = Program()
 
 
 class _Part(NamedTuple):
@@ -104,10 +103,6 @@ def index(runtime: Runtime, plan: Indexing, frame: Frame) -> DeviceTable:
 
 def _for_each_key(current: Pass, name: str, action: str, counts: int, *words: int) -> None:
     current.launch(Primitive(name, _HEADER, "ForEachKey", (action,)), counts, *words)
-
-
-def _address(buffer: DeviceBuffer | None) -> int:
-    return buffer.address if buffer else 0
 
 
 class _Bitmap:
@@ -158,7 +153,7 @@ def _by_bitmap(current: Pass, plan: Indexing, frame: Frame) -> DeviceTable:
     bitmap = _Bitmap(current, size)
     direct = current.empty(size, np.uint32) if _is_direct(plan, frame.length) else None
     action, words = f"MarkKey<{int(direct is not None)}>", (size, bitmap.bits.address)
-    _for_each_key(current, "mark_keys", action, bitmap.counts.address, *words, _address(direct))
+    _for_each_key(current, "mark_keys", action, bitmap.counts.address, *words, address_of(direct))
     row_count, key_count = bitmap.count(with_ranks=plan.need is not Need.KEYS)
 
     has_lists = plan.need is not Need.KEYS and key_count < row_count
@@ -206,7 +201,7 @@ def _new_hash_table(current: Pass, plan: Indexing, tables: HashTables, most: int
         return _Hashed(table, "SpacedWordTable<2>", table.room // 2, rows)
     table = tables.new("keys", plan.words, first_slots=slots)
     placed = current.empty(table.room, np.uint32) if plan.need is Need.ROWS else None
-    rows = _Part("UniqueRows", (_address(placed),), "rows by slot", placed)
+    rows = _Part("UniqueRows", (address_of(placed),), "rows by slot", placed)
     return _Hashed(table, table_type(plan.words), table.room, rows)
 
 
@@ -291,7 +286,7 @@ class Repeats(NamedTuple):
 
 def repeats(runtime: Runtime, counts: Column) -> Repeats:
     """The column's own memory becomes each row's first pair."""
-    with running(runtime, JoinPolicy, _NOTHING, Frame([], 0, ())) as current:
+    with running_bare(runtime, JoinPolicy) as current:
         buffer = counts.partitions[0].values.buffers["values"].part(counts.offset, counts.length)
         starts = Offsets(current, counts.length, buffer)
         return Repeats((*starts.words, counts.length), starts.scan(current), starts)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import lru_cache, partial
 from itertools import compress
@@ -37,6 +38,7 @@ MAX_BLOCK_ROWS = 1 << 31
 # Rows that pass a sieve are read 32 at a time, and a warp needs several tiles to find so many.
 _SIFTED_TILES = 8
 _SHARED_BYTES = attrgetter("shared_bytes")
+_NO_PROGRAM = Program()
 
 
 @lru_cache(maxsize=4096)
@@ -91,6 +93,11 @@ def launch_threads(
     """Runs a kernel that takes no program, on at least that many threads."""
     kernel, per_block = _fit_threads(runtime, primitive, choice.policy, choice.is_given)
     runtime.launch(kernel, max(-(-threads // per_block), 1), per_block, arguments)
+
+
+def address_of(buffer: DeviceBuffer | None) -> int:
+    """A kernel takes a null pointer for a buffer that is not wanted."""
+    return buffer.address if buffer else 0
 
 
 def workload(program: Program, variants: Sequence[spans.Variant]) -> str:
@@ -272,3 +279,10 @@ def running(
         if faults:
             for fault in compress(faults, mailbox.faults[: len(faults)].tobytes()):
                 raise fault.error(frame.literals)
+
+
+def running_bare(
+    runtime: Runtime, policy: type[Policy], rows: int = 0
+) -> AbstractContextManager[Pass]:
+    """`running`, for kernels that take no program."""
+    return running(runtime, policy, _NO_PROGRAM, Frame([], rows, ()))

@@ -6,21 +6,18 @@ import numpy as np
 
 from gpu_encodings.backends.gpu.cuda.runtime import Runtime
 from gpu_encodings.backends.gpu.cuda.source import Primitive
-from gpu_encodings.backends.gpu.primitives.launch import running
+from gpu_encodings.backends.gpu.primitives.launch import running_bare
 from gpu_encodings.backends.policies.kinds import DecodePolicy
 from gpu_encodings.core.columns import Column
 from gpu_encodings.core.dtypes import I64, TEXT
 from gpu_encodings.core.nodes import Node
 from gpu_encodings.encodings import plain, registry
-from gpu_encodings.plan.physical.programs import Frame, Program
-
-_NOTHING = Program()
 
 
 def argsort(runtime: Runtime, column: Column, descending: bool) -> Node:
     """The column has two rows or more. Only strings can be `descending`."""
     node, count = column.partitions[0].values, column.length
-    with running(runtime, DecodePolicy, _NOTHING, Frame([], 0, ())) as current:
+    with running_bare(runtime, DecodePolicy) as current:
         if node.dtype is not TEXT:
             order = runtime.argsort(node.buffers["values"].part(column.offset, count))
             return plain.from_buffers(I64, count, {"values": order})

@@ -8,7 +8,7 @@ import numpy as np
 
 from gpu_encodings.backends.gpu.cuda.runtime import Runtime
 from gpu_encodings.backends.gpu.cuda.source import Primitive
-from gpu_encodings.backends.gpu.primitives.launch import running
+from gpu_encodings.backends.gpu.primitives.launch import running_bare
 from gpu_encodings.backends.gpu.primitives.offsets import Offsets
 from gpu_encodings.backends.policies.kinds import DecodePolicy
 from gpu_encodings.core.dtypes import I32, NDArray, Vector
@@ -16,17 +16,15 @@ from gpu_encodings.core.nodes import Node
 from gpu_encodings.encodings import plain, registry
 from gpu_encodings.encodings.fsst_codes import PIECE_BYTES, Coded, buffer_size, decode, start_count
 from gpu_encodings.encodings.fsst_table import SLOT_BITS, TABLE_BYTES, SymbolTable
-from gpu_encodings.plan.physical.programs import Frame, Program
 
 _HEADER = "primitives/symbols.cuh"
-_NOTHING = Program()
 
 
 def encode(runtime: Runtime, strings: Node, table: SymbolTable) -> Coded:
     """`strings` is a plain node on the device. One thread codes a whole string, however long."""
     reader, rows = registry.reader(strings), strings.length
     types = reader.type, f"SymbolIndex<{PIECE_BYTES}, {SLOT_BITS}>"
-    with running(runtime, DecodePolicy, _NOTHING, Frame([], rows, ())) as current:
+    with running_bare(runtime, DecodePolicy, rows) as current:
         index = runtime.upload(np.concatenate([table.to_bytes(), table.index]))
         lengths, tile_starts = current.empty(rows, np.int32), Offsets(current)
         inputs = *reader.words, index.address, index.address + TABLE_BYTES, lengths.address

@@ -5,20 +5,17 @@ They read plain columns, so their kernels depend on no query and no encoding.
 
 from __future__ import annotations
 
-from contextlib import AbstractContextManager
-
 import numpy as np
 
 from gpu_encodings.backends.gpu.cuda.runtime import Runtime
 from gpu_encodings.backends.gpu.cuda.source import Primitive
-from gpu_encodings.backends.gpu.primitives.launch import Pass, running
+from gpu_encodings.backends.gpu.primitives.launch import Pass, running_bare
 from gpu_encodings.backends.gpu.primitives.select import Selection
 from gpu_encodings.backends.policies.kinds import WindowPolicy
 from gpu_encodings.core.columns import Column
 from gpu_encodings.core.dtypes import F64, I32, I64
 from gpu_encodings.core.nodes import DeviceBuffer, Node
 from gpu_encodings.encodings import plain
-from gpu_encodings.plan.physical.programs import Frame, Program
 
 _PLACES, _FOLD = "primitives/places.cuh", "primitives/fold.cuh"
 _NUMBER_RUNS = Primitive("number_runs", _PLACES, "NumberRuns")
@@ -26,11 +23,6 @@ _INVERT = Primitive("invert", _PLACES, "Invert")
 _MONOIDS = {"min": "Min", "max": "Max", "deviations": "Merge"}
 _DEVIATIONS_BYTES = 32
 _LEVELS_AT_ONCE = 5  # Of a fold's tree, that a warp builds.
-_NOTHING = Program()
-
-
-def _running(runtime: Runtime) -> AbstractContextManager[Pass]:
-    return running(runtime, WindowPolicy, _NOTHING, Frame([], 0, ()))
 
 
 def _values(column: Column) -> DeviceBuffer:
@@ -52,7 +44,7 @@ def _new_places(current: Pass, count: int, rows: int) -> tuple[Node, tuple[int, 
 
 
 def number_runs(runtime: Runtime, heads: Selection, length: int) -> tuple[Node, Node]:
-    with _running(runtime) as current:
+    with running_bare(runtime, WindowPolicy) as current:
         runs, to_runs = _new_places(current, length, length)
         starts, to_starts = _new_places(current, heads.count + 1, length)
         current.launch_threads(_NUMBER_RUNS, length, *heads.words, length, *to_runs, *to_starts)
@@ -60,7 +52,7 @@ def number_runs(runtime: Runtime, heads: Selection, length: int) -> tuple[Node, 
 
 
 def invert(runtime: Runtime, order: Column) -> Node:
-    with _running(runtime) as current:
+    with running_bare(runtime, WindowPolicy) as current:
         places, words = _new_places(current, order.length, order.length)
         current.launch_threads(_INVERT, order.length, *_words(order), order.length, *words)
         return places
@@ -70,7 +62,7 @@ def search(
     runtime: Runtime, keys: Column, limits: Column, starts: Column, ends: Column, passes: bool
 ) -> Node:
     primitive = Primitive("search", _PLACES, "Search", (keys.partitions[0].values.dtype,))
-    with _running(runtime) as current:
+    with running_bare(runtime, WindowPolicy) as current:
         found, words = _new_places(current, keys.length, keys.length)
         given = _values(keys).address, _values(limits).address, *_words(starts, ends)
         current.launch_threads(primitive, keys.length, *given, keys.length, passes, *words)
@@ -83,7 +75,7 @@ def fold(runtime: Runtime, kind: str, values: Column, starts: Column, ends: Colu
     result, node_bytes = (F64, _DEVIATIONS_BYTES) if kind == "deviations" else (dtype, dtype.size)
     types = _MONOIDS.get(kind, "Add"), dtype
     validity = part.validity.buffers["bitmap"].address if part.validity else 0
-    with _running(runtime) as current:
+    with running_bare(runtime, WindowPolicy) as current:
         nodes = current.empty(count * node_bytes, np.uint8)
         tree = _values(values).address, validity, values.offset, count, nodes.address
         build = Primitive("build_tree", _FOLD, "BuildTree", types)
