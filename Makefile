@@ -33,7 +33,8 @@ demo: .venv/with-demo$(addprefix +,$(CUDA))
 tools: .venv/with-lint
 	$(MAKE) $(TEST_TOOLS)
 
-test: test-suite test-example test-benches
+# With ARGS, only the tests that it chooses are run.
+test: test-suite $(if $(ARGS),,test-example test-benches)
 
 # Each worker takes a stretch of neighbouring tests, which share fixtures and kernels.
 test-suite: $(TEST_TOOLS)
