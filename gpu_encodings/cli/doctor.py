@@ -41,6 +41,14 @@ EXTRAS: dict[str, tuple[str, dict[str, str]]] = {
     "delta": ("Delta Lake tables", {"deltalake": "1.7"}),
     "demo": ("TPC-H beside DuckDB", {"duckdb": "2.0", "tpchgen-cli": "4"}),
 }
+# The first version of a package that its extra no longer admits.
+TOO_NEW = {
+    "duckdb": "2.1",
+    "numba-cuda": "0.31",
+    "nvidia-libnvcomp-cu12": "7",
+    "nvidia-libnvcomp-cu13": "7",
+    "polars": "2.3",
+}
 _CAPABILITY = (75, 76)  # The CUdevice_attribute of the major and of the minor number.
 _CACHE_VARIABLE = "GPU_ENCODINGS_CACHE_DIR"
 
@@ -168,13 +176,21 @@ def _extras(driver: Driver | None) -> Iterator[tuple[str, str, str]]:
         unfit = "cuda12" if driver.cuda >= 13000 else "cuda13"
     for extra, (purpose, packages) in EXTRAS.items():
         found = {name: _version(name) for name in packages}
-        if all(_numbers(found[name]) >= _numbers(least) for name, least in packages.items()):
-            state = f"present ({', '.join(map(' '.join, found.items()))})"
+        if all(_is_admitted(name, found[name], least) for name, least in packages.items()):
+            versions = ", ".join(f"{name} {version}" for name, version in found.items())
+            state = f"present ({versions})"
         else:
-            state = f'pip install "gpu-encodings[{extra}]"'
+            # The project is in no package index, where its name could mean another's package.
+            state = f'in a clone: pip install ".[{extra}]"'
         if unfit and unfit in extra:
             state += " (not for this driver)"
         yield extra, purpose, state
+
+
+def _is_admitted(package: str, version: str, least: str) -> bool:
+    if package in TOO_NEW and _numbers(version) >= _numbers(TOO_NEW[package]):
+        return False
+    return _numbers(version) >= _numbers(least)
 
 
 def _version(package: str) -> str:

@@ -7,6 +7,7 @@ import tomllib
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
 
 import gpu_encodings as ge
 from gpu_encodings.backends import devices
@@ -112,15 +113,15 @@ def test_a_real_gpu_passes(gpu):
     assert re.search(r"cuda:0 +.+ GB, compute capability .+\n +compiled and ran", done.stdout)
 
 
-def test_extras_that_are_missing_or_old_come_with_a_command(cli, driver, monkeypatch):
+def test_extras_that_are_missing_or_of_another_version_come_with_a_command(
+    cli, driver, monkeypatch
+):
     driver(None)
-    versions = {"duckdb": "1.5.0", "polars": "10.0.1"}
+    versions = {"duckdb": "1.5.0", "polars": "2.10.0", "deltalake": "1.10.1"}
     monkeypatch.setattr(doctor, "_version", lambda package: versions.get(package, ""))
     text = cli("doctor").text
-    assert "present (polars 10.0.1)" in text
-    assert set(re.findall(r'pip install "gpu-encodings\[(.*)\]"', text)) == {*doctor.EXTRAS} - {
-        "polars"
-    }
+    assert "present (deltalake 1.10.1)" in text
+    assert set(re.findall(r'pip install "\.\[(.*)\]"', text)) == {*doctor.EXTRAS} - {"delta"}
 
 
 def test_the_extras_are_those_of_the_package():
@@ -132,6 +133,10 @@ def test_the_extras_are_those_of_the_package():
             re.findall(r"([\w-]+)(?:\[\w+\])?[>=]=(\d+(?:\.\d+)*)", " ".join(extras[extra]))
         )
         assert packages.items() <= least.items()
+        for required in map(Requirement, extras[extra]):
+            if required.name in packages:
+                newest = doctor.TOO_NEW.get(required.name, "9999")
+                assert (newest in required.specifier) == (required.name not in doctor.TOO_NEW)
 
 
 def test_the_cache_is_counted_or_found_unwritable(cli, driver, monkeypatch):
