@@ -41,11 +41,10 @@ def run(
     if output is not None and output != "-":
         inputs = [file for source in sources.values() for file in locate(source)[0]]
         path = checked_target(output, inputs)
-    form = form or _default_format(path)
-    if path is not None and promised_format(path) not in (None, form):
-        raise InvalidValueError(
-            f"--format {form} does not write a {path.suffix} file: rename {path}"
-        )
+    if path is not None:
+        form = _format_of(path, form)
+    elif form is None:
+        form = Format.table if sys.stdout.isatty() else Format.csv
     if form is Format.parquet and path is None and sys.stdout.isatty():
         raise InvalidValueError("Parquet is not for a terminal: pass --output FILE, or redirect it")
     if form is not Format.table and max_rows is not None:
@@ -81,13 +80,22 @@ def _sources(bindings: Sequence[str]) -> Sources:
     return {name: source_of(each) for name, each in paths.items()}
 
 
-def _default_format(path: Path | None) -> Format:
-    if path is None:
-        return Format.table if sys.stdout.isatty() else Format.csv
-    name = promised_format(path)
-    if name is None or name not in list(Format):
-        raise InvalidValueError(f"{path} ends in none of .csv, .json, .parquet: pass --format")
-    return Format(name)
+def _format_of(path: Path, asked: Format | None) -> Format:
+    """The file's suffix and `--format` must agree, and one of them must name a format."""
+    promised = promised_format(path)
+    if promised is None:
+        if asked is None:
+            raise InvalidValueError(f"{path} ends in none of .csv, .json, .parquet: pass --format")
+        return asked
+    if asked not in (None, promised):
+        raise InvalidValueError(
+            f"--format {asked} does not write a {path.suffix} file: rename {path}"
+        )
+    if promised not in list(Format):
+        raise InvalidValueError(
+            f"sql does not write a {path.suffix} file: end {path} in .csv, .json or .parquet"
+        )
+    return Format(promised)
 
 
 def _scans(sources: Sources, device: str | None) -> dict[str, ge.Query]:

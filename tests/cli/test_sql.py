@@ -133,7 +133,9 @@ def test_the_suffix_of_the_output_gives_its_format(sql):
     assert (
         parsed(Path("a.JSON").read_text()) == pq.read_table("a.parquet").to_pylist() == [{"x": 1}]
     )
-    assert "pass --format" in sql("SELECT 1", "-o", "a.csv.gz").error
+    assert "pass --format" in sql("SELECT 1", "-o", "a.txt").error
+    # No format would be accepted for this name.
+    assert "end a.csv.gz in .csv, .json or .parquet" in sql("SELECT 1", "-o", "a.csv.gz").error
 
 
 def test_a_failure_leaves_files_as_they_were(sql, sales):
