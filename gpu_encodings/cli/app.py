@@ -78,7 +78,7 @@ def demo(
     ] = None,
     device: Device = None,
 ) -> None:
-    """Run TPC-H's 22 queries beside DuckDB, and compare answers and times."""
+    """Compare answers and times with DuckDB's, on TPC-H's 22 queries."""
     with reported():
         from gpu_encodings.cli.demo import run
 

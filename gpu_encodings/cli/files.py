@@ -42,8 +42,11 @@ def column_names(source: str | Sequence[str], given: Sequence[str] | None) -> li
     if not given:
         return None
     known = Dataset(*locate(source), []).names
-    parts = (part for each in given for part in ([each] if each in known else each.split(",")))
-    return list(dict.fromkeys(part if part in known else part.strip() for part in parts))
+    names = []
+    for argument in given:
+        parts = [argument] if argument in known else argument.split(",")
+        names += [part if part in known else part.strip() for part in parts]
+    return list(dict.fromkeys(names))
 
 
 def shape(table: ge.Table) -> str:

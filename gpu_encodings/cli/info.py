@@ -15,13 +15,14 @@ from gpu_encodings.cli.layout import grid, ratio, say, terminal_width
 from gpu_encodings.io.files.datasets import Dataset
 from gpu_encodings.io.files.encoded import EncodedFile
 from gpu_encodings.io.files.formats import open_file
-from gpu_encodings.io.files.parquet import chunk_plans as parquet_chunks
+from gpu_encodings.io.files.parquet import chunk_plans
 from gpu_encodings.io.files.paths import locate
 
 
 def run(paths: Sequence[str], columns: Sequence[str] | None, tree: bool, device: str) -> None:
     source = source_of(paths)
-    (files, origin), names = locate(source), column_names(source, columns)
+    files, origin = locate(source)
+    names = column_names(source, columns)
     table = ge.read(source, names, device)
     is_stored = len(files) == 1 and isinstance(open_file(files[0]), EncodedFile)
     say(
@@ -36,7 +37,7 @@ def run(paths: Sequence[str], columns: Sequence[str] | None, tree: bool, device:
     else:
         say(*_sizes(table))
     dataset = Dataset(files, origin, names)
-    if decoders := parquet_chunks.decoders(dataset, dataset.pieces()):
+    if decoders := chunk_plans.decoders(dataset, dataset.pieces()):
         width = terminal_width() or sys.maxsize
         lines = (textwrap.wrap(f"  {each}", width, subsequent_indent="    ") for each in decoders)
         say("", "On the CPU, pyarrow decodes Parquet. On a GPU:", *chain.from_iterable(lines))

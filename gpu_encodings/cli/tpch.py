@@ -1,4 +1,4 @@
-"""TPC-H's tables, and Q1 and Q6 as verbs, for the demo, the tests and the benchmarks."""
+"""Generates TPC-H's tables. Q1 and Q6 are here as verbs too, for the tests and the benchmarks."""
 
 from __future__ import annotations
 

@@ -25,7 +25,9 @@ def run(
     budget: float, only: Sequence[str], rows: int | None, export: str | None, device: str
 ) -> None:
     names = rows_named(only)
-    backend = devices.resolve(device) if devices.driver()[0] or device != "cuda" else None
+    # Without a GPU, `resolve` would advise the CPU, which cannot be tuned.
+    gpus, _ = devices.driver()
+    backend = None if device == "cuda" and not gpus else devices.resolve(device)
     if not isinstance(backend, CudaBackend):
         raise DeviceError("tune needs an NVIDIA GPU: the CPU has no policies")
     rows = rows or default_rows(backend.runtime.free_bytes())
@@ -66,8 +68,8 @@ def _summarise(session: Session, export: str | None) -> None:
 def _line(search: Search) -> Sequence[str]:
     if search.finding is None:
         return search.row, "0", "", "", "not measured", _brief(search.in_use)
-    policy, times, *others = search.finding
-    speedups = (f"{change(times, other).speedup:.2f}x" for other in others)
+    policy, times, before, untuned = search.finding
+    speedups = (f"{change(times, other).speedup:.2f}x" for other in (before, untuned))
     state = "cut short" if search.candidates else "complete"
     return search.row, str(len(search.tried)), *speedups, state, _brief(policy)
 

@@ -9,7 +9,6 @@ import operator
 import random
 import tempfile
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -105,8 +104,8 @@ def moving_keeps_the_encoding_and_the_rows(sample: Sample) -> None:
 
 def take_gives_the_rows_asked_for(sample: Sample) -> None:
     part, rng = sample[7:], random.Random(1)
-    edges = [0, len(part) - 1, *(rng.randrange(len(part)) for _ in range(1100))] if part else []
-    indices = [*edges, None]
+    rows = [0, len(part) - 1, *(rng.randrange(len(part)) for _ in range(1100))] if part else []
+    indices = [*rows, None]
     assert_rows(
         part.array.take(_indices(part, indices)), oracle.taken(part.rows, indices), part.kind
     )
@@ -172,9 +171,12 @@ def between_includes_both_ends(sample: Sample) -> None:
 def _assert_fused_aggregates(query: ge.Table | ge.Query, rows: Rows, kind: pa.DataType) -> None:
     names = list(oracle.aggregates_for(kind))
     try:
-        oracle.aggregate(names[0], rows, kind)
+        if "sum" in names:
+            oracle.aggregate("sum", rows, kind)
     except OverflowError:
-        assert_aggregates(names.pop(0), query.agg(col("a").sum()).to_arrow, [rows], kind)
+        # A sum that overflows would fail the whole query, so it is asked for alone.
+        names.remove("sum")
+        assert_aggregates("sum", query.agg(col("a").sum()).to_arrow, [rows], kind)
     result = query.agg(*(getattr(col("a"), name)().alias(name) for name in names)).to_arrow()
     for name in names:
         assert_aggregates(name, partial(result.column, name), [rows], kind)
@@ -201,7 +203,7 @@ def equal_neighbours_are_one_run_of_keys(sample: Sample) -> None:
     assert_rows(counts, list(map(len, groups)), pa.int64())
 
 
-def runs_of_keys_aggregate_their_values(sample: Sample, names: Sequence[str] = ()) -> None:
+def runs_of_keys_aggregate_their_values(sample: Sample) -> None:
     rng, keys = random.Random(2), list[int]()
     while len(keys) < len(sample):
         keys += [len(keys) % 100] * rng.choice((1, 1, 2, 5, 33, 300))
@@ -212,7 +214,7 @@ def runs_of_keys_aggregate_their_values(sample: Sample, names: Sequence[str] = (
     def reduced(name: str) -> ge.Array:
         return ge.reduce_by_key(key_array, sample.array, name)[1]
 
-    for name in names or oracle.aggregates_for(sample.kind):
+    for name in oracle.aggregates_for(sample.kind):
         assert_aggregates(name, partial(reduced, name), groups, sample.kind)
 
 

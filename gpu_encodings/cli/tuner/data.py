@@ -141,7 +141,9 @@ INDICES = "indices"
 
 
 def default_rows(free_bytes: int) -> int:
-    return min(1 << max(free_bytes // _BYTES_PER_ROW, 1).bit_length() - 1, _MOST_ROWS)
+    """The largest power of two that fits."""
+    fitting = max(free_bytes // _BYTES_PER_ROW, 1)
+    return min(1 << (fitting.bit_length() - 1), _MOST_ROWS)
 
 
 class Data:

@@ -53,10 +53,11 @@ class Search:
         self.candidates = next(self._steps, [])
 
     def _propose(self) -> Iterator[list[Policy]]:
-        seeds = [shipped_table(self._capability).row(self.row).policy]
+        """Goes round the axes, until none has an untried neighbour of the best policy."""
+        shipped = shipped_table(self._capability).row(self.row).policy
         idle = 0
         for axis in cycle(space.AXES):
-            near = dict.fromkeys([*seeds, *axis(self._best)])
+            near = dict.fromkeys([shipped, *axis(self._best)])
             fresh = [
                 policy
                 for policy in near
@@ -69,12 +70,14 @@ class Search:
                 return
 
     def _open(self, race: Race) -> None:
+        """The first race, between the policy in use and the untuned one, chooses the baseline."""
         times = race(self.candidates, FINAL_ROUNDS)
         if loses_a_job(times[self.in_use], times[self.untuned]):
             self._baseline = self.untuned
         self._adopt(self._baseline, times)
 
     def _heat(self, race: Race, challengers: Sequence[Policy]) -> list[Policy]:
+        """A short race among all the challengers, which gives the few that go on to a final."""
         if not challengers:
             return []
         times = race([self._baseline, self._best, *challengers], HEAT_ROUNDS)

@@ -25,11 +25,15 @@ _SHARED_WITH_ENCODERS = "SelectPolicy/gathering"
 
 def _threads(policy: Policy) -> Iterator[Policy]:
     """Limits on blocks are scaled, so that registers and occupancy stay about as they were."""
+
+    def scaled(blocks: int, threads: int) -> int:
+        if blocks == 0:  # There is no limit.
+            return 0
+        return min(max(blocks * policy.threads // threads, 1), 1024)
+
     for threads in _THREADS:
-        least, most = (
-            blocks and min(max(blocks * policy.threads // threads, 1), 1024)
-            for blocks in (policy.blocks_per_sm, policy.max_blocks_per_sm)
-        )
+        least = scaled(policy.blocks_per_sm, threads)
+        most = scaled(policy.max_blocks_per_sm, threads)
         yield replace(policy, threads=threads, blocks_per_sm=least, max_blocks_per_sm=most)
 
 
