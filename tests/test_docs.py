@@ -48,7 +48,9 @@ def test_the_examples_run(page, device, run_examples):
     run_examples(page, device)
 
 
-@pytest.mark.parametrize("name", ["encodings", "exchange", "expressions", "files", "windows"])
+@pytest.mark.parametrize(
+    "name", ["encodings", "exchange", "expressions", "files", "format", "windows"]
+)
 def test_the_other_examples_run_on_the_cpu(name, run_examples):
     run_examples(f"docs/{name}.md", "cpu")
 
