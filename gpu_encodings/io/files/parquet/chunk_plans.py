@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Iterable
-from contextlib import suppress
 from itertools import groupby
 from typing import NamedTuple
 
@@ -228,9 +227,7 @@ def _leaf(file: ParquetFile, position: int, wanted: pa.DataType) -> _Leaf:
         is_known = most == dtype.size or (kind is Kind.INTEGER and most > dtype.size)
     if not is_known or column.max_repetition_level or column.max_definition_level > 1:
         raise _Unsuited(f"{file.path} stores {held} as {column.physical_type}")
-    always_compresses = False
-    with suppress(UnicodeError):
-        always_compresses = bool(_ALWAYS_COMPRESSES.match(file.metadata.created_by))
+    always_compresses = bool(_ALWAYS_COMPRESSES.match(file.writer))
     is_optional = column.max_definition_level == 1
     return _Leaf(number, always_compresses, is_optional, physical, form, least, most)
 

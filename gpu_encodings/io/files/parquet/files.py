@@ -59,6 +59,14 @@ class ParquetFile:
             self.int96_units = {at: "ns" for at, (one, other) in enumerate(types) if one != other}
 
     @cached_property
+    def writer(self) -> str:
+        """The program that wrote the file, as the footer names it. It may be empty."""
+        try:
+            return self.metadata.created_by or ""
+        except UnicodeError:
+            return ""
+
+    @cached_property
     def _chunks(self) -> NDArray | None:
         return footers.listed(self.footer, len(self.rows), self.metadata.num_columns)
 
@@ -150,15 +158,22 @@ class ParquetFile:
     def _preferring_codes(
         self, groups: range, wanted: Sequence[int], coded: list[str], at_once: bool
     ) -> Iterator[Stretch]:
-        """Reads the `coded` columns as dictionaries and codes, for as long as pyarrow can."""
+        """Reads the `coded` columns as dictionaries and codes, for as long as pyarrow can.
+
+        It cannot where a writer went on in a delta encoding, or where a dictionary repeats a value.
+        DuckDB's do, as they list every unused member of an ENUM as an empty string. pyarrow drops
+        the repeats without renumbering the codes. The greatest code is then out of range, but only
+        a whole row group is sure to hold that code.
+        """
+        if not at_once and self.writer.startswith("DuckDB"):
+            coded = []
         rows = 0
         try:
             for stretch in self._in_units(groups, wanted, coded, at_once):
                 yield stretch
                 rows += stretch.length
-        except InvalidValueError as error:
-            # A writer may go on in a delta encoding, which pyarrow cannot read as codes.
-            if not (coded and "not yet implemented" in str(error).lower()):
+        except InvalidValueError:
+            if not coded:
                 raise
             for columns, length in self._in_units(groups, wanted, [], at_once):
                 skipped = min(rows, length)  # These rows were given before the error.

@@ -187,6 +187,20 @@ def test_string_dictionaries_are_read_as_codes(tmp_path, kind):
     assert table["mode"].tree().splitlines()[1].startswith("Dictionary")
 
 
+@pytest.mark.parametrize("is_streamed", [False, True])
+def test_a_duckdb_enum_may_have_members_that_a_row_group_lacks(tmp_path, monkeypatch, is_streamed):
+    duckdb = pytest.importorskip("duckdb")
+    if is_streamed:
+        monkeypatch.setattr(pieces, "PIECE_ROWS", 500)
+        monkeypatch.setattr(pieces, "AHEAD_ROWS", 1000)
+    path = str(tmp_path / "a.parquet")
+    letters = "['c', 'd', 'a', 'b', 'e', 'c'][range // 1024 + 1]::enum('a', 'b', 'c', 'd', 'e')"
+    rows = duckdb.connect().sql(f"select {letters} as x from range(7000)")
+    rows.write_parquet(path, row_group_size=2048)
+    expected = [letter for (letter,) in rows.fetchall()]
+    assert ge.read(path, device="cpu").to_arrow()["x"].to_pylist() == expected
+
+
 def test_reading_stays_a_bounded_way_ahead(tmp_path, monkeypatch):
     monkeypatch.setattr(pieces, "PIECE_ROWS", 100)
     monkeypatch.setattr(pieces, "AHEAD_ROWS", 400)
