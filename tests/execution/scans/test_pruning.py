@@ -1,6 +1,7 @@
 """Which columns, row groups and files a scan reads."""
 
 from decimal import Decimal
+from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -128,7 +129,9 @@ def test_a_greatest_string_that_was_cut_short_hides_no_row(tmp_path):
     assert len(scan.filter(col("x") == "pear-tree").to_arrow()) == 1
 
 
-@pytest.mark.parametrize("writer", [b"parquet-mr version 1.8.1", b"unheard-of version 9.9"])
+@pytest.mark.parametrize(
+    "writer", [b"parquet-mr version 1.8.1", b"unheard-of version 9.9", b"Polars", b"\xff"]
+)
 def test_old_and_unknown_writers_are_believed_only_about_signed_numbers(tmp_path, loads, writer):
     path = tmp_path / "a.parquet"
     values = {"x": [1, 2], "text": ["a", "é"], "money": [Decimal("1.27"), Decimal("1.28")]}
@@ -138,6 +141,19 @@ def test_old_and_unknown_writers_are_believed_only_about_signed_numbers(tmp_path
     for name, value in {"unsigned": 1, **{k: v[0] for k, v in values.items()}}.items():
         assert len(scan.filter(col(name) == value).to_arrow()) == 1
         assert loads.pop().parts == ([0] if name == "x" else [0, 1])
+
+
+def test_polars_is_believed_about_strings_and_nulls_only_if_it_gives_its_version(tmp_path, loads):
+    pl, path = pytest.importorskip("polars"), tmp_path / "a.parquet"
+    pl.DataFrame({"x": ["a", "ab", None, "z"]}).write_parquet(path, row_group_size=2)
+    tests = col("x") == "a", col("x").is_null()
+    for part, test in enumerate(tests):
+        assert len(ge.scan(path, device="cpu").filter(test).to_arrow()) == 1
+        assert loads.pop().parts == [part]
+
+    # Polars 0.20.0 wrote this file. It has "ab" as the least string, and counts no null.
+    old = ge.scan(Path(__file__).with_name("polars_0_20.parquet"), device="cpu")
+    assert [old.filter(test).to_arrow()["x"].to_pylist() for test in tests] == [["a"], [None]]
 
 
 def test_false_statistics_do_not_reach_joins_groups_or_sums(tmp_path):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -17,14 +16,15 @@ from gpu_encodings.io.files.parquet.files import ParquetFile
 
 # Early writers compared bytes and unsigned numbers as if they were signed, or miscounted nulls. The
 # footer does not say which did, so only these, from these versions on, are believed about those.
+# Polars did both until 0.20, and for long afterwards its files still gave no version.
 _SOUND_WRITERS = {
     "parquet-mr": (1, 10),
     "parquet-cpp-arrow": (6, 0),
     "parquet-rs": (50, 0),
     "DuckDB": (1, 0),
-    "Polars": (0, 0),
+    "Polars": (1, 0),
 }
-_WRITER = re.compile(r"([\w-]+)(?: version v?(\d+)\.(\d+))?")
+_WRITER = re.compile(r"([\w-]+)(?: \(\w+\))? version v?(\d+)\.(\d+)")
 _NUMBERS = {"BOOLEAN": "u1", "INT32": "<i4", "INT64": "<i8", "FLOAT": "<f4", "DOUBLE": "<f8"}
 
 
@@ -70,10 +70,10 @@ def statistics(file: ParquetFile, position: int, groups: Sequence[int]) -> Stati
 
 
 def _is_sound(file: ParquetFile) -> bool:
-    with suppress(UnicodeError):
-        if (found := _WRITER.match(file.metadata.created_by or "")) and found[1] in _SOUND_WRITERS:
-            return (int(found[2] or 0), int(found[3] or 0)) >= _SOUND_WRITERS[found[1]]
-    return False
+    found = _WRITER.match(file.writer)
+    if not found or found[1] not in _SOUND_WRITERS:
+        return False
+    return (int(found[2]), int(found[3])) >= _SOUND_WRITERS[found[1]]
 
 
 def _typed(raw: Sequence[bytes | None], physical: str, kind: pa.DataType) -> pa.Array:
