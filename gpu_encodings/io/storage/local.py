@@ -6,6 +6,7 @@ import errno
 import os
 import stat
 from dataclasses import dataclass
+from pathlib import Path
 
 import pyarrow as pa
 
@@ -52,4 +53,12 @@ class LocalStore:
 
 
 def local(path: str | os.PathLike[str]) -> Location:
-    return Location(LocalStore(), os.path.abspath(path))
+    """The same file, by an absolute path without `.` or `..`."""
+    found = ""
+    for name in Path(path).absolute().parts:
+        if name != os.pardir:
+            found = os.path.join(found, name)
+        else:
+            # `link/..` is the folder that holds the link's target. `abspath` would drop both names.
+            found = os.path.dirname(os.path.realpath(found) if os.path.islink(found) else found)
+    return Location(LocalStore(), found)

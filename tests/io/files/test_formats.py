@@ -242,6 +242,16 @@ def test_what_duckdb_partitions_is_read(tmp_path):
     assert read(tmp_path / "out").sort_by("x").to_pydict() == source.to_pydict()
 
 
+def test_two_dots_after_a_link_lead_to_the_folder_of_its_target(tmp_path):
+    (tmp_path / "real" / "inner").mkdir(parents=True)
+    (tmp_path / "link").symlink_to("real/inner")
+    pq.write_table(pa.table({"x": [1]}), tmp_path / "a.parquet")
+    pq.write_table(pa.table({"x": [2]}), tmp_path / "real" / "a.parquet")
+    for path in "link/../a.parquet", "link/../*.parquet", "link/..", "real/inner/../a.parquet":
+        for load in ge.read, ge.scan:
+            assert load(f"{tmp_path}/{path}", device="cpu").to_arrow().to_pydict() == {"x": [2]}
+
+
 def test_a_broken_link_is_not_passed_over(tmp_path):
     write("file", tmp_path / "a", SOURCE)
     (tmp_path / "b").symlink_to(tmp_path / "absent")
