@@ -45,7 +45,10 @@ def _series(field: pa.Field, data: pa.ChunkedArray) -> pl.Series:
     dtype = polars_type(field)
     if is_ordered(field.type) and is_string(field.type.value_type) and data.num_chunks:
         # Only an Enum has an order. Every chunk lists all the categories.
-        dtype = pl.Enum(data.chunk(0).dictionary.to_pylist())
+        listed = data.chunk(0).dictionary.to_pylist()
+        # A file without rows lists them only in the field's metadata, which `dtype` has read.
+        if listed or dtype != pl.Enum:
+            dtype = pl.Enum(listed)
     series = to_series(field.name, data)
     return series if series.dtype == dtype else series.cast(dtype)
 

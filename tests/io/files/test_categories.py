@@ -55,6 +55,14 @@ def test_files_whose_orders_conflict_are_refused(tmp_path, write):
         ge.read(tmp_path, device="cpu")
 
 
+@pytest.mark.parametrize("write", ["write_parquet", "write_ipc"])
+def test_an_enum_without_rows_returns_to_polars_with_its_categories(tmp_path, write):
+    pl = pytest.importorskip("polars")
+    frame = pl.DataFrame(schema={"level": pl.Enum(["low", "high"])})
+    getattr(frame, write)(tmp_path / "a")
+    assert ge.read(tmp_path / "a", device="cpu").to_polars().schema == frame.schema
+
+
 def test_parquet_that_does_not_list_the_order_is_refused(tmp_path):
     pq.write_table(pa.table({"a": ordered(ROWS)}), tmp_path / "0", use_dictionary=False)
     with refused(ValueError, "does not list their order"):
