@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from gpu_encodings.engines.duckdb.expressions.terms import Term
 from gpu_encodings.engines.duckdb.expressions.translator import Translator
+from gpu_encodings.engines.duckdb.reading import nested
 from gpu_encodings.engines.duckdb.reading.constants import constant, type_of
 from gpu_encodings.engines.duckdb.reading.trees import Declined, Tree, function_name
 from gpu_encodings.engines.duckdb.reading.types import BOOLEAN, FLOATS, INTEGERS, SqlType
@@ -39,7 +40,15 @@ _DOUBLE_BITS, _LONG_DOUBLE_BITS = 53, np.finfo(np.longdouble).nmant + 1
 
 def needs_distinct_rows(bound: Tree) -> bool:
     """Whether the repeats of its values must be filtered out before `aggregate` can take it."""
-    return bound["aggregate_type"] == "DISTINCT" and function_name(bound) not in _TAKE_DISTINCT
+    if bound["aggregate_type"] != "DISTINCT":
+        return False
+    return function_name(bound) not in _TAKE_DISTINCT or counted_fields(bound) is not None
+
+
+def counted_fields(bound: Tree) -> list[Tree] | None:
+    """The `a` and `b` of `count((a, b))`."""
+    args = bound.get("children")
+    return nested.fields(args[0]) if args and function_name(bound) == "count" else None
 
 
 def aggregate(translator: Translator, bound: Tree, among: Expr | None = None) -> Term:

@@ -13,7 +13,7 @@ from gpu_encodings.engines.common.nulls import is_same
 from gpu_encodings.engines.duckdb.expressions import host_calls, numbers, strings, times
 from gpu_encodings.engines.duckdb.expressions.calls import Call
 from gpu_encodings.engines.duckdb.expressions.terms import Column, Late, Term
-from gpu_encodings.engines.duckdb.reading import trees
+from gpu_encodings.engines.duckdb.reading import nested, trees
 from gpu_encodings.engines.duckdb.reading.constants import constant, type_of, type_tree
 from gpu_encodings.engines.duckdb.reading.trees import (
     Declined,
@@ -31,7 +31,7 @@ from gpu_encodings.engines.duckdb.reading.types import (
     TIMESTAMPS,
     SqlType,
 )
-from gpu_encodings.plan.expressions import Expr, can_fail, lit, when
+from gpu_encodings.plan.expressions import Expr, all_of, can_fail, lit, when
 
 COMPARISONS = {
     "COMPARE_EQUAL": operator.eq,
@@ -40,6 +40,13 @@ COMPARISONS = {
     "COMPARE_LESSTHANOREQUALTO": operator.le,
     "COMPARE_GREATERTHAN": operator.gt,
     "COMPARE_GREATERTHANOREQUALTO": operator.ge,
+}
+# For each, whether it is true where its first operand equals one of the others.
+_EQUALITIES = {
+    "COMPARE_EQUAL": True,
+    "COMPARE_IN": True,
+    "COMPARE_NOTEQUAL": False,
+    "COMPARE_NOT_IN": False,
 }
 _EXTREMES = {"least": "min_horizontal", "greatest": "max_horizontal"}
 # Our functions that cannot raise give these types where DuckDB's do.
@@ -128,6 +135,9 @@ class Translator:
 
     def _compute(self, bound: Tree, result: SqlType) -> Expr:
         kind, args = bound["type"], bound.get("children", [])
+        if kind in _EQUALITIES and all(tuples := [nested.fields(arg) or [] for arg in args]):
+            is_among = self._is_tuple_in(tuples[0], tuples[1:])
+            return is_among if _EQUALITIES[kind] else ~is_among
         if kind in COMPARISONS:
             return COMPARISONS[kind](*map(self.loose, args))
         match kind:
@@ -169,6 +179,12 @@ class Translator:
         if all(map(is_constant, members)):
             return value.is_in(map(constant, members))
         return reduce(operator.or_, (value == self.loose(member) for member in members))
+
+    def _is_tuple_in(self, fields: Sequence[Tree], members: Sequence[Sequence[Tree]]) -> Expr:
+        """Within DuckDB's tuples a null equals a null, so the result is never null."""
+        values = list(map(self.value, fields))
+        tests = (all_of(list(map(is_same, values, map(self.value, each)))) for each in members)
+        return reduce(operator.or_, tests)
 
     def _cast(self, operand: Tree, target: SqlType, is_try: bool) -> Expr:
         value, source = self.value(operand), type_of(operand)

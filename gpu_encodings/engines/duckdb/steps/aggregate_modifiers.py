@@ -45,6 +45,9 @@ def with_windows(
     for call in calls:
         args, test = call["children"], call.get("filter")
         if aggregates.needs_distinct_rows(call):
+            if fields := aggregates.counted_fields(call):
+                # A tuple is never null, so the first row of each is counted whatever it holds.
+                args, call = fields, {**call, "children": []}
             keep = translator.value(test) if test else lit(True)
             values = [when(keep).then(translator.value(each)) for each in args]
             keys = [*map(translator.value, groups), keep, *values]

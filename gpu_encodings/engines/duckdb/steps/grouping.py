@@ -57,7 +57,7 @@ def aggregate(operator: Tree, rows: Rows, names: Names) -> Rows:
 def _aggregate_sets(operator: Tree, rows: Rows, names: Names) -> Rows:
     groups, calls = operator["groups"], operator["expressions"]
     if any(map(aggregates.needs_distinct_rows, calls)):
-        raise Declined("in grouping sets, DISTINCT has a kernel only for count")
+        raise Declined("in grouping sets, DISTINCT has a kernel only for a count of one value")
     rows, calls = aggregate_modifiers.with_windows(rows, groups, calls, names)
     translator, sets = Translator(rows.columns), grouping_sets.Sets(operator, names)
     keys = [_key(translator, translator.term(each)) for each in groups]

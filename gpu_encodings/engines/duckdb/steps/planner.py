@@ -16,7 +16,7 @@ from gpu_encodings.engines.duckdb.binding import databases
 from gpu_encodings.engines.duckdb.binding.session import Session
 from gpu_encodings.engines.duckdb.expressions.terms import Term
 from gpu_encodings.engines.duckdb.expressions.translator import Translator
-from gpu_encodings.engines.duckdb.reading import trees
+from gpu_encodings.engines.duckdb.reading import nested, trees
 from gpu_encodings.engines.duckdb.reading.constants import constant, type_of
 from gpu_encodings.engines.duckdb.reading.trees import Declined, Tree
 from gpu_encodings.engines.duckdb.reading.types import sql_type
@@ -77,12 +77,13 @@ class Planner:
             case "DELIM_GET":
                 return Rows(None, self._outers[-1].columns, self._outers[-1])
             case "DUMMY_SCAN":
-                # It has one column, which nothing reads but later positions count.
-                return Rows(_one_row(), (_null({"id": "INTEGER"}),))
+                return Rows(_one_row(), (_unread(),))
             case "EMPTY_RESULT":
                 return Rows(Limit(_one_row(), 0), tuple(map(_null, operator["return_types"])))
             case "EXPRESSION_GET":
                 return self._values(operator)
+            case "UNNEST" if constant_list := _unnested_constant(operator):
+                return self._unnested(constant_list)
             case "UNION" | "INTERSECT" | "EXCEPT":
                 parts = [self._plain(self.rows(each)) for each in inputs]
                 return set_operations.combine(operator, parts, self.names)
@@ -159,8 +160,18 @@ class Planner:
         return another(self._ctes[number], self.names)
 
     def _values(self, operator: Tree) -> Rows:
-        kinds, listed = list(map(sql_type, operator["expr_types"])), operator["expressions"]
-        is_plain = trees.kind(operator["children"][0]) == "DUMMY_SCAN" and all(
+        if trees.kind(operator["children"][0]) != "DUMMY_SCAN":
+            raise Declined("VALUES reads the rows of another step")
+        return self._constants(operator["expressions"], operator["expr_types"])
+
+    def _unnested(self, constant_list: Tree) -> Rows:
+        listed = [[item] for item in nested.items(constant_list)]
+        rows = self._constants(listed, [nested.item_type(constant_list)])
+        return replace(rows, columns=(_unread(), *rows.columns))
+
+    def _constants(self, listed: Sequence[Sequence[Tree]], types: Sequence[Tree]) -> Rows:
+        kinds = list(map(sql_type, types))
+        is_plain = all(
             trees.is_constant(each) and kind.arrow is not None and type_of(each) == kind
             for row in listed
             for each, kind in zip(row, kinds, strict=True)
@@ -215,9 +226,19 @@ def is_step(operator: Tree) -> bool:
     """Whether it is translated on its own, from the rows of its one input."""
     is_fused = _filters_marks(operator) or _is_scalar_subquery(operator)
     # A union is left with one input if DuckDB sees that the others have no rows.
-    is_source = trees.kind(operator) in ("EXPRESSION_GET", "UNION")
+    is_source = trees.kind(operator) in ("EXPRESSION_GET", "UNION") or _unnested_constant(operator)
     is_unary = len(operator["children"]) == 1 and not is_source
     return is_unary and not is_fused
+
+
+def _unnested_constant(operator: Tree) -> Tree | None:
+    """The list in `SELECT unnest([1, 2])`, which is how DuckDB writes `= ANY([1, 2])`."""
+    if trees.kind(operator) != "UNNEST" or trees.kind(operator["children"][0]) != "DUMMY_SCAN":
+        return None
+    operand, *others = (each["child"] for each in operator["expressions"])
+    if others or not trees.is_constant(operand) or type_of(operand).name != "LIST":
+        return None
+    return None if sql_type(nested.item_type(operand)).arrow is None else operand
 
 
 def _is_volatile(bounds: Sequence[Tree]) -> bool:
@@ -237,6 +258,11 @@ def _one_row_table() -> Table:
 
 def _one_row() -> Node:
     return Scan(cast(Scan, _one_row_table()._plan).table, (), "one row")
+
+
+def _unread() -> Term:
+    """A `DUMMY_SCAN` has one column, which nothing reads but later positions count."""
+    return _null({"id": "INTEGER"})
 
 
 def _null(tree: Tree) -> Term:
