@@ -28,6 +28,7 @@ from gpu_encodings.io import in_memory
 from gpu_encodings.io.exchange import device_export, encoded_arrow, host, structs, tensors
 from gpu_encodings.io.exchange.device_import import Resident
 from gpu_encodings.io.vortex import arrays as vortex
+from gpu_encodings.plan import arguments
 from gpu_encodings.plan.expressions import Expr, Operators, col, lit
 from gpu_encodings.plan.logical.rewrites.means import rescaled_mean
 from gpu_encodings.plan.lowering.variances import ImpreciseError
@@ -268,8 +269,7 @@ def reduce_by_key(keys: Any, values: Any, op: str = "sum") -> tuple[Array, Array
 
     `op` is "sum", "min", "max", "mean" or "count".
     """
-    if op not in _RUN_AGGREGATES:
-        raise InvalidValueError(f"op must be one of {', '.join(_RUN_AGGREGATES)}, not {op!r}")
+    arguments.one_of("op", op, _RUN_AGGREGATES)
     given = [each._backend for each in (keys, values) if isinstance(each, Array)]
     backend = given[0] if given else devices.resolve(None)
     operands = _operand(keys, backend, "the keys"), _operand(values, backend, "the values")

@@ -7,6 +7,7 @@ from typing import TypeAlias
 
 from gpu_encodings.api.verbs import MAX_KEYS, expressions
 from gpu_encodings.core.errors import InvalidTypeError, InvalidValueError
+from gpu_encodings.plan import arguments
 from gpu_encodings.plan.expressions import Expr, col, renamed
 from gpu_encodings.plan.inputs import RepeatedName, refuse_column
 from gpu_encodings.plan.logical import joins
@@ -29,10 +30,8 @@ _KINDS: dict[str, JoinKind] = {
 
 
 def key_pairs(how: str, on: Keys, left_on: Keys, right_on: Keys, nulls_equal: bool) -> list[Key]:
-    if not isinstance(how, str) or how not in _KINDS:
-        raise InvalidValueError(f"how must be one of {', '.join(_KINDS)}, not {how!r}")
-    if not isinstance(nulls_equal, bool):
-        raise InvalidTypeError(f"nulls_equal must be a bool, not {nulls_equal!r}")
+    arguments.one_of("how", how, _KINDS)
+    arguments.flag("nulls_equal", nulls_equal)
     given = [each is not None for each in (on, left_on, right_on)]
     if how == "cross":
         if any(given):

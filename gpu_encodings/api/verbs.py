@@ -11,6 +11,7 @@ import numpy as np
 
 from gpu_encodings.api.arrays import Array, slice_range
 from gpu_encodings.core.errors import InvalidTypeError, InvalidValueError, UnknownColumnError
+from gpu_encodings.plan import arguments
 from gpu_encodings.plan.expressions import (
     Expr,
     all_of,
@@ -158,8 +159,7 @@ class Verbs(Generic[Q]):
 
         `keep` is "any", "first", "last", or "none" for only the rows that nothing repeats.
         """
-        if keep not in _KEPT:
-            raise InvalidValueError(f"keep must be one of {', '.join(_KEPT)}, not {keep!r}")
+        arguments.one_of("keep", keep, _KEPT)
         plan = self._plan
         if subset is None and len(plan.names) > MAX_KEYS:
             raise InvalidValueError(

@@ -1,4 +1,4 @@
-"""Checks the plain arguments of an expression's methods, so that a wrong one raises at the call."""
+"""Checks the plain arguments of verbs and expressions, so that a wrong one raises at the call."""
 
 from __future__ import annotations
 
