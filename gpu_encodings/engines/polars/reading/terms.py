@@ -28,7 +28,6 @@ Panic = pl.exceptions.PanicException
 
 _OPERANDS = {
     "BinaryExpr": ("left", "right"),
-    "Cast": ("expr",),
     "Filter": ("input", "by"),
     "Slice": ("input", "offset", "length"),
     "Sort": ("expr",),
@@ -151,7 +150,8 @@ class Reader:
             case "Literal":
                 return self._literal(node.value, dtype)
             case "Cast":
-                options = (Misfit(node.options),)
+                operand = _in_64_bits(self._term(node.expr))
+                return Term(name, dtype, (operand,), (Misfit(node.options),))
             case "Sort":
                 options = node.options
             case "BinaryExpr":
@@ -230,6 +230,17 @@ def planned(expr: pl.Expr, schema: Mapping[str, Any]) -> Term:
     (expression,), (source,) = traverser.get_exprs(), traverser.get_inputs()
     reader = Reader(traverser, lambda: frame.explain(optimizations=flags))
     return reader.read(expression.node, source)
+
+
+def _in_64_bits(total: Term) -> Term:
+    """Polars counts a concatenation's rows by adding its parts' counts as `UInt128`, which kernels
+    lack. No frame has enough rows for a sum of `UInt32` to need more than 64 bits."""
+    if total.name != "sum" or total.dtype != pl.UInt128:
+        return total
+    (widened,) = total.args
+    if widened.name != "Cast" or widened.args[0].dtype != pl.UInt32:
+        return total
+    return total._replace(dtype=pl.UInt64(), args=(widened._replace(dtype=pl.UInt64()),))
 
 
 def _without_slices(end: Term) -> Term:

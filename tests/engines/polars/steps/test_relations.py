@@ -208,3 +208,12 @@ def test_generated_queries_equal_polars(device, make):
         pytest.skip("kernels compile slowly for the host")
     outcomes = [check(make, seed, device) for seed in range(SEEDS if device == "cpu" else 6)]
     assert outcomes.count(True) > 0.6 * len(outcomes), "most queries should be taken over"
+
+
+def test_the_rows_of_a_concatenation_are_counted_on_the_device():
+    def counted(frame):
+        return pl.concat([frame, frame.filter(dense > 10), frame.head(3)]).select(pl.len())
+
+    own, ours = map(counted, frames(0, "cpu"))
+    found, expected = ours.collect(engine=Engine(strict=True)), own.collect()
+    assert (found.schema, found.rows()) == (expected.schema, expected.rows())
