@@ -24,7 +24,7 @@ low, high = (pl.lit(name, LEVEL) for name in ("low", "high"))
 
 def check(query, is_strict):
     found = query(scan(ge.table(OWN, device="cpu"))).collect(engine=Engine(strict=is_strict))
-    assert_frame_equal(found, query(OWN.lazy()).collect())
+    assert_frame_equal(found, query(OWN.lazy()).collect(engine="in-memory"))
 
 
 @pytest.mark.parametrize(

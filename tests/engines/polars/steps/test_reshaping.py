@@ -68,4 +68,5 @@ def test_the_step_stays_here(query, seed):
 def test_other_lengths_and_orders_are_left_to_polars(query):
     own = drawn()
     found = query(scan(ge.table(own, device="cpu"))).collect(engine=Engine())
-    assert_frame_equal(found, query(own.lazy()).collect())
+    # Polars' streaming engine puts equal counts in another order now and then.
+    assert_frame_equal(found, query(own.lazy()).collect(engine="in-memory"))
