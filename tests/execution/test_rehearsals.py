@@ -1,7 +1,9 @@
 """While a kernel compiles, the rest of the plan is rehearsed to find the kernels that follow."""
 
 import gc
+import threading
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +17,7 @@ from gpu_encodings.backends.gpu.cuda import budgets, tiers
 from gpu_encodings.backends.gpu.stand_in import CannotGuessError, StandInRuntime
 from gpu_encodings.encodings.arrow import carried
 from gpu_encodings.execution import rehearsals
+from gpu_encodings.execution.windows.arrangement import Arrangement
 from gpu_encodings.testing.host.runtime import HostRuntime
 from tests.execution.test_host_calls import printed, seen
 from tests.targets import HOST, TARGETS
@@ -139,3 +142,23 @@ def test_a_host_function_is_never_given_made_up_values(runtime):
     few = on_device(SHOPS).filter(col("size") == 1)
     assert few.select(printed(col("shop")).alias("text")).to_arrow().num_rows == 4
     assert sorted(seen) == [(1,), (51,), (101,), (151,)]
+
+
+def test_a_thread_that_waits_inside_a_window_holds_up_no_other(monkeypatch):
+    """If it held a lock while it waited for a kernel, that kernel's rehearsal might need it."""
+    query = ge.table(SHOPS, device="cpu").select(col("shop").rank().over("size"))
+    is_inside, may_go_on, runs = threading.Event(), threading.Event(), Arrangement._runs
+
+    def waiting_once(*arguments):
+        if not is_inside.is_set():
+            is_inside.set()
+            assert may_go_on.wait(10)
+        return runs(*arguments)
+
+    monkeypatch.setattr(Arrangement, "_runs", waiting_once)
+    with ThreadPoolExecutor(1) as pool:
+        first = pool.submit(query.to_arrow)
+        assert is_inside.wait(10)
+        second = query.to_arrow()
+        may_go_on.set()
+        assert first.result() == second

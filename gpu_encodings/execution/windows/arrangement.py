@@ -6,11 +6,12 @@ Only the rows' numbers are sorted. A row's place is its number in that order.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import NamedTuple
 
 from gpu_encodings.core.columns import Column
 from gpu_encodings.core.dtypes import I64, DType
+from gpu_encodings.encodings.values import once
 from gpu_encodings.execution import stage_runner
 from gpu_encodings.execution.batches import places, row_numbers
 from gpu_encodings.execution.frames import prepare
@@ -106,17 +107,17 @@ class Arrangement:
         """For each row, the value that an expression has at that row's place."""
         return expr if self._order is None else take(self.space.stored(expr), self.place_of_row)
 
-    @cached_property
+    @once
     def place_of_row(self) -> Expr:
         if self._order is None:
             return position()
         return self._add(places(self.space.backend.invert(self._order), self.space.length))
 
-    @cached_property
+    @once
     def partitions(self) -> Runs:
         return self._runs(self._partition_words)
 
-    @cached_property
+    @once
     def peers(self) -> Runs:
         if not self._order_words:
             return self.partitions
