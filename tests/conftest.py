@@ -9,6 +9,7 @@ from hypothesis import HealthCheck, settings
 import gpu_encodings as ge
 from gpu_encodings.backends.cpu import morsels
 from gpu_encodings.backends.policies import store
+from gpu_encodings.execution import rehearsals
 from gpu_encodings.execution.loading import partitioning
 from tests.targets import GPU, HOST, TARGETS
 
@@ -96,3 +97,9 @@ def small_partitions(monkeypatch):
     """Makes a few thousand rows span several partitions and morsels."""
     monkeypatch.setattr(partitioning, "PARTITION_ROWS", 2048)
     monkeypatch.setattr(morsels, "MORSEL_ROWS", 1500)
+
+
+@pytest.fixture
+def unrehearsed(monkeypatch):
+    """For a test that watches the steps of a query, which a GPU's rehearsals go through too."""
+    monkeypatch.setattr(rehearsals, "SHARES", ())

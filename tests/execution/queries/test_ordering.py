@@ -37,7 +37,7 @@ def order_of(columns, names, descending):
 
 
 @pytest.fixture
-def sorted_lengths(monkeypatch):
+def sorted_lengths(monkeypatch, unrehearsed):
     """Gives top-k a threshold in a small table, and records how many rows each sort is given."""
     lengths, order = [], stage_runner._sorted
     monkeypatch.setattr(ordering, "LEAST_SHARES", 32)

@@ -168,6 +168,7 @@ TOP = {
 
 @pytest.mark.host_subset("name", one_in=5)
 @pytest.mark.parametrize("name", TOP)
+@pytest.mark.usefixtures("unrehearsed")
 def test_top_ranks_sort_few_rows(device, monkeypatch, name):
     monkeypatch.setattr(leaders, "LEAST_ROWS", 1)
     sorted_rows, order_by = [], arrangement.stage_runner.order_by
