@@ -30,12 +30,11 @@ from gpu_encodings.io.exchange.device_import import Resident
 from gpu_encodings.io.vortex import arrays as vortex
 from gpu_encodings.plan import arguments
 from gpu_encodings.plan.expressions import Expr, Operators, col, lit
-from gpu_encodings.plan.logical.rewrites.means import rescaled_mean
+from gpu_encodings.plan.logical.rewrites.float_sums import rescaled_total
 from gpu_encodings.plan.lowering.variances import ImpreciseError
 from gpu_encodings.plan.physical.operators import Compute, Group, Keep, Stage, stage
 
 _RUN_AGGREGATES = ("sum", "min", "max", "mean", "count")
-_RESCALED_MEAN = "rescaled mean"  # The second attempt at a mean whose sum has overflowed.
 _FILTER = stage([Keep(col("b")), Compute(("a",), (col("a"),))])
 
 
@@ -211,12 +210,12 @@ class Array(Operators):
     def _batch(self) -> Batch:
         return Batch(self._backend, ("a",), [self._column], len(self))
 
-    def _aggregate(self, name: str) -> pa.Scalar:
-        batch = _computable(self)._batch
+    def _aggregate(self, name: str, is_rescaled: bool = False) -> pa.Scalar:
+        batch, steps = _computable(self)._batch, _aggregate_stage(name, is_rescaled)
         try:
-            return within_limit(partial(stage_runner.scalar, _aggregate_stage(name)), batch)
+            return within_limit(partial(stage_runner.scalar, steps), batch)
         except ImpreciseError:
-            return self._aggregate(_RESCALED_MEAN)
+            return self._aggregate(name, is_rescaled=True)
 
     def _apply(self, name: str, *operands: object) -> Self:
         result = elementwise(partial(Expr, name), operands)
@@ -274,9 +273,9 @@ def reduce_by_key(keys: Any, values: Any, op: str = "sum") -> tuple[Array, Array
     backend = given[0] if given else devices.resolve(None)
     operands = _operand(keys, backend, "the keys"), _operand(values, backend, "the values")
     try:
-        run_keys, aggregates = _run(_runs_stage(op), *map(_computable, operands))
+        run_keys, aggregates = _run(_runs_stage(op, False), *map(_computable, operands))
     except ImpreciseError:
-        run_keys, aggregates = _run(_runs_stage(_RESCALED_MEAN), *operands)
+        run_keys, aggregates = _run(_runs_stage(op, True), *operands)
     return run_keys, aggregates
 
 
@@ -302,18 +301,20 @@ def _name(index: int) -> str:
     return chr(ord("a") + index % 26) * (1 + index // 26)
 
 
-def _total(name: str, value: Expr) -> Expr:
-    return rescaled_mean(value) if name == _RESCALED_MEAN else Expr(name, (value,))
+def _total(name: str, value: Expr, is_rescaled: bool) -> Expr:
+    """It is rescaled in the second attempt, after a sum of floats has overflowed."""
+    return rescaled_total(name, value) if is_rescaled else Expr(name, (value,))
 
 
 @cache
-def _aggregate_stage(name: str) -> Stage:
-    return stage([Group(("a",), (), (_total(name, col("a")),))])
+def _aggregate_stage(name: str, is_rescaled: bool) -> Stage:
+    return stage([Group(("a",), (), (_total(name, col("a"), is_rescaled),))])
 
 
 @cache
-def _runs_stage(name: str) -> Stage:
-    return stage([Group(("a", "b"), (col("a"),), (_total(name, col("b")),), by_runs=True)])
+def _runs_stage(name: str, is_rescaled: bool) -> Stage:
+    total = _total(name, col("b"), is_rescaled)
+    return stage([Group(("a", "b"), (col("a"),), (total,), by_runs=True)])
 
 
 def _run(steps: Stage, *arrays: Array) -> list[Array]:

@@ -71,7 +71,7 @@ def test_the_selection_launches_every_kernel_and_reader(kernel_device, tmp_path,
         selection.run(kernel_device, tmp_path)
     launched = set(re.findall(r"\w+", "".join(calls.sources)))
     wanted = in_headers() - ({"SizesToOffsets"} if lacks_nvcomp(kernel_device) else set())
-    assert {"Reduce", "BitPacked", "TestCodes", "WordTable", "EndList"} < wanted
+    assert {"Reduce", "BitPacked", "TestCodes", "SpacedWordTable", "EndList"} < wanted
     assert wanted - launched == set()
 
 

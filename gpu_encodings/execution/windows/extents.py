@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 from gpu_encodings.core.columns import Column
@@ -13,7 +14,7 @@ from gpu_encodings.execution.batches import Batch, places
 from gpu_encodings.execution.windows.arrangement import Arrangement
 from gpu_encodings.execution.windows.workspace import take
 from gpu_encodings.plan.expressions import AGGREGATES, Expr, col, lit, position, rewritten, when
-from gpu_encodings.plan.logical.rewrites.means import rescaled_mean
+from gpu_encodings.plan.logical.rewrites.float_sums import rescaled_total
 from gpu_encodings.plan.lowering.variances import ImpreciseError
 from gpu_encodings.plan.physical.operators import Group, stage
 from gpu_encodings.plan.windows import FRAMED, Edge, Extent, SortKey
@@ -132,7 +133,7 @@ def aggregated(rows: Arrangement, expr: Expr, extent: Extent) -> Expr:
         try:
             total = folded(lambda values: Expr(op, (values,)), value, text)
         except ImpreciseError:
-            total = folded(rescaled_mean, Expr("values", (value,)), text)
+            total = folded(partial(rescaled_total, name), Expr("values", (value,)), text)
         return rows.unsorted(total)
 
     return rewritten(expr, computed)

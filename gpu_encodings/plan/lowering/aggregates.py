@@ -74,7 +74,7 @@ class Aggregates:
             return variances.framed(site, name, value.logical, deviations, self._count(value.valid))
         total = combined(*self._add_up(value))
         if name == "sum":
-            return summed(site, value.logical, total, self._any_rows(value))
+            return summed(site, value.logical, total, self._any_rows(value), site.detail)
         return mean(value.logical, total, self._count(value.valid), self._any_rows(value))
 
     def presence(self) -> Op:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
@@ -17,7 +17,7 @@ from gpu_encodings.core.logical_types import (
     logical,
     wide_decimal,
 )
-from gpu_encodings.plan.expressions import col
+from gpu_encodings.plan.expressions import Expr, col
 from gpu_encodings.plan.lowering.casts import convert
 from gpu_encodings.plan.lowering.values import Site, Value, derived, to_float
 from gpu_encodings.plan.lowering.variances import (
@@ -33,6 +33,7 @@ from gpu_encodings.plan.physical.ops import FALSE, TRUE, Op
 from gpu_encodings.plan.physical.programs import Fault
 
 _ZERO = ops.constant(0)
+_UNCHECKED = "unchecked"
 
 
 class Total(NamedTuple):
@@ -53,9 +54,23 @@ def combined(low: Op, high: Op | None) -> Total:
     return Total(total, wrapped, ops.choose(wrapped, rough, ops.cast(total, F64)))
 
 
-def summed(site: Site, operand: Logical, total: Total, valid: Op) -> Value:
+def unchecked_sum(value: Expr) -> Expr:
+    """A sum of floats that may be infinite or NaN without asking for a second pass."""
+    return Expr("sum", (value,), _UNCHECKED)
+
+
+def _checked(result: Value, operand: Logical, total: Total) -> Value:
+    """Only doubles can overflow their sum. See `rewrites/float_sums.py`."""
+    if operand is not FLOAT64:
+        return result
+    overflowed = ops.both(result.valid, ops.negate(ops.is_finite(total.rough)))
+    return replace(result, faults=(Fault(overflowed, imprecise),))
+
+
+def summed(site: Site, operand: Logical, total: Total, valid: Op, detail: str | None) -> Value:
     if operand.kind is Kind.FLOAT:
-        return Value(FLOAT64, total.exact, valid)
+        floats = Value(FLOAT64, total.exact, valid)
+        return floats if detail == _UNCHECKED else _checked(floats, operand, total)
     result = operand
     if operand.kind is Kind.DECIMAL:
         result = wide_decimal(operand.scale)
@@ -67,11 +82,7 @@ def summed(site: Site, operand: Logical, total: Total, valid: Op) -> Value:
 def mean(operand: Logical, total: Total, count: Op, valid: Op) -> Value:
     scaled = to_float(Value(operand, total.rough))
     result = Value(FLOAT64, ops.divide("quotient", scaled, ops.cast(count, F64)), valid)
-    if operand is not FLOAT64:
-        return result
-    # Only doubles can overflow their sum. See `rewrites/means.py`.
-    overflowed = ops.both(valid, ops.negate(ops.is_finite(total.rough)))
-    return replace(result, faults=(Fault(overflowed, imprecise),))
+    return _checked(result, operand, total)
 
 
 def average(site: Site, total: Value, count: Value) -> Value:
@@ -100,7 +111,7 @@ class Original(NamedTuple):
     name: str
     operands: tuple[pa.DataType, ...]
     text: str
-    ddof: int = 1
+    detail: Any  # The aggregate's own, such as a covariance's `ddof`.
 
 
 def pair(_: Site, leading: Value, trailing: Value) -> Value:
@@ -109,10 +120,10 @@ def pair(_: Site, leading: Value, trailing: Value) -> Value:
 
 def finished(site: Site, first: Value, *others: Value) -> Value:
     """An aggregate from its merged states, as `splitting.py` lists them."""
-    name, operands, text, ddof = site.detail
+    name, operands, text, detail = site.detail
     if not others:
         return replace(first, valid=TRUE) if name in ("count", "len") else first
-    site, kind, count = Site(col(text), site.slots), logical(operands[0]), first.op
+    kind, count = logical(operands[0]), first.op
     parts, valid = [each.op for each in others], ops.less(_ZERO, first.op)
     if name in (*SPREADS, *COVARIANCES):
         halves = zip(parts[::2], parts[1::2], strict=True)
@@ -121,7 +132,9 @@ def finished(site: Site, first: Value, *others: Value) -> Value:
         if name in SPREADS:
             return spread(name, x, count)
         return covariance(
-            name, ddof, x, Moments(logical(operands[1]), *pairs[2:4]), pairs[4], count
+            name, detail, x, Moments(logical(operands[1]), *pairs[2:4]), pairs[4], count
         )
     added = combined(parts[0], parts[1] if len(parts) > 1 else None)
-    return summed(site, kind, added, valid) if name == "sum" else mean(kind, added, count, valid)
+    if name == "mean":
+        return mean(kind, added, count, valid)
+    return summed(Site(col(text), site.slots), kind, added, valid, detail)

@@ -1,9 +1,10 @@
-"""Means whose sums overflow, and the least and greatest of zeros with both signs."""
+"""Sums and means that overflow on the way, and the least and greatest of zeros with both signs."""
 
 import math
 import sys
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import gpu_encodings as ge
@@ -49,6 +50,58 @@ def test_such_a_mean_may_span_shards(others):
     table = ge.table({"key": KEYS, "x": VALUES}, device="cpu")
     query = table.group_by("key").agg(col("x").mean(), *others).sort("key")
     assert repr(sharded(table, [1, 5, 20])(query)[1].to_pylist()) == EXPECTED
+
+
+# Each group's values, and their sum.
+SUMS = [
+    ([2.0**1023, -(2.0**1023)] * 3000, 0.0),
+    ([MOST, MOST, -MOST], MOST),
+    ([-MOST] * 2, -math.inf),
+    ([5e-324, 5e-324], 1e-323),
+    ([MOST, MOST, -math.inf], -math.inf),
+    ([1.0, math.nan], math.nan),
+    ([], None),
+]
+SUMMED = {
+    "key": [key for key, (rows, _) in enumerate(SUMS) for _ in [*rows, None]],
+    "x": [row for rows, _ in SUMS for row in [*rows, None]],
+}
+TOTALS = repr([total for _, total in SUMS])
+
+
+def test_a_sum_is_infinite_only_if_its_answer_is(device):
+    table = ge.table(SUMMED, device=device)
+    found = table.group_by("key").agg(col("x").sum()).sort("key").to_arrow()
+    assert repr(found[1].to_pylist()) == TOTALS
+    assert repr(ge.reduce_by_key(table["key"], table["x"])[1].to_arrow().to_pylist()) == TOTALS
+    assert table["x"][:6000].sum().as_py() == 0
+
+
+@pytest.mark.parametrize("limit", [None, 2000])
+def test_such_a_sum_may_be_a_window_or_come_from_a_file(tmp_path, limit):
+    pq.write_table(pa.table(SUMMED), path := tmp_path / "rows.parquet", row_group_size=1000)
+    rows = ge.scan(path, device="cpu", memory_limit=limit)
+    found = rows.group_by("key").agg(col("x").sum()).sort("key").to_arrow()
+    assert repr(found[1].to_pylist()) == TOTALS
+    windows = rows.filter(col("key") == 1).select(
+        whole=col("x").sum().over("key"), running=col("x").cum_sum()
+    )
+    expected = {"whole": [MOST] * 3, "running": [MOST, math.inf, MOST]}
+    assert windows.to_arrow()[:3].to_pydict() == expected
+
+
+def test_such_a_sum_may_span_shards():
+    table = ge.table(SUMMED, device="cpu")
+    query = table.group_by("key").agg(col("x").sum()).sort("key")
+    assert repr(sharded(table, [1, 3001, 6003])(query)[1].to_pylist()) == TOTALS
+
+
+def test_such_a_sum_is_duckdbs_in_sql():
+    duckdb = pytest.importorskip("duckdb")
+    rows = pa.table({"x": SUMS[0][0]})
+    text = "select sum(x), avg(x) from t"
+    found = ge.sql(text, {"t": ge.table(rows, device="cpu")}, strict=True)
+    assert found == duckdb.from_arrow(rows).query("t", text).to_arrow_table()
 
 
 def test_such_a_mean_is_infinite_in_sql():

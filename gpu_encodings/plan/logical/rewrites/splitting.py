@@ -16,7 +16,7 @@ from gpu_encodings.plan.logical import schemas
 from gpu_encodings.plan.logical.nodes import Aggregate, Node
 from gpu_encodings.plan.logical.rewrites.variance import paired
 from gpu_encodings.plan.logical.steps import placeholder
-from gpu_encodings.plan.lowering.finishing import Original
+from gpu_encodings.plan.lowering.finishing import Original, unchecked_sum
 from gpu_encodings.plan.lowering.variances import COVARIANCES, SPREADS
 
 _HALVES = ("leading", "trailing")
@@ -68,6 +68,12 @@ class _States:
         name = self._name(local)
         return self.totals.setdefault(name, (local, Expr(how, (col(name),))))[1]
 
+    def _float_sum(self, operand: Expr) -> Expr:
+        """It is checked once it is finished, since the shards must then all be asked again."""
+        local = unchecked_sum(operand)
+        name = self._name(local)
+        return self.totals.setdefault(name, (local, unchecked_sum(col(name))))[1]
+
     def _moments(self, operand: Expr) -> list[Expr]:
         return self._pairs("total", operand) + self._pairs("products", operand)
 
@@ -104,7 +110,7 @@ class _States:
             if name in SPREADS:
                 merged += self._moments(operand)
             elif logical.kind is Kind.FLOAT:
-                merged.append(self.added(operand.sum()))
+                merged.append(self._float_sum(operand))
             else:
                 merged += (self.added(Expr("state", (operand,), half)) for half in ("low", "high"))
-        return Expr("finished", tuple(merged), Original(name, types, str(node)))
+        return Expr("finished", tuple(merged), Original(name, types, str(node), node._detail))

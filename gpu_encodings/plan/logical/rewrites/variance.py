@@ -14,7 +14,7 @@ from gpu_encodings.plan.expressions import Expr, col, identity, rewritten, uses,
 from gpu_encodings.plan.logical import joins
 from gpu_encodings.plan.logical.joins import Key
 from gpu_encodings.plan.logical.nodes import Aggregate, Node, unused_name
-from gpu_encodings.plan.logical.rewrites.means import rescaled
+from gpu_encodings.plan.logical.rewrites.float_sums import rescaled
 
 _CENTRED = ("var", "std", "cov", "corr")
 
