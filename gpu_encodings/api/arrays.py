@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache, cached_property, partial
+from functools import cache, partial
 from typing import Any, Self, overload
 
 import numpy as np
@@ -17,6 +17,7 @@ from gpu_encodings.core.columns import AnyColumn, CarriedColumn, Column
 from gpu_encodings.core.dtypes import NDArray
 from gpu_encodings.core.errors import InvalidTypeError, InvalidValueError, OutOfRangeError
 from gpu_encodings.core.logical_types import BOOLEAN
+from gpu_encodings.core.process.once import once
 from gpu_encodings.encodings import Encoding, Plain
 from gpu_encodings.encodings.arrow import stretches
 from gpu_encodings.execution import canonical, stage_runner
@@ -61,7 +62,7 @@ class Array(Operators):
     def device(self) -> str:
         return self._backend.name
 
-    @cached_property
+    @once
     def null_count(self) -> int:
         if isinstance(self._column, CarriedColumn):
             return int(self._column.data.null_count)
@@ -206,7 +207,7 @@ class Array(Operators):
     def _to(self, backend: Backend) -> Array:
         return Array(devices.move(self._column, self._backend, backend), devices.whole(backend))
 
-    @cached_property
+    @once
     def _batch(self) -> Batch:
         return Batch(self._backend, ("a",), [self._column], len(self))
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from copy import copy
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -25,6 +24,7 @@ from gpu_encodings.core.logical_types import (
     logical,
     value_type,
 )
+from gpu_encodings.core.process.once import once
 from gpu_encodings.execution.batches import Batch
 from gpu_encodings.execution.scans.sources import Extremes
 from gpu_encodings.io.files.datasets import Dataset, Label
@@ -87,12 +87,12 @@ class Files:
         self._extremes: dict[str, Extremes | None] = {}
         self._is_estimated = False
 
-    @cached_property
+    @once
     def inputs(self) -> Inputs:
         """What holds whatever the files' statistics claim, unless this is `estimated`."""
         return inputs(self.names, tuple(map(self._signature, self.names)), self.length)
 
-    @cached_property
+    @once
     def estimated(self) -> Files:
         if self._is_estimated:
             return self

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from functools import cached_property, partial
+from functools import partial
 from itertools import chain
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any
@@ -21,6 +21,7 @@ from gpu_encodings.api.result_schemas import planned_schema, result_schema
 from gpu_encodings.api.verbs import Verbs
 from gpu_encodings.backends import devices
 from gpu_encodings.core.errors import Error, InvalidTypeError, InvalidValueError
+from gpu_encodings.core.process.once import once
 from gpu_encodings.core.process.threads import map_in_turn
 from gpu_encodings.encodings import Encoding
 from gpu_encodings.encodings.arrow.decoded import DecodedColumn
@@ -282,8 +283,8 @@ class Table(_OnOneDevice):
         starts = range(0, max(len(self), 1), host.STREAM_ROWS)
         return map(partial(self.slice, length=host.STREAM_ROWS), starts)
 
-    @cached_property
-    def _plan(self) -> Node:  # type: ignore[override]
+    @once
+    def _plan(self) -> Node:
         return nodes.scan(Relation(self._batch, self._schema))
 
 
@@ -294,7 +295,7 @@ class Query(_OnOneDevice):
         self._plan = plan
         self._schedule: Schedule | None = None
 
-    @cached_property
+    @once
     def schema(self) -> pa.Schema:
         """That of the result. Nothing runs."""
         return planned_schema(self._plan)
@@ -351,7 +352,7 @@ class Query(_OnOneDevice):
         shown = steps if isinstance(steps[0], FileScan) else steps[1:]
         return f"gpu_encodings.Query: {', then '.join(map(str, shown))}"
 
-    @cached_property
+    @once
     def _shown(self) -> Shown | None:
         """It is kept, since a notebook asks for both text and HTML."""
         if not isinstance(self._plan, nodes.Limit):

@@ -7,7 +7,6 @@ import itertools
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from operator import le
 from typing import ClassVar, NamedTuple, TypeAlias
 
@@ -16,6 +15,7 @@ import pyarrow as pa
 from gpu_encodings.core.dtypes import Bounds
 from gpu_encodings.core.logical_types import Logical
 from gpu_encodings.core.nodes import Node, spilled_bytes, total_bytes
+from gpu_encodings.core.process.once import once
 
 next_serial = itertools.count().__next__
 
@@ -68,13 +68,13 @@ class Column:
     def type(self) -> pa.DataType:
         return self.logical.arrow
 
-    @cached_property
+    @once
     def nbytes(self) -> int:
         return total_bytes(
             node for part in self.partitions for node in (part.values, part.validity)
         )
 
-    @cached_property
+    @once
     def spilled_bytes(self) -> int:
         return spilled_bytes(n for part in self.partitions for n in (part.values, part.validity))
 
@@ -82,17 +82,17 @@ class Column:
     def room(self) -> int | None:
         return self.partitions[0].room
 
-    @cached_property
+    @once
     def encodings(self) -> frozenset[builtins.type]:
         """The encodings at the roots of the values' trees."""
         return frozenset(part.values.encoding for part in self.partitions)
 
-    @cached_property
+    @once
     def starts(self) -> list[int]:
         """The first row of each partition, then the end of the last."""
         return [0, *itertools.accumulate(part.values.length for part in self.partitions)]
 
-    @cached_property
+    @once
     def signature(self) -> Signature:
         known = [part.bounds for part in self.partitions if part.bounds]
         lows, highs = zip(*known, strict=True) if known else ((0,), (0,))
@@ -135,7 +135,7 @@ class CarriedColumn:
         # `nbytes` itself crashes pyarrow on some unions.
         return int(self.data.get_total_buffer_size())
 
-    @cached_property
+    @once
     def signature(self) -> str:
         return str(self.type)
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 
 from gpu_encodings.core.dtypes import NDArray
+from gpu_encodings.core.process.once import once
 
 ESCAPE = 255  # The byte after this code stands for itself. It is also the most symbols there are.
 SYMBOL_BYTES = 8
@@ -64,13 +64,13 @@ class SymbolTable:
     def to_bytes(self) -> NDArray:
         return np.concatenate([self.symbols.view(np.uint8), self.sizes])
 
-    @cached_property
+    @once
     def tokens(self) -> tuple[NDArray, NDArray]:
         """The word and the size of each token."""
         words = np.concatenate([self.symbols, np.arange(256, dtype=np.uint64)])
         return words, np.concatenate([self.sizes, np.ones(256, np.int64)])
 
-    @cached_property
+    @once
     def strings(self) -> pa.Array:
         """The bytes of each token."""
         words, sizes = self.tokens
@@ -78,7 +78,7 @@ class SymbolTable:
         buffers = [None, pa.py_buffer(np.append(0, sizes.cumsum())), pa.py_buffer(data)]
         return pa.Array.from_buffers(pa.large_binary(), len(sizes), buffers)
 
-    @cached_property
+    @once
     def index(self) -> NDArray:
         """The code in each slot, or the escape. Of symbols that share a slot, the first has it."""
         codes = np.flatnonzero(self.sizes)
@@ -87,7 +87,7 @@ class SymbolTable:
         index[slots] = codes[first]
         return index
 
-    @cached_property
+    @once
     def _lookups(self) -> tuple[NDArray, NDArray, NDArray, NDArray]:
         levels = self.index.astype(np.intp).reshape(-1, 1 << SLOT_BITS)
         singles = np.where(levels[0, :256] == ESCAPE, LITERAL + np.arange(256), levels[0, :256])

@@ -9,9 +9,10 @@ import numpy as np
 
 from gpu_encodings.core import vectors
 from gpu_encodings.core.dtypes import TEXT, U64, DType, NDArray, Vector, stored_as
+from gpu_encodings.core.process.once import once
 from gpu_encodings.encodings import row_bits, sampling
 from gpu_encodings.encodings.row_bits import Bits, Layout
-from gpu_encodings.encodings.values import Marks, Values, once
+from gpu_encodings.encodings.values import Marks, Values
 
 
 def fill_nulls(vector: Vector, valid: NDArray, dtype: DType) -> Vector:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -26,21 +26,11 @@ from gpu_encodings.core.dtypes import (
     count_tiles,
     narrowest_type,
 )
+from gpu_encodings.core.process.once import once
 from gpu_encodings.encodings import fastlanes, fsst_codes, sampling
 from gpu_encodings.encodings.fsst_table import SymbolTable
 
 T = TypeVar("T")
-
-
-class once(Generic[T]):
-    """`functools.cached_property`, without the lock that all instances share in Python 3.11."""
-
-    def __init__(self, compute: Callable[[Any], T]) -> None:
-        self.compute = compute
-
-    def __get__(self, instance: object, owner: type) -> T:
-        value = instance.__dict__[self.compute.__name__] = self.compute(instance)
-        return value
 
 
 @dataclass(frozen=True)

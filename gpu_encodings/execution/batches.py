@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -15,6 +14,7 @@ from gpu_encodings.core.columns import AnyColumn, Column, Partition
 from gpu_encodings.core.dtypes import Bounds
 from gpu_encodings.core.logical_types import INT64
 from gpu_encodings.core.nodes import Node
+from gpu_encodings.core.process.once import once
 from gpu_encodings.encodings.positions import positions
 from gpu_encodings.execution import expansion
 from gpu_encodings.plan.inputs import Inputs, inputs
@@ -33,21 +33,21 @@ class Batch:
     length: int
     sorted_by: tuple[str, ...] = ()  # Columns in whose ascending order the rows are known to be.
 
-    @cached_property
+    @once
     def inputs(self) -> Inputs:
         signatures = tuple([column.signature for column in self.columns])
         return inputs(self.names, signatures, self.length)
 
-    @cached_property
+    @once
     def is_readable(self) -> bool:
         """Whether kernels can read every column without its being expanded."""
         return not any(expansion.is_needed(column, self.backend) for column in self.columns)
 
-    @cached_property
+    @once
     def has_offsets(self) -> bool:
         return any(isinstance(column, Column) and column.offset for column in self.columns)
 
-    @cached_property
+    @once
     def room(self) -> int | None:
         """The device memory that a `memory_limit` leaves for work."""
         return min((each.room for each in self.columns if each.room is not None), default=None)
@@ -72,11 +72,11 @@ class Batch:
             found = known[names] = Batch(self.backend, names, columns, self.length)
         return found
 
-    @cached_property
+    @once
     def _by_name(self) -> dict[str, AnyColumn]:
         return dict(zip(self.inputs.names, self.columns, strict=True))
 
-    @cached_property
+    @once
     def _selections(self) -> dict[tuple[str, ...], Batch]:
         """A repeated query finds its columns' signatures ready."""
         return {}
@@ -97,7 +97,7 @@ class Relation:
     def length(self) -> int:
         return self.batch.length
 
-    @cached_property
+    @once
     def fields(self) -> Mapping[str, pa.Field]:
         return dict(zip(self.inputs.names, self.schema, strict=True))
 

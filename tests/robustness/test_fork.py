@@ -8,7 +8,6 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from functools import cached_property
 from unittest import mock
 
 import pyarrow.parquet as pq
@@ -17,7 +16,6 @@ import pytest
 import gpu_encodings as ge
 from gpu_encodings import col
 from gpu_encodings.backends import devices
-from gpu_encodings.core.columns import Column
 from gpu_encodings.core.errors import DeviceError
 from gpu_encodings.core.process import forks
 from gpu_encodings.encodings import plugins, registry
@@ -88,8 +86,6 @@ def test_a_child_may_drop_what_it_inherits(cuda, tmp_path):
 def test_the_cpu_works_whatever_locks_other_threads_held(machine):
     table, holding, done = work.table("cpu"), threading.Event(), threading.Event()
     locks = [devices._opening, cascade._ranking, plugins._discovering, registry._adding]
-    properties = (each for each in vars(Column).values() if isinstance(each, cached_property))
-    locks += [each.lock for each in properties if hasattr(each, "lock")]
 
     def hold():
         with ExitStack() as stack:

@@ -8,7 +8,7 @@ import os
 import sys
 import threading
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, TypeVar
 from weakref import ref
 
@@ -90,15 +90,12 @@ def _in_child() -> None:
 
 
 def _renew_locks(holder: object, module: str) -> None:
-    """Replaces the locks in a module or class, since the threads that held them are gone.
-
-    In Python 3.11 each `cached_property` has one.
-    """
+    """Replaces the locks in a module or class, since the threads that held them are gone."""
     for name, member in list(vars(holder).items()):
         kind = type(member)
         if kind in _LOCKS:
             setattr(holder, name, _LOCKS[kind]())
-        elif kind is cached_property or (issubclass(kind, type) and member.__module__ == module):
+        elif issubclass(kind, type) and member.__module__ == module:
             _renew_locks(member, module)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Sequence
-from functools import cache, cached_property
+from functools import cache
 from itertools import accumulate
 from typing import Any
 
@@ -16,6 +16,7 @@ from gpu_encodings.core import vectors
 from gpu_encodings.core.columns import Column, Partition, Signature, next_serial
 from gpu_encodings.core.dtypes import BOOL, I128, TEXT, Bounds, NDArray, Vector
 from gpu_encodings.core.logical_types import Logical, is_string, logical
+from gpu_encodings.core.process.once import once
 from gpu_encodings.encodings import plain
 from gpu_encodings.encodings.arrow import compact
 
@@ -42,14 +43,14 @@ class DecodedColumn(Column):
         self.valid = valid
         self.bounds = bounds
 
-    @cached_property
-    def partitions(self) -> Sequence[Partition]:  # type: ignore[override]
+    @once
+    def partitions(self) -> Sequence[Partition]:
         validity = None if self.valid is None else plain.from_vector(self.valid, BOOL)
         return [
             Partition(plain.from_vector(self.values, self.logical.dtype), validity, self.bounds)
         ]
 
-    @cached_property
+    @once
     def signature(self) -> Signature:
         return Signature(self.logical, self.valid is not None, self.bounds or (0, 0), False)
 
@@ -98,15 +99,15 @@ class ListedColumn(DecodedColumn):
         self.nullable = nullable
         self.bounds = bounds
 
-    @cached_property
+    @once
     def values(self) -> Vector:
         rows, dtype = self._filled(), self.logical.dtype
         if dtype is not TEXT:
             return np.array(rows, dtype.host)
         return vectors.text_vector(np.cumsum([0, *map(len, rows)]), b"".join(rows))
 
-    @cached_property
-    def valid(self) -> NDArray | None:  # type: ignore[override]
+    @once
+    def valid(self) -> NDArray | None:
         return np.array([row is not None for row in self.rows], bool) if self.nullable else None
 
     def take(self, rows: NDArray) -> DecodedColumn:

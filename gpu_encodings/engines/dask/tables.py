@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, TypeVar, cast
 
 import pyarrow as pa
@@ -15,6 +15,7 @@ from gpu_encodings.api.result_schemas import planned_schema
 from gpu_encodings.api.tables import Query, Table, as_reader
 from gpu_encodings.api.verbs import Verbs
 from gpu_encodings.core.errors import InvalidTypeError
+from gpu_encodings.core.process.once import once
 from gpu_encodings.engines.dask import fragments, parcels, placement, shards, translation
 from gpu_encodings.engines.dask.fragments import Fragment, Site
 from gpu_encodings.engines.dask.parcels import Parcel
@@ -137,7 +138,7 @@ class ShardedQuery(_Sharded):
     def __init__(self, plan: Node) -> None:
         self._plan = plan
 
-    @cached_property
+    @once
     def schema(self) -> pa.Schema:
         """That of the result. Nothing runs."""
         return planned_schema(self._plan)

@@ -24,6 +24,7 @@ from gpu_encodings.core.logical_types import (
     logical,
     value_type,
 )
+from gpu_encodings.core.process.once import once
 from gpu_encodings.encodings import Dictionary, Encoding, Plain, plugins, registry, sampling
 from gpu_encodings.encodings.arrow import carried, categories
 from gpu_encodings.encodings.arrow.ingest import Ingested, from_chunks, ingest
@@ -31,7 +32,7 @@ from gpu_encodings.encodings.arrow.validate import validate
 from gpu_encodings.encodings.compress.cascade import Recipe, compress, recipe_for
 from gpu_encodings.encodings.given import CodedValues, RunValues
 from gpu_encodings.encodings.prefix import uncut
-from gpu_encodings.encodings.values import Values, once
+from gpu_encodings.encodings.values import Values
 from gpu_encodings.execution import canonical
 
 Forced = type[Encoding] | Recipe | None

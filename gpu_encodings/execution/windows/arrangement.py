@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from gpu_encodings.core.columns import Column
 from gpu_encodings.core.dtypes import I64, DType
-from gpu_encodings.encodings.values import once
+from gpu_encodings.core.process.once import once
 from gpu_encodings.execution import stage_runner
 from gpu_encodings.execution.batches import places, row_numbers
 from gpu_encodings.execution.frames import prepare

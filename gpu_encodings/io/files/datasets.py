@@ -6,7 +6,7 @@ import sys
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from copy import copy
-from functools import cached_property, partial
+from functools import partial
 from itertools import groupby
 
 import numpy as np
@@ -16,6 +16,7 @@ from gpu_encodings.backends.devices import CPU
 from gpu_encodings.core.dtypes import NDArray
 from gpu_encodings.core.errors import InvalidValueError
 from gpu_encodings.core.logical_types import value_type
+from gpu_encodings.core.process.once import once
 from gpu_encodings.core.process.threads import parallel_map
 from gpu_encodings.encodings import Plain
 from gpu_encodings.encodings.arrow.stretches import Stretch
@@ -160,7 +161,7 @@ class Dataset:
             if len(self._gone(index, start, sys.maxsize)):
                 raise InvalidValueError(f"the log deletes rows that {file.path} does not have")
 
-    @cached_property
+    @once
     def deletes_rows(self) -> bool:
         return any(map(len, self._deleted.values()))
 

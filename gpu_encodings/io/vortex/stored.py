@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -30,6 +29,7 @@ from gpu_encodings.core.dtypes import (
     NDArray,
 )
 from gpu_encodings.core.logical_types import logical
+from gpu_encodings.core.process.once import once
 from gpu_encodings.io.flatbuffers import Record
 from gpu_encodings.io.vortex.library import require, to_arrow, vortex
 from gpu_encodings.io.vortex.wire import Unmapped
@@ -83,7 +83,7 @@ class Stored:
     def metadata(self) -> bytes | None:
         return self.part.metadata
 
-    @cached_property
+    @once
     def dtype(self) -> DType:
         return logical(self.type.to_arrow_type()).dtype
 
@@ -91,7 +91,7 @@ class Stored:
     def nullable(self) -> bool:
         return self.type.is_nullable()
 
-    @cached_property
+    @once
     def array(self) -> Any:
         """As a Vortex array, still encoded."""
         return self.part.decode(vortex()._lib.serde.ReadContext(self.ids), self.type, self.length)

@@ -9,9 +9,9 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import NamedTuple, TypeAlias, TypeVar
 
+from gpu_encodings.core.process.once import once
 from gpu_encodings.plan.logical.nodes import (
     MEMBERSHIP,
     Aggregate,
@@ -55,7 +55,7 @@ class Build:
     pipelines: tuple[Pipeline]
     joins: list[Join] = field(default_factory=list)
 
-    @cached_property
+    @once
     def sink(self) -> Index:
         first = self.joins[0]
         payload = dict.fromkeys(name for join in self.joins for name in join.right_names)

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Literal, NamedTuple, TypeAlias
 
 from gpu_encodings.core.dtypes import TEXT, Bounds, DType
 from gpu_encodings.core.logical_types import INT64, Logical
+from gpu_encodings.core.process.once import once
 from gpu_encodings.plan.inputs import Inputs
 from gpu_encodings.plan.physical import ops
 from gpu_encodings.plan.physical.operators import Need
@@ -64,11 +64,11 @@ class Projection:
     filter: Program | None
     results: tuple[Result, ...]
 
-    @cached_property
+    @once
     def names(self) -> tuple[str, ...]:
         return tuple(result.name for result in self.results)
 
-    @cached_property
+    @once
     def programs(self) -> list[Program]:
         """Without a filter, a repeated input needs no kernel."""
         computed = (r.output for r in self.results if self.filter or r.column is None)
@@ -92,7 +92,7 @@ class Collection:
     def results(self) -> tuple[Result, ...]:
         return self.then.results
 
-    @cached_property
+    @once
     def programs(self) -> list[Program]:
         return [self.program, *self.then.programs]
 
@@ -112,12 +112,12 @@ class Indexing:
     def words(self) -> tuple[Op, ...]:
         return self.program.values[1:]
 
-    @cached_property
+    @once
     def key_range(self) -> int | None:
         """How many keys there can be, if the key is one number."""
         return Word(self.words[0]).radix if len(self.words) == 1 else None
 
-    @cached_property
+    @once
     def programs(self) -> list[Program]:
         return [self.program]
 
@@ -192,11 +192,11 @@ class Aggregation:
     # from the pass's own columns, which follow the totals and the words.
     late: tuple[Program, ...] = ()
 
-    @cached_property
+    @once
     def accumulators(self) -> list[Accumulator]:
         return [each for reduction in self.passes for each in reduction.accumulators]
 
-    @cached_property
+    @once
     def folds(self) -> list[tuple[str, Output, DType] | None]:
         """For a window, each accumulator's kind, what it takes from each row, and in which type.
 
@@ -210,11 +210,11 @@ class Aggregation:
             for each in own.accumulators
         ]
 
-    @cached_property
+    @once
     def has_text(self) -> bool:
         return any(each.dtype is TEXT for each in self.accumulators)
 
-    @cached_property
+    @once
     def programs(self) -> list[Program]:
         extra = [self.heads, self.mask.program if self.mask else None]
         return [*filter(None, extra), *(each.program for each in self.passes), *self.late]
@@ -226,7 +226,7 @@ class Ordering:
 
     words: tuple[tuple[Output, bool], ...]  # With whether it is descending.
 
-    @cached_property
+    @once
     def programs(self) -> list[Program]:
         return [output.program for output, _ in self.words]
 
@@ -240,12 +240,12 @@ class Plan:
     wanted: tuple[int, ...]  # Columns whose distinct values would help.
     tables: tuple[Table, ...]
 
-    @cached_property
+    @once
     def scanned(self) -> tuple[int, ...]:
         sources = (source for program in self.body.programs for source in program.sources)
         return tuple({source.column: None for source in sources if not source.gathered})
 
-    @cached_property
+    @once
     def sliced(self) -> tuple[int, ...]:
         """The columns whose strings are cut. A view cannot start or end within an FSST code."""
         programs = self.body.programs

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import NamedTuple
 
 from gpu_encodings.core.columns import AnyColumn, Column, Partition
@@ -12,6 +12,7 @@ from gpu_encodings.core.dtypes import BOOL, I64, Bounds, DType, register_type
 from gpu_encodings.core.errors import Error
 from gpu_encodings.core.logical_types import Logical
 from gpu_encodings.core.nodes import Node
+from gpu_encodings.core.process.once import once
 from gpu_encodings.plan.literals import Literal
 from gpu_encodings.plan.physical import ops
 from gpu_encodings.plan.physical.ops import FALSE, TRUE, Op, Source
@@ -67,11 +68,11 @@ class Program:
     # Whether the rows that pass the sieve are listed and read one by one, and not by the tile.
     by_row: bool = False
 
-    @cached_property
+    @once
     def functions(self) -> tuple[Function, ...]:
         return tuple(dict.fromkeys(op.detail for op in self.ops if op.kind == "call"))
 
-    @cached_property
+    @once
     def all_faults(self) -> tuple[Fault, ...]:
         """A kernel's flags. First is one for each status of each function, which a call sets."""
         failures = (
@@ -81,19 +82,19 @@ class Program:
         )
         return (*failures, *self.filter_faults, *self.faults)
 
-    @cached_property
+    @once
     def ops(self) -> list[Op]:
         checks = [fault.condition for fault in self.filter_faults + self.faults]
         return ops.ordered([*self.sieve, self.keep, *self.values, *self.masks, *checks])
 
-    @cached_property
+    @once
     def is_light(self) -> bool:
         """Whether it needs so few registers that a policy may limit them."""
         is_plain = not (self.functions or self.by_row or self.has_probes)
         is_plain = is_plain and not any(op.kind in ops.ELEMENTARY for op in self.ops)
         return is_plain and len(self.ops) <= 10 and ops.registers(self.ops) <= 52
 
-    @cached_property
+    @once
     def has_probes(self) -> bool:
         return any(op.kind in PROBES or op.kind in REPEATS for op in self.ops)
 
@@ -107,20 +108,20 @@ class Program:
             faults=tuple(replace(fault, condition=next(new)) for fault in self.faults),
         )
 
-    @cached_property
+    @once
     def sources(self) -> tuple[Source, ...]:
         return tuple(dict.fromkeys(op.detail for op in self.ops if op.kind in ("read", "gather")))
 
-    @cached_property
+    @once
     def gathered(self) -> tuple[Source, ...]:
         return tuple(source for source in self.sources if source.gathered)
 
-    @cached_property
+    @once
     def scanned(self) -> tuple[Source, ...]:
         """The sources that are read in step with each other."""
         return tuple(source for source in self.sources if not source.gathered)
 
-    @cached_property
+    @once
     def parameters(self) -> list[Op]:
         """The operations that take an argument at run time."""
         return [op for op in self.ops if op.kind in _WITH_ARGUMENTS]
@@ -135,7 +136,7 @@ class Output:
     nullable: bool
     bounds: Bounds | None
 
-    @cached_property
+    @once
     def dtype(self) -> DType:
         """The type to store results in: Arrow's, unless a register is narrower."""
         stored = self.logical.dtype
@@ -180,7 +181,7 @@ class Accumulator:
         is_integer = self.value.dtype.kind == "int"
         return register_type(self.bounds(rows)) if is_integer else self.value.dtype
 
-    @cached_property
+    @once
     def dtype(self) -> DType:
         """The total's type. Sums start at 64 bits, so that table sizes share kernels."""
         dtype = self.dtype_for(self.rows)

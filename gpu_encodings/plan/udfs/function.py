@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from dataclasses import dataclass
-from functools import cache, cached_property, lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,6 +12,7 @@ import numpy as np
 
 from gpu_encodings.core.dtypes import F64, I64, DType
 from gpu_encodings.core.errors import Error
+from gpu_encodings.core.process.once import once
 from gpu_encodings.plan.udfs.capture import BYTECODE, Body
 from gpu_encodings.plan.udfs.failures import Failure, Line
 
@@ -42,18 +43,18 @@ class Function:
     body: Body
     signature: Signature
 
-    @cached_property
+    @once
     def symbol(self) -> str:
         """A digest of all that the compiled code depends on, but for the compiler."""
         types = [dtype.str for dtype in (*self.signature.parameters, self.signature.result)]
         inputs = self._meaning(self.body), types, BYTECODE, _own_digest()
         return f"ge_function_{hashlib.sha256(repr(inputs).encode()).hexdigest()[:40]}"
 
-    @cached_property
+    @once
     def bodies(self) -> list[Body]:
         return list(dict.fromkeys(self.body.walk()))
 
-    @cached_property
+    @once
     def lines(self) -> list[Line]:
         return [Line(body, number) for body in self.bodies for number in _line_numbers(body)]
 

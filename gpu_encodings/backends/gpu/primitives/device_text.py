@@ -18,9 +18,10 @@ from gpu_encodings.core.columns import Column, Partition
 from gpu_encodings.core.dtypes import TEXT, U64, NDArray, Vector
 from gpu_encodings.core.logical_types import BINARY
 from gpu_encodings.core.nodes import DeviceBuffer, Node
+from gpu_encodings.core.process.once import once
 from gpu_encodings.encodings import plain
 from gpu_encodings.encodings.fsst_table import SymbolTable
-from gpu_encodings.encodings.values import Values, once
+from gpu_encodings.encodings.values import Values
 
 
 def _node(views: DeviceBuffer) -> Node:

@@ -33,9 +33,10 @@ from gpu_encodings.core.dtypes import (
 )
 from gpu_encodings.core.logical_types import Kind, Logical
 from gpu_encodings.core.nodes import DeviceBuffer, Node
+from gpu_encodings.core.process.once import once
 from gpu_encodings.encodings import plain, registry, sampling
 from gpu_encodings.encodings.registry import Access, Reader, compose, kernel
-from gpu_encodings.encodings.values import Marks, Transform, Values, once
+from gpu_encodings.encodings.values import Marks, Transform, Values
 from gpu_encodings.plan.physical import ops
 from gpu_encodings.plan.physical.ops import TRUE, Op, Source
 from gpu_encodings.plan.physical.programs import Frame, Output, Program

@@ -9,11 +9,12 @@ import shutil
 import tempfile
 import threading
 from collections.abc import Iterator, Mapping
-from functools import cache, cached_property, lru_cache
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 from gpu_encodings.core import errors
 from gpu_encodings.core.process.contexts import contextmanager
+from gpu_encodings.core.process.once import once
 
 # The format of its plans is internal, and may change with any other version.
 VERSION = "2.0"
@@ -68,7 +69,7 @@ class Databases:
             (row,) = self._calculator.execute(*self._parsed(select), parameters).fetchall()
         return tuple(row)
 
-    @cached_property
+    @once
     def _runner(self) -> Any:
         return library().connect(config={**_SETTINGS, "temp_directory": self._folder})
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
+from gpu_encodings.core.process.once import once
 from gpu_encodings.engines.polars.reading.terms import UNSHOWN, Reader, Term
 from gpu_encodings.engines.polars.source import Plugin, Source
 
@@ -35,7 +35,7 @@ class Step:
     def is_call_of(self, function: str) -> bool:
         return self.kind == "MapFunction" and self.view.function[0] == function
 
-    @cached_property
+    @once
     def view(self) -> Any:
         self.reader.traverser.set_node(self.number)
         try:
@@ -47,18 +47,18 @@ class Step:
     def kind(self) -> str:
         return "a step that it does not show" if self.view is None else type(self.view).__name__
 
-    @cached_property
+    @once
     def schema(self) -> dict[str, Any]:
         self.reader.traverser.set_node(self.number)
         return dict(self.reader.traverser.get_schema())
 
-    @cached_property
+    @once
     def source(self) -> Source | None:
         """That of a scan of one of our tables."""
         plugin = self.view.options[0] if self.kind == "PythonScan" else None
         return plugin.source if isinstance(plugin, Plugin) else None
 
-    @cached_property
+    @once
     def terms(self) -> dict[str, Term]:
         """The columns that a projection computes."""
         return dict(self.read(self.view.expr if self.kind == "Select" else self.view.exprs))
@@ -67,7 +67,7 @@ class Step:
         over = self.inputs[side].number
         return [(each.output_name, self.reader.read(each.node, over)) for each in exprs]
 
-    @cached_property
+    @once
     def work(self) -> str | None:
         """What it does, if it filters, joins, aggregates, sorts or windows."""
         if self.exploded:

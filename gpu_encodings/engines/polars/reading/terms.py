@@ -11,12 +11,12 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from datetime import date, datetime, time
 from enum import Enum
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import polars as pl
 import pyarrow as pa
 
+from gpu_encodings.core.process.once import once
 from gpu_encodings.plan.literals import literal
 
 # The version of the plan, by release.
@@ -214,7 +214,7 @@ class Reader:
         kind = pa.timestamp("ns", zone) if isinstance(value, date) else pa.time64("ns")
         return pa.scalar(literal(value).value * 1000 + min(found), kind)
 
-    @cached_property
+    @once
     def _nanoseconds(self) -> dict[str, set[int]]:
         found: dict[str, set[int]] = {}
         for clock, fraction in _CLOCK.findall(self._show()):

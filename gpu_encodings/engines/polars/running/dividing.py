@@ -8,12 +8,12 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable
-from functools import cached_property
 
 import polars as pl
 
 from gpu_encodings.api.tables import Query, Table, table
 from gpu_encodings.core.errors import ArithmeticOverflowError, OutOfMemoryError
+from gpu_encodings.core.process.once import once
 from gpu_encodings.engines.polars.expressions.values import Declined, Level, declining
 from gpu_encodings.engines.polars.reading.plans import Step, leaves_first, with_explosions_merged
 from gpu_encodings.engines.polars.reading.terms import Reader
@@ -60,11 +60,11 @@ class Takeover:
             self._settle()
         self._plan.set_node(self._root.number)
 
-    @cached_property
+    @once
     def _form(self) -> bytes | None:
         return cache.serialised(self._frame)
 
-    @cached_property
+    @once
     def _key(self) -> bytes | None:
         """Other sources may change, and serialising them may copy their rows."""
         is_ours = all(step.source for step in self._steps if not step.inputs)
@@ -133,7 +133,7 @@ class Takeover:
             raise Declined("a table would not keep its types")
         return rows
 
-    @cached_property
+    @once
     def _beside_tables(self) -> dict[Step, str]:
         """The steps that read no table but are joined or appended to one, with its device."""
         devices: dict[Step, str] = {}

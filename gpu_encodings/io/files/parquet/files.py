@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from functools import cached_property, partial
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 from gpu_encodings.core.dtypes import NDArray
 from gpu_encodings.core.errors import InvalidValueError
 from gpu_encodings.core.logical_types import Kind, has_kernels, is_ordered, logical
+from gpu_encodings.core.process.once import once
 from gpu_encodings.encodings.arrow.stretches import Stretch
 from gpu_encodings.encodings.arrow.validate import validate
 from gpu_encodings.io.damage import DamageError, checked_rows
@@ -58,7 +59,7 @@ class ParquetFile:
             # The unit in which to read each column that holds INT96 times, by its position.
             self.int96_units = {at: "ns" for at, (one, other) in enumerate(types) if one != other}
 
-    @cached_property
+    @once
     def writer(self) -> str:
         """The program that wrote the file, as the footer names it. It may be empty."""
         try:
@@ -66,7 +67,7 @@ class ParquetFile:
         except UnicodeError:
             return ""
 
-    @cached_property
+    @once
     def _chunks(self) -> NDArray | None:
         return footers.listed(self.footer, len(self.rows), self.metadata.num_columns)
 

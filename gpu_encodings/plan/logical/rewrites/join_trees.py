@@ -14,11 +14,11 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from itertools import compress
 from typing import NamedTuple
 
 from gpu_encodings.core.logical_types import Kind
+from gpu_encodings.core.process.once import once
 from gpu_encodings.plan.expressions import Expr, col, renamed
 from gpu_encodings.plan.logical import estimates, schemas
 from gpu_encodings.plan.logical.estimates import size
@@ -64,11 +64,11 @@ class _Branch:
         for child in self.children:
             yield from child.walk()
 
-    @cached_property
+    @once
     def filters(self) -> bool:
         return size(self.relation).is_filtered or any(child.filters for child in self.children)
 
-    @cached_property
+    @once
     def scanned(self) -> float:
         return max(size(each.relation).scanned for each in self.walk())
 
