@@ -99,6 +99,12 @@ class Placement:
         client.sync(client.scheduler.set_restrictions, worker={each.key: None for each in shards})
         self.holders = self._wait()
 
+    def derived(self, recipes: Sequence[Callable[..., Any]]) -> Placement:
+        """That of the table which these make of the shards, each on the worker that holds it."""
+        held = zip(recipes, self.holders, self.shards, strict=True)
+        futures = [place(self.client, recipe, on.address, shard) for recipe, on, shard in held]
+        return Placement(self.client, futures)
+
     def _are_known(self) -> bool:
         running = {key for keys in self.client.processing().values() for key in keys}
         return all(shard.done() or shard.key in running for shard in self.shards)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
@@ -15,16 +15,21 @@ import pyarrow as pa
 from gpu_encodings.api.arrays import Array
 from gpu_encodings.api.read import load_pieces
 from gpu_encodings.api.tables import Table
+from gpu_encodings.backends import devices
+from gpu_encodings.backends.devices import CPU
 from gpu_encodings.core.columns import AnyColumn, Column, Signature
 from gpu_encodings.core.dtypes import Bounds
 from gpu_encodings.core.errors import InvalidValueError
-from gpu_encodings.core.logical_types import Logical, has_categories, has_kernels, logical
+from gpu_encodings.core.logical_types import has_categories, has_kernels, logical
 from gpu_encodings.encodings.arrow import carried, categories
 from gpu_encodings.engines.dask.parcels import packed, unpacked
+from gpu_encodings.execution.batches import Batch
+from gpu_encodings.execution.loading import appending, reloading
 from gpu_encodings.io.files.datasets import Dataset
 from gpu_encodings.io.files.paths import Found, Path, locate
 from gpu_encodings.io.files.pieces import unchanged, versions
 from gpu_encodings.io.storage.locations import Version
+from gpu_encodings.io.unlike_columns import concatenated
 from gpu_encodings.plan.inputs import inputs
 
 
@@ -142,13 +147,32 @@ def _known(column: AnyColumn) -> tuple[bool, Bounds]:
     return column.signature.nullable, column.signature.bounds
 
 
-def _common_type(outlines: Sequence[Outline], index: int) -> Logical:
-    """Refuses shards whose ordered categories conflict."""
-    field = outlines[0].schema.field(index)
-    kind = logical(field.type)
-    for data in (each.empty[index] for each in outlines if index in each.empty):
-        kind = categories.extended(kind, data, f"column {field.name!r}")
-    return kind
+def with_all_categories(outlines: Sequence[Outline]) -> Callable[[Shard], Table] | None:
+    """A recipe that gives a shard the ordered categories of all, unless each has them already.
+
+    Rows hold ranks, by which they are compared and dealt to workers, so all shards need one list.
+    """
+    wanted = {}
+    for index in outlines[0].empty:
+        own = [each.empty[index] for each in outlines]
+        first, *others = (list(carried.leaves(each)) for each in own)
+        if any(other != first for other in others):
+            wanted[index] = own
+    return partial(_with_categories, wanted) if wanted else None
+
+
+def _with_categories(wanted: Mapping[int, Sequence[pa.ChunkedArray]], shard: Shard) -> Table:
+    """Appending no rows still adds their categories, and refuses any whose order conflicts."""
+    table = shard.table()
+    columns = list(table._batch.columns)
+    backend = appending.backend_for(table._batch.backend, columns)
+    for index, empties in wanted.items():
+        field = table.schema.field(index)
+        others = reloading.from_arrow(CPU, [field.name] * len(empties), empties, 0).columns
+        label = f"column {field.name!r}"
+        columns[index] = concatenated([columns[index], *others], field.type, backend, label)
+    backend, columns = devices.loaded(backend, columns)
+    return Table(Batch(backend, table._batch.names, columns, len(table)), table.schema)
 
 
 class Together:
@@ -167,9 +191,10 @@ class Together:
 def _signature(outlines: Sequence[Outline], index: int) -> Signature | str:
     kind = outlines[0].schema.field(index).type
     if not has_kernels(kind):
-        # This refuses shards whose ordered categories conflict.
-        carried.joined([each.empty[index] for each in outlines if index in each.empty], kind)
         return str(kind)
+    own = logical(kind)
+    if index in outlines[0].empty:
+        own = categories.extended(own, outlines[0].empty[index], "a shard")
     nullable, bounds = zip(*(each.columns[index] for each in outlines), strict=True)
     lows, highs = zip(*bounds, strict=True)
-    return Signature(_common_type(outlines, index), any(nullable), (min(lows), max(highs)), False)
+    return Signature(own, any(nullable), (min(lows), max(highs)), False)

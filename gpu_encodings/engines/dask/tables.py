@@ -91,9 +91,12 @@ class ShardedTable(_Sharded):
     """Compressed rows that stay on a cluster's workers for as long as this is kept."""
 
     def __init__(self, placed: Placement) -> None:
-        self._placement = placed
-        self._outlines: list[shards.Outline] = _on_each(placed, shards.outline)
-        self._plan = nodes.scan(Together(self._outlines, placed, ShardedQuery))
+        outlines = _on_each(placed, shards.outline)
+        if recipe := shards.with_all_categories(outlines):
+            placed = placed.derived([recipe] * len(outlines))
+            outlines = _on_each(placed, shards.outline)
+        self._placement, self._outlines = placed, outlines
+        self._plan = nodes.scan(Together(outlines, placed, ShardedQuery))
 
     def __len__(self) -> int:
         return sum(each.rows for each in self._outlines)
@@ -173,18 +176,14 @@ class ShardedQuery(_Sharded):
         lost shard could not be computed again with its rows in the same order.
         """
         source = self._tables[0].placement
-        place = partial(placement.place, source.client)
         if self._is_row_wise:
-            held = zip(self._fragments(), source.holders, source.shards, strict=True)
-            futures = [
-                place(partial(fragments.collected, fragment), holder.address, shard)
-                for fragment, holder, shard in held
-            ]
-        else:
-            futures = [
-                place(partial(_loaded, [parcel], self.schema, site.device, site.room), site.worker)
-                for parcel, site in self._parcels()
-            ]
+            recipes = [partial(fragments.collected, each) for each in self._fragments()]
+            return ShardedTable(source.derived(recipes))
+        place = partial(placement.place, source.client)
+        futures = [
+            place(partial(_loaded, [parcel], self.schema, site.device, site.room), site.worker)
+            for parcel, site in self._parcels()
+        ]
         return ShardedTable(Placement(source.client, futures))
 
     def explain(self) -> str:

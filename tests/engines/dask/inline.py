@@ -40,6 +40,10 @@ class Placement:
     def __init__(self, shards):
         self.shards = shards
 
+    def derived(self, recipes):
+        held = zip(recipes, self.shards, strict=True)
+        return Placement([Tasks().submit(s.worker, partial(shards.built, r), s) for r, s in held])
+
     def attempted(self, run, others=()):
         return run(Tasks())
 
