@@ -14,6 +14,7 @@ from gpu_encodings.engines.dask import parcels
 from gpu_encodings.engines.dask.parcels import Parcel
 from gpu_encodings.engines.dask.shards import Shard
 from gpu_encodings.execution.batches import Batch, Relation, row_numbers
+from gpu_encodings.execution.passes.rows import with_room
 from gpu_encodings.plan.logical.nodes import Join, Node, Scan, Stored
 from gpu_encodings.plan.logical.steps import placeholder
 from gpu_encodings.plan.logical.traversal import inputs_first
@@ -76,6 +77,9 @@ class Fragment:
             table = parcels.unpacked(sent, "cpu" if is_few else device, room)
         if joins and table.device != device:
             table = Table(table._batch.to(devices.resolve(device)), table.schema)
+        if room is not None and table.device == device and table._batch.room is None:
+            # Rows that an earlier stage computed know nothing of the worker's limit.
+            table = Table(with_room(table._batch, room), table.schema)
         if table._plan.names == source.names:
             return cast(Scan, table._plan).table  # It remembers what earlier queries found.
         columns, schema = list(table._batch.columns), table.schema

@@ -15,6 +15,7 @@ import gpu_encodings as ge
 from gpu_encodings import col
 from gpu_encodings.engines.dask import ShardedQuery, fragments, shards
 from gpu_encodings.execution import stage_runner
+from gpu_encodings.plan.logical.nodes import Project
 from gpu_encodings.plan.logical.rewrites.splitting import split
 from gpu_encodings.plan.logical.traversal import spine, transform
 from gpu_encodings.testing import oracle, pools
@@ -22,6 +23,7 @@ from tests.conformance import generated
 from tests.engines.dask.inline import sharded_table
 from tests.errors import refused
 from tests.execution.queries.groups import is_same
+from tests.spy import metered
 
 
 def sharded(table, cuts, device="cpu"):
@@ -149,6 +151,15 @@ def test_rows_that_a_query_keeps_survive_being_spilled_by_dask():
     assert (
         pickle.loads(pickle.dumps(shards.Shard(None, rows))).table().to_arrow() == rows.to_arrow()
     )
+
+
+def test_a_stage_that_reads_only_kept_rows_keeps_to_its_workers_limit(kernel_device):
+    kept = shards.Shard(None, ge.table({"n": range(24_000)}, {"n": ge.Plain}, kernel_device))
+    plan = Project(fragments.Source((None,), ("n",)).scan("stage 1"), {"n": col("n") + 1})
+    fragment, _ = fragments.cut(plan, fragments.Site("", kernel_device, room=50_000))
+    with metered(kernel_device) as memory:
+        assert fragments.decoded(fragment, kept)["n"].to_pylist() == list(range(1, 24_001))
+    assert memory.peak <= 50_000
 
 
 def test_equal_states_are_computed_once():
