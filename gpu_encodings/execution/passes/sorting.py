@@ -62,8 +62,9 @@ def _limits(rows: Batch, key: Expr, descending: bool, count: int) -> list[pa.Sca
     sample = stage_runner.take(
         rows.select(tuple(sorted(key._columns))), places(indices, rows.length)
     )
-    keys = Work(sample, (Compute(("key",), (key,)),)).run()
-    (values,) = reloading.to_arrow(ordering.sort(keys, Order((col("key"),), (descending,)), True))
+    name = str(key)  # A key that cannot be sorted is refused by this name.
+    keys = Work(sample, (Compute((name,), (key,)),)).run()
+    (values,) = reloading.to_arrow(ordering.sort(keys, Order((col(name),), (descending,)), True))
     # The first and last are kept too, so that a key with one value has it twice.
     picked = (values[place] for place in (*range(0, len(values), _SAMPLED), len(values) - 1))
     return [value for value in picked if value.is_valid]

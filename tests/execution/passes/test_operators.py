@@ -160,6 +160,13 @@ def test_an_aggregate_takes_the_shares_of_a_join_unwritten(monkeypatch):
     assert table.join(table, "k").agg(col("k").sum()).to_arrow()[0][0].as_py() == 400 * 299 * 150
 
 
+def test_a_sort_in_passes_names_a_key_that_it_cannot_sort(monkeypatch):
+    table = ge.table({"tags": [[n] for n in range(300)]}, device="cpu")
+    force_passes(monkeypatch, 100)
+    with refused(TypeError, "column 'tags' has type list"):
+        table.sort("tags").to_arrow()
+
+
 FEW = ["group-by", "inner join", "sort", "window"]
 
 
