@@ -7,7 +7,7 @@ are spread, moves them only if it must, and adds itself to each part's plan.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import TypeVar, cast
 
@@ -16,7 +16,8 @@ from gpu_encodings.engines.dask import fragments, joins, parcels
 from gpu_encodings.engines.dask.fragments import Site, Source
 from gpu_encodings.engines.dask.shards import Together
 from gpu_encodings.engines.dask.spreads import Layout, Mover, Part, Spread, Tasks
-from gpu_encodings.plan.expressions import Expr, col, rewritten, uses
+from gpu_encodings.execution.work import placed
+from gpu_encodings.plan.expressions import Expr, col, uses
 from gpu_encodings.plan.logical import nodes, schemas
 from gpu_encodings.plan.logical.nodes import (
     Aggregate,
@@ -197,16 +198,13 @@ class _Translator:
             return node, self._mover.gathered(given)
         name = self._new_name("position")
 
-        def placed(columns: Iterable[tuple[str, Expr]]) -> dict[str, Expr]:
-            return {
-                title: rewritten(expr, lambda each: col(name) if each._op == "position" else each)
-                for title, expr in columns
-            }
+        def by_column(columns: Mapping[str, Expr]) -> dict[str, Expr]:
+            return {title: placed(expr, col(name)) for title, expr in columns.items()}
 
         below, (given, _) = Shared(node.input, name), self._mover.numbered(given, name)
         if isinstance(node, Project):
-            return Project(below, placed(node.columns.items())), given
-        return Aggregate(below, placed(node.keys.items()), placed(node.aggregates.items())), given
+            return Project(below, by_column(node.columns)), given
+        return Aggregate(below, by_column(node.keys), by_column(node.aggregates)), given
 
     def _window(self, node: Window, given: Spread) -> Spread:
         """A partition's rows keep their order as they move, so they may be sorted by position."""
