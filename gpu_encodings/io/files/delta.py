@@ -22,7 +22,7 @@ import numpy as np
 import pyarrow as pa
 
 from gpu_encodings.core.dtypes import NDArray
-from gpu_encodings.core.errors import Error, InvalidValueError
+from gpu_encodings.core.errors import Error, InvalidValueError, MissingPackageError
 from gpu_encodings.core.process.threads import parallel_map
 from gpu_encodings.io.damage import DamageError
 from gpu_encodings.io.files.pieces import naming
@@ -62,7 +62,7 @@ def current(root: Location) -> tuple[list[Location], Snapshot]:
     try:
         import deltalake
     except ImportError as error:
-        raise InvalidValueError(
+        raise MissingPackageError(
             f"{root} is a table in the Delta Lake format, whose files may hold rows that were "
             "deleted, replaced or never committed: install gpu-encodings with the extra [delta] "
             "to read its current rows"

@@ -44,7 +44,7 @@ def test_a_delta_table_names_the_extra_that_reads_it(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "deltalake", None)
     make(tmp_path, "Delta Lake")
     for source in (tmp_path, tmp_path / "k=1"):
-        with refused(ValueError, r"the Delta Lake format.*the extra \[delta\]"):
+        with refused(ImportError, r"the Delta Lake format.*the extra \[delta\]"):
             read(source)
 
 
