@@ -350,7 +350,7 @@ class Query(_OnOneDevice):
     def _title(self) -> str:
         steps = spine(self._plan)
         shown = steps if isinstance(steps[0], FileScan) else steps[1:]
-        return f"gpu_encodings.Query: {', then '.join(map(str, shown))}"
+        return f"gpu_encodings.Query: {', then '.join(map(str, shown)) or 'all rows of a table'}"
 
     @once
     def _shown(self) -> Shown | None:

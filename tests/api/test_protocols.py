@@ -60,3 +60,8 @@ def test_printing_an_array_shows_only_the_first_rows(device):
 def test_an_array_of_untyped_nulls_says_how_to_give_it_a_type():
     with pytest.raises(TypeError, match=r"an array of type null.*give it a type"):
         ge.array([None], device="cpu").sum()
+
+
+def test_an_unpickled_query_prints_what_it_has_become():
+    query = ge.table({"x": [1, 2]}, device="cpu").filter(ge.col("x") > 1)
+    assert repr(pickle.loads(pickle.dumps(query))) == "<gpu_encodings.Query: all rows of a table>"
