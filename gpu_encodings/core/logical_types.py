@@ -97,6 +97,11 @@ class Logical:
         return int(self.arrow.scale) if self.kind is Kind.DECIMAL else 0
 
     @property
+    def of_values(self) -> Logical:
+        """The type of its categories, if it has any."""
+        return self.categories.logical if self.categories else self
+
+    @property
     def bounds(self) -> Bounds:
         """The stored values that a result of this type may have."""
         if self.kind is Kind.DECIMAL:

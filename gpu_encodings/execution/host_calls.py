@@ -76,18 +76,14 @@ def first_rows(source: Batch, work_on: Callable[[Batch], Work], node: Limit) -> 
         length *= 8
 
 
-def _of_values(kind: Logical) -> Logical:
-    return kind.categories.logical if kind.categories else kind
-
-
 def _key(argument: Expr, kind: Logical) -> Expr:
     """Equal only for arguments that no function can tell apart."""
     value = Expr("values", (argument,)) if kind.categories else argument
-    return Expr("float_bits", (value,)) if _of_values(kind).kind is Kind.FLOAT else value
+    return Expr("float_bits", (value,)) if kind.of_values.kind is Kind.FLOAT else value
 
 
 def _argument(keys: pa.ChunkedArray, kind: Logical) -> pa.ChunkedArray:
-    if _of_values(kind).kind is not Kind.FLOAT:
+    if kind.of_values.kind is not Kind.FLOAT:
         return keys
     doubles = pa.chunked_array([each.view(pa.float64()) for each in keys.chunks], pa.float64())
-    return pc.cast(doubles, _of_values(kind).arrow)
+    return pc.cast(doubles, kind.of_values.arrow)

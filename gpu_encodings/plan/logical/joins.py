@@ -63,14 +63,10 @@ def _as_columns(node: Node, keys: Sequence[Expr], taken: set[str]) -> tuple[Node
     return nodes.with_columns(node, computed) if computed else node, tuple(names)
 
 
-def _of_values(kind: Logical) -> Logical:
-    return kind.categories.logical if kind.categories else kind
-
-
 def key_types(left: Node, right: Node, key: Key) -> tuple[Logical, Logical]:
     """Refuses types that cannot be compared."""
     a, b = schemas.type_of(left, key.left), schemas.type_of(right, key.right)
-    if not _of_values(a).compares_with(_of_values(b)):
+    if not a.of_values.compares_with(b.of_values):
         raise InvalidTypeError(
             f"cannot join {key.left} of type {a} with {key.right} of type {b}: cast one of them"
         )
@@ -83,4 +79,4 @@ def is_alike(a: Logical, b: Logical) -> bool:
 
 
 def _comparable(key: Expr, own: Logical, other: Logical) -> Expr:
-    return key if is_alike(own, other) else Expr("comparable", (key,), _of_values(other).arrow)
+    return key if is_alike(own, other) else Expr("comparable", (key,), other.of_values.arrow)
