@@ -43,8 +43,9 @@ def test_a_table_is_refused_however_its_files_are_reached(name, tmp_path, monkey
 def test_a_delta_table_names_the_extra_that_reads_it(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "deltalake", None)
     make(tmp_path, "Delta Lake")
-    for source in (tmp_path, tmp_path / "k=1"):
-        with refused(ImportError, r"the Delta Lake format.*the extra \[delta\]"):
+    # One partition of it would be refused even with the extra.
+    for source, error in (tmp_path, ImportError), (tmp_path / "k=1", ValueError):
+        with refused(error, r"the Delta Lake format.*the extra \[delta\]"):
             read(source)
 
 
