@@ -8,7 +8,7 @@ from functools import partial
 from typing import NamedTuple
 
 from gpu_encodings.core.columns import AnyColumn, Column, Partition
-from gpu_encodings.core.dtypes import BOOL, I64, Bounds, DType, register_type
+from gpu_encodings.core.dtypes import BOOL, F64, I64, Bounds, DType, register_type
 from gpu_encodings.core.errors import Error
 from gpu_encodings.core.logical_types import Logical
 from gpu_encodings.core.nodes import Node
@@ -92,6 +92,8 @@ class Program:
         """Whether it needs so few registers that a policy may limit them."""
         is_plain = not (self.functions or self.by_row or self.has_probes)
         is_plain = is_plain and not any(op.kind in ops.ELEMENTARY for op in self.ops)
+        # A check reads its whole tile before any row is used, and one of doubles is too large.
+        is_plain = is_plain and not (self.faults and any(op.dtype is F64 for op in self.values))
         return is_plain and len(self.ops) <= 10 and ops.registers(self.ops) <= 52
 
     @once
