@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+import numpy as np
 import pytest
 
 from gpu_encodings.backends import devices
@@ -76,7 +77,7 @@ class _Allocation:
 def metered(device, capacity=1 << 36):
     """Counts what is allocated within the block, and refuses what goes past the capacity."""
     runtime, memory, lock = devices.resolve(device).runtime, Memory(capacity), threading.RLock()
-    empty = runtime._allocate
+    empty, argsort = runtime._allocate, runtime._argsort
 
     def count(size):
         with lock:
@@ -92,7 +93,13 @@ def metered(device, capacity=1 << 36):
         weakref.finalize(buffer.owner, count, -buffer.nbytes)
         return buffer
 
+    def metered_argsort(buffer):
+        # CuPy allocates the order itself, so the room for it is asked for here.
+        metered_empty(buffer.size, np.dtype(np.int64))
+        return argsort(buffer)
+
     with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(vars(runtime), "_argsort", metered_argsort)
         patch.setitem(vars(runtime), "_allocate", metered_empty)
         patch.setitem(vars(runtime), "free_bytes", lambda: memory.capacity - memory.live)
         yield memory

@@ -109,8 +109,8 @@ def test_an_array_on_the_device_is_encoded_again_without_leaving_it(kernel_devic
     download = runtime.download
     monkeypatch.setattr(runtime, "download", lambda b: fetched.append(b.nbytes) or download(b))
     array = ge.array(resident, ge.FrameOfReference)
-    # The sample, and the validity.
-    assert sum(fetched) < 8 * sampling.SAMPLE_ROWS + ROWS / 7
+    # The sample, the validity, and up to three words for each tile from the survey.
+    assert sum(fetched) < 8 * sampling.SAMPLE_ROWS + ROWS / 7 + 24 * ROWS / 1024
     assert_same_bytes(array, source[777:], ge.FrameOfReference)
 
 
