@@ -10,6 +10,7 @@ from typing import Any
 
 import cupy
 import numpy as np
+import pyarrow as pa
 from cupy.cuda import driver, runtime
 
 from gpu_encodings.backends.gpu.cuda import compiler, contexts, nvcomp, tiers
@@ -158,17 +159,19 @@ class CupyRuntime(Runtime):
         runtime.streamSynchronize(stream)
 
     def download(self, buffer: DeviceBuffer) -> NDArray:
-        array, stream = np.empty(buffer.size, buffer.dtype), _stream()
         if buffer.nbytes >= _LEAST_STAGES * _STAGE_BYTES:
-            self._download_in_stages(buffer, array.view(np.uint8))
-        elif buffer.size:
+            return self._download_in_stages(buffer).view(buffer.dtype)
+        array, stream = np.empty(buffer.size, buffer.dtype), _stream()
+        if buffer.size:
             kind = runtime.memcpyDefault  # It may be spilled.
             runtime.memcpyAsync(array.ctypes.data, buffer.address, buffer.nbytes, kind, stream)
             runtime.streamSynchronize(stream)
         return array
 
-    def _download_in_stages(self, buffer: DeviceBuffer, target: NDArray) -> None:
+    def _download_in_stages(self, buffer: DeviceBuffer) -> NDArray:
         """The driver would stage it too, but on one thread, which also has to touch each page."""
+        # Arrow's pool reuses its pages, where NumPy would fault in new ones for every result.
+        target = np.frombuffer(pa.allocate_buffer(buffer.nbytes), np.uint8)
 
         def fetch(start: int) -> None:
             part = target[start : start + _STAGE_BYTES]
@@ -182,6 +185,7 @@ class CupyRuntime(Runtime):
         with worker_pool(-(-thread_count() // 2), [self.lend_stream]) as pool:
             for task in [pool.submit(fetch, at) for at in range(0, len(target), _STAGE_BYTES)]:
                 task.result()
+        return target
 
     def copy(self, source: DeviceBuffer, target: DeviceBuffer) -> None:
         kind = runtime.memcpyDefault
