@@ -62,10 +62,15 @@ bench: $(TEST_TOOLS)
 sanitize: .venv/with-test+$(or $(CUDA),cuda13)+zstd-$(or $(CUDA),cuda13)
 	$(MAKE) --jobs 3 --keep-going --output-sync $(SANITIZER_TOOLS)
 
+# Racecheck keeps track of the Parquet kernels when launches come one at a time, from one thread.
+racecheck: export OMP_NUM_THREADS = 1
+racecheck: TOOL_OPTIONS = --force-synchronization-limit 1
+memcheck: TOOL_OPTIONS = --padding 256
+
 # Only our own kernels are checked, and CuPy raises the errors of CUDA's calls.
 $(SANITIZER_TOOLS):
 	GPU_ENCODINGS_TARGETS=gpu $(SANITIZER) --tool $@ --error-exitcode 1 --launch-timeout 0 \
-		--kernel-name 'regex=^ge_' --report-api-errors no $(if $(filter memcheck,$@),--padding 256) \
+		--kernel-name 'regex=^ge_' --report-api-errors no $(TOOL_OPTIONS) \
 		$(BIN)/python -m pytest -q tests/robustness/test_sanitized.py $(ARGS)
 
 check-install: | $(BIN)/uv
