@@ -160,12 +160,19 @@ def distinct(vector: Vector) -> tuple[Vector, NDArray]:
         order = as_numpy(pc.sort_indices(values))
     else:
         values = as_numpy(encoded.dictionary).view(vector.dtype)
-        order = np.lexsort(
-            (bits(values), to_ordered(values)) if values.dtype.kind == "f" else [values]
-        )
+        order = _float_order(values) if values.dtype.kind == "f" else np.argsort(values)
     ranks = np.empty(len(order), np.int32)
     ranks[order] = np.arange(len(order))
     return take(values, order), ranks.take(as_numpy(encoded.indices))
+
+
+def sort(numbers: NDArray) -> NDArray:
+    """In the order that `distinct` gives."""
+    return take(numbers, _float_order(numbers)) if numbers.dtype.kind == "f" else np.sort(numbers)
+
+
+def _float_order(floats: NDArray) -> NDArray:
+    return np.lexsort((bits(floats), to_ordered(floats)))
 
 
 def text_buffers(vector: pa.LargeBinaryArray) -> tuple[NDArray, NDArray]:
@@ -180,6 +187,11 @@ def text_buffers(vector: pa.LargeBinaryArray) -> tuple[NDArray, NDArray]:
 
 def text_sizes(vector: pa.LargeBinaryArray) -> NDArray:
     return as_numpy(pc.binary_length(vector))
+
+
+def from_strings(strings: Sequence[bytes]) -> pa.LargeBinaryArray:
+    """The first call of `pa.array` would import pandas."""
+    return text_vector(np.cumsum([0, *map(len, strings)]), b"".join(strings))
 
 
 def text_vector(offsets: NDArray, data: NDArray | bytes) -> pa.LargeBinaryArray:

@@ -113,7 +113,8 @@ def _keys(vector: Vector, dtype: DType) -> Vector:
 def _sorted_keys(distinct: Vector, dtype: DType) -> tuple[Vector, NDArray]:
     """The values' bits in the order that a kernel searches, and which value each is."""
     keys = _keys(distinct, dtype)
-    codes = np.argsort(keys).astype(np.int32)
+    # They are sorted on each side of zero already, and a stable sort only merges such runs.
+    codes = np.argsort(keys, kind="stable").astype(np.int32)
     return keys[codes], codes
 
 
@@ -226,7 +227,7 @@ class DeviceValues(Values):
             return seen, codes
         key_type = U32 if self.dtype.size < 4 else unsigned(self.dtype)
         firsts = self._marks(self._through(key_type, _MAPPED, "ToBits"))
-        distinct, _ = vectors.distinct(firsts.select(self).dense)
+        distinct = vectors.sort(firsts.select(self).dense)
 
         def sample() -> Vector:
             keys, codes = _sorted_keys(distinct, self.dtype)
