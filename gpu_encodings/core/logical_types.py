@@ -124,6 +124,11 @@ class Logical:
             self.arrow, length, buffers, dictionary, nulls, offset
         )
 
+    def scalar(self, stored: int) -> pa.Scalar:
+        """Of a date, a time or a duration. The first call of `pa.scalar` would import pandas."""
+        data = stored.to_bytes(self.dtype.size, "little", signed=True)
+        return self.array(1, [None, pa.py_buffer(data)])[0]
+
     def __str__(self) -> str:
         return str(self.arrow)
 

@@ -77,3 +77,18 @@ assert "pandas" not in sys.modules
 assert not [name for name in set(sys.modules) - before if name.startswith(("numpy", "pyarrow"))]
 """
     subprocess.run([sys.executable, "-c", script, lineitem.path(0.01), tmp_path / "t"], check=True)
+
+
+def test_sql_with_dates_and_lists_does_not_import_pandas():
+    pytest.importorskip("duckdb")
+    script = """
+import sys
+import gpu_encodings as ge
+
+tables = {"lineitem": ge.read(sys.argv[1], ["l_shipdate", "l_shipmode"], "cpu")}
+for year in 1994, 1995, 1996:
+    text = f"select l_shipdate from lineitem where l_shipdate < date '{year}-01-01'"
+    assert len(ge.sql(f"{text} and l_shipmode in ('MAIL', 'SHIP')", tables, strict=True))
+assert "pandas" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", script, lineitem.path(0.01)], check=True)

@@ -12,8 +12,8 @@ from dataclasses import replace
 from functools import lru_cache
 
 import numpy as np
-import pyarrow as pa
 
+from gpu_encodings.core import vectors
 from gpu_encodings.core.dtypes import BOOL, I128, Bounds, DType, Vector
 from gpu_encodings.core.logical_types import BOOLEAN, INT64, Categories, Kind, Logical
 from gpu_encodings.plan.literals import BEYOND, Literal, bracket
@@ -141,7 +141,7 @@ def _sorted_ranks(members: Literal, known: Categories, dtype: DType) -> Vector:
 def _sorted_keys(members: Literal, column: Logical, dtype: DType) -> Vector:
     present = [member for member in members.value if member.logical]
     if column.kind is Kind.TEXT:
-        return pa.array(sorted({member.value for member in present}), pa.large_binary())
+        return vectors.from_strings(sorted({member.value for member in present}))
     if column.kind is Kind.INTEGER and all(member.logical is INT64 for member in present):
         exact = {member.value for member in present}
     else:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
+from gpu_encodings.core.logical_types import logical
 from gpu_encodings.engines.duckdb.expressions import zones
 from gpu_encodings.engines.duckdb.expressions.calls import Call
 from gpu_encodings.engines.duckdb.reading.trees import Declined
@@ -127,7 +128,7 @@ def _from_1970(call: Call) -> Expr:
             micros = (args[0].value * float(_SECOND)).cast(pa.int64())
         case _:
             call.decline()
-    return _finite(lit(pa.scalar(0, call.type.arrow)) + micros * _duration(1), call.type)
+    return _finite(lit(logical(call.type.arrow).scalar(0)) + micros * _duration(1), call.type)
 
 
 def cast(value: Expr, source: SqlType, target: SqlType) -> Expr | None:
@@ -149,7 +150,7 @@ def cast(value: Expr, source: SqlType, target: SqlType) -> Expr | None:
 def _duration(micros: int) -> pa.Scalar:
     if micros.bit_length() > 63:
         raise Declined("the interval is too long")
-    return pa.scalar(micros, pa.duration("us"))
+    return logical(pa.duration("us")).scalar(micros)
 
 
 def _finite(instant: Expr, kind: SqlType) -> Expr:

@@ -6,7 +6,6 @@ import re
 from decimal import Decimal
 
 import numpy as np
-import pyarrow as pa
 
 from gpu_encodings.core.logical_types import logical
 from gpu_encodings.engines.duckdb.reading.special_values import is_ordinary
@@ -42,4 +41,4 @@ def constant(bound: Tree) -> object:
         return value
     if kind.arrow is None or not is_ordinary(logical(kind.arrow), (value, value)):
         raise Declined(f"kernels have no such {kind.name} constant")
-    return pa.scalar(value, kind.arrow)
+    return logical(kind.arrow).scalar(value)

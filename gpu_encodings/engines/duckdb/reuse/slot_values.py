@@ -110,7 +110,7 @@ def _from_count(operand: Operand, value: Any) -> object:
     value = value // _DAY_MICROS if operand.type.name == "DATE" else value
     if not is_ordinary(logical(arrow), (value, value)):
         raise Declined("a slot is an extreme date or time")
-    return pa.scalar(value, arrow)
+    return logical(arrow).scalar(value)
 
 
 def _by_shortcut(operand: Operand, slots: Slots) -> object:
