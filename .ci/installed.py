@@ -9,6 +9,7 @@ import gpu_encodings as ge
 from gpu_encodings.backends.gpu.cuda.headers import header_folder
 from gpu_encodings.backends.policies.environment import table_in_use
 from gpu_encodings.cli import tpch
+from gpu_encodings.cli.tpch_queries import QUERIES
 
 
 def data_files(package: Path) -> set[Path]:
@@ -23,9 +24,9 @@ assert found, "no data files were installed"
 assert found == wanted, f"the data files differ: {found ^ wanted}"
 table_in_use((9, 0), None)  # Reads the tuning table, which the CPU never needs.
 
-path = tpch.generate(0.01, Path.cwd())
-lineitem = ge.read(path, tpch.Q6_COLUMNS, "cpu")
-revenue = tpch.q6(lineitem).to_arrow()["revenue"][0].as_py()
+path = tpch.generate(0.01, Path.cwd(), ["lineitem"])["lineitem"]
+tables = {"lineitem": ge.read(path, device="cpu")}
+revenue = ge.sql(QUERIES[6], tables, strict=True)["revenue"][0].as_py()
 assert revenue == Decimal("1193053.2253"), revenue
 
 command = [Path(sys.executable).with_name("gpu-encodings"), "info", path, "--columns", "l_tax"]

@@ -2,8 +2,8 @@
 
 import pytest
 
-from gpu_encodings.cli import tpch
 from gpu_encodings.cli.tpch_queries import QUERIES
+from tests import tpch_verbs
 
 
 def runs(integers, rows, mean_run):
@@ -26,7 +26,7 @@ def duckdb_over(**tables):
 
 
 def q_columns(name):
-    return {"q1": tpch.Q1_COLUMNS, "q6": tpch.Q6_COLUMNS}[name]
+    return {"q1": tpch_verbs.Q1_COLUMNS, "q6": tpch_verbs.Q6_COLUMNS}[name]
 
 
 def q_sql(name):

@@ -33,13 +33,13 @@ def _timed(call):
 def first_call(path, name):
     """Over a saved table, whose load runs none of these kernels."""
     import gpu_encodings as ge
-    from gpu_encodings.cli import tpch
+    from tests import tpch_verbs
 
     table, cache = ge.read(path), Path(os.environ["GPU_ENCODINGS_CACHE_DIR"])
     if name == "unpack":
         column, ms = _timed(table["l_discount"].canonicalize)
         return column[-1000:].to_arrow(), ms, None
-    query = getattr(tpch, name)
+    query = getattr(tpch_verbs, name)
     answer, ms = _timed(lambda: query(table).to_arrow())
     ge.wait_for_kernels()
     kernels = set(cache.glob("*.cubin"))
@@ -91,9 +91,9 @@ def from_parquet(path, columns, name):
 
     def answer():
         import gpu_encodings as ge
-        from gpu_encodings.cli import tpch
+        from tests import tpch_verbs
 
-        return getattr(tpch, name)(ge.read(path, columns)).to_arrow()
+        return getattr(tpch_verbs, name)(ge.read(path, columns)).to_arrow()
 
     return _timed(answer)
 
@@ -110,16 +110,16 @@ def duckdb_from_parquet(path, text):
 
 def load_and_query(path):
     import gpu_encodings as ge
-    from gpu_encodings.cli import tpch
+    from tests import tpch_verbs
 
     peak = None
     if ge.array([0]).device != "cpu":
         from benches import gpu
 
         peak = gpu.peak_meter()
-    table, ms = _timed(lambda: ge.read(path, tpch.Q1_COLUMNS))
+    table, ms = _timed(lambda: ge.read(path, tpch_verbs.Q1_COLUMNS))
     figures, answers = {"million rows": len(table) / 1e6, "load ms": ms}, {}
-    for name, query in {"q1": tpch.q1(table), "q6": tpch.q6(table)}.items():
+    for name, query in {"q1": tpch_verbs.q1(table), "q6": tpch_verbs.q6(table)}.items():
         answers[name], figures[f"first {name.upper()} ms"] = _timed(query.to_arrow)
         ge.wait_for_kernels()
         figures[f"{name.upper()} ms"] = sorted(_timed(query.to_arrow)[1] for _ in range(3))[1]

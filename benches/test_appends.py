@@ -12,7 +12,7 @@ import pytest
 import gpu_encodings as ge
 from benches.answers import assert_same_rows
 from benches.report.rows import WALL
-from gpu_encodings.cli import tpch
+from tests import tpch_verbs
 
 APPENDS = 1000
 WHOLE = "loaded whole"
@@ -21,7 +21,7 @@ WHOLE = "loaded whole"
 @pytest.fixture(scope="module")
 def tables(lineitem_file, rows):
     """The table after its appends, the same loaded whole, and the ms that an append took."""
-    source = pq.read_table(lineitem_file, columns=tpch.Q1_COLUMNS)
+    source = pq.read_table(lineitem_file, columns=tpch_verbs.Q1_COLUMNS)
     # A run that only tries the benchmarks has few rows, and makes fewer appends.
     appends, step = min(APPENDS, rows // 4096), min(900, len(source) // (2 * APPENDS))
     first = len(source) - appends * step
@@ -35,7 +35,7 @@ def tables(lineitem_file, rows):
 
 @pytest.mark.parametrize("name", ["q1", "q6"])
 def test_appended(timed, wall_ms, record, tables, name, tmp_path):
-    (table, whole, append_ms), query = tables, getattr(tpch, name)
+    (table, whole, append_ms), query = tables, getattr(tpch_verbs, name)
     result, ms = timed(lambda: query(table).to_arrow(), warmups=2)
     peers = {WHOLE: wall_ms(lambda: query(whole).to_arrow())}
     figures = {WALL: ms, "append ms": append_ms, "size ratio": table.nbytes / whole.nbytes}
@@ -56,4 +56,4 @@ def test_several_saved(timed, wall_ms, record, tables, cut, tmp_path):
     table, ms = timed(lambda: ge.read(parts), 3)
     peers = {"one file": wall_ms(lambda: ge.read(tmp_path / "whole.arrow"))}
     record(f"Read 4 saved tables that end {cut}", {WALL: ms}, wall_peers=peers)
-    assert_same_rows(tpch.q1(table).to_arrow(), tpch.q1(whole).to_arrow())
+    assert_same_rows(tpch_verbs.q1(table).to_arrow(), tpch_verbs.q1(whole).to_arrow())

@@ -17,9 +17,8 @@ from benches import fresh
 from benches.answers import assert_same_rows
 from benches.data import q_columns, q_sql
 from benches.report.rows import DISK_CACHE, EMPTY_CACHE, WALL
-from gpu_encodings.cli import tpch
 from gpu_encodings.testing import host_device
-from tests import lineitem
+from tests import lineitem, tpch_verbs
 from tests.spy import watching
 
 duckdb = pytest.importorskip("duckdb")
@@ -28,11 +27,11 @@ duckdb = pytest.importorskip("duckdb")
 @pytest.fixture(scope="module")
 def saved(lineitem_file, tmp_path_factory):
     table, path = (
-        ge.read(lineitem_file, tpch.Q1_COLUMNS),
+        ge.read(lineitem_file, tpch_verbs.Q1_COLUMNS),
         tmp_path_factory.mktemp("saved") / "table",
     )
     table.save(path)
-    answers = {name: getattr(tpch, name)(table).to_arrow() for name in ("q1", "q6")}
+    answers = {name: getattr(tpch_verbs, name)(table).to_arrow() for name in ("q1", "q6")}
     return path, answers | {
         "unpack": pq.read_table(lineitem_file, columns=["l_discount"])[0][-1000:]
     }
@@ -60,7 +59,7 @@ def test_compile(timed, record, saved, tmp_path, name):
         if name == "unpack":
             table["l_discount"].canonicalize()
         else:
-            getattr(tpch, name)(table).to_arrow()
+            getattr(tpch_verbs, name)(table).to_arrow()
     cubins, ms = timed(lambda: fresh.run(fresh.compilation, calls.sources, cache=tmp_path), 1, 0)[0]
     record(f"Compiling {'a decode' if name == 'unpack' else name.upper()}", {"NVRTC ms": ms})
     assert {each[:4] for each in cubins} == {b"\x7fELF"}

@@ -10,18 +10,18 @@ import gpu_encodings as ge
 from benches.answers import assert_same_rows
 from benches.data import duckdb_over, q_sql
 from benches.report.rows import WALL
-from gpu_encodings.cli import tpch
+from tests import tpch_verbs
 
 
 @pytest.fixture(scope="module")
 def tables(lineitem_file):
-    source = pq.read_table(lineitem_file, columns=tpch.Q1_COLUMNS)
+    source = pq.read_table(lineitem_file, columns=tpch_verbs.Q1_COLUMNS)
     return ge.table(source, device="cpu"), duckdb_over(lineitem=source)
 
 
 @pytest.mark.parametrize("name", ["q1", "q6"])
 def test_cpu(timed, wall_ms, record, tables, name):
-    (table, engine), query = tables, getattr(tpch, name)
+    (table, engine), query = tables, getattr(tpch_verbs, name)
 
     def theirs():
         return engine.sql(q_sql(name)).to_arrow_table()

@@ -10,7 +10,7 @@ import pytest
 import gpu_encodings as ge
 from benches.report.rows import WALL
 from benches.test_parquet import COLUMNS
-from gpu_encodings.cli import tpch
+from tests import tpch_verbs
 
 
 @pytest.mark.parametrize("name", COLUMNS)
@@ -22,4 +22,4 @@ def test_saved(timed, record, lineitem_file, name, tmp_path):
     figures = {"file GB": size, WALL: ms, "GB/s": size / ms * 1e3, "saving ms": saving}
     record(f"Read a saved table, {title}", figures)
     assert loaded.describe() == table.describe()
-    assert tpch.q1(loaded).to_arrow() == tpch.q1(table).to_arrow()
+    assert tpch_verbs.q1(loaded).to_arrow() == tpch_verbs.q1(table).to_arrow()

@@ -23,9 +23,8 @@ from benches.report.rows import WALL
 from gpu_encodings import col
 from gpu_encodings.backends import devices
 from gpu_encodings.backends.gpu.cuda import tiers
-from gpu_encodings.cli import tpch
 from gpu_encodings.cli.tpch_queries import QUERIES, TABLES
-from tests import lineitem
+from tests import lineitem, tpch_verbs
 
 LIMIT, PEAK, POOL = "limit GB", "peak GPU GB", "peak pool GB"
 # The table of parts fits in the limit. That of their suppliers does not, and takes passes.
@@ -52,10 +51,10 @@ class Jobs:
 
     def _save_copies(self):
         """The file, its encoded size, and the answers without a limit."""
-        source = pq.read_table(lineitem.path(self._scale_factor), columns=tpch.Q1_COLUMNS)
+        source = pq.read_table(lineitem.path(self._scale_factor), columns=tpch_verbs.Q1_COLUMNS)
         table = ge.table(pa.concat_tables([source] * self._copies))
         table.save(path := self._folder / "copies.arrow")
-        answers = {name: getattr(tpch, name)(table).to_arrow() for name in ("q1", "q6")}
+        answers = {name: getattr(tpch_verbs, name)(table).to_arrow() for name in ("q1", "q6")}
         return path, table.nbytes, answers
 
     def _read_copies(self, share):
@@ -83,7 +82,7 @@ class Jobs:
     def scan(self, name, share):
         (_, size, answers), table = self._copied(), self._copied_within(share)
         return Job(
-            getattr(tpch, name)(table).to_arrow, lambda: answers[name], [table], size * share
+            getattr(tpch_verbs, name)(table).to_arrow, lambda: answers[name], [table], size * share
         )
 
     def query(self, size, number):

@@ -12,15 +12,17 @@ import gpu_encodings as ge
 from benches.report.rows import WALL
 from gpu_encodings import col
 from gpu_encodings.backends import devices
-from gpu_encodings.cli import tpch
 from gpu_encodings.core.process.disk_cache import draft_of
 from gpu_encodings.io.files.datasets import Dataset
 from gpu_encodings.io.files.parquet import chunk_plans as parquet_chunks
 from gpu_encodings.io.files.parquet.upload import upload
 from gpu_encodings.io.storage.local import local
-from tests import lineitem
+from tests import lineitem, tpch_verbs
 
-COLUMNS = {"q1_columns": ("Q1's columns", tpch.Q1_COLUMNS), "all_columns": ("all columns", None)}
+COLUMNS = {
+    "q1_columns": ("Q1's columns", tpch_verbs.Q1_COLUMNS),
+    "all_columns": ("all columns", None),
+}
 # The generator writes Snappy, in row groups of about 110,000 rows.
 LAYOUTS = {
     "large_snappy": ("large row groups, Snappy", 1 << 20, "snappy"),
@@ -69,7 +71,7 @@ def rewritten(source, name):
     """Q1's columns in one of the layouts. The file is kept beside the generator's."""
     (_, group_rows, codec), path = LAYOUTS[name], source.with_suffix(f".{name}")
     if not path.exists():
-        rows = pq.read_table(source, columns=tpch.Q1_COLUMNS)
+        rows = pq.read_table(source, columns=tpch_verbs.Q1_COLUMNS)
         with draft_of(path) as draft:
             options = {"compression": codec, "store_decimal_as_integer": True}
             pq.write_table(rows, draft, group_rows, **options)

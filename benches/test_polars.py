@@ -11,7 +11,7 @@ import pytest
 
 import gpu_encodings as ge
 from benches.data import q_columns
-from gpu_encodings.cli import tpch
+from tests import tpch_verbs
 
 pl = pytest.importorskip("polars")
 
@@ -23,7 +23,7 @@ from tests.engines.polars import queries  # noqa: E402
 
 @pytest.fixture(scope="module", params=["decimal", "float"])
 def lineitem(request, lineitem_file):
-    frame = pl.from_arrow(pq.read_table(lineitem_file, columns=tpch.Q1_COLUMNS))
+    frame = pl.from_arrow(pq.read_table(lineitem_file, columns=tpch_verbs.Q1_COLUMNS))
     frame = queries.with_floats(frame) if request.param == "float" else frame
     return frame, ge.table(frame), request.param
 

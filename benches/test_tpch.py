@@ -18,14 +18,14 @@ from benches.answers import assert_same_rows
 from benches.data import duckdb_over, q_columns, q_sql
 from benches.report.rows import WALL
 from gpu_encodings import col
-from gpu_encodings.cli import tpch
+from tests import tpch_verbs
 
 PLAIN_Q1_BYTES = 38
 
 
 @pytest.fixture(scope="module")
 def source(lineitem_file):
-    return pq.read_table(lineitem_file, columns=tpch.Q1_COLUMNS)
+    return pq.read_table(lineitem_file, columns=tpch_verbs.Q1_COLUMNS)
 
 
 @pytest.fixture(scope="module")
@@ -42,7 +42,7 @@ def stored(column):
 
 
 def test_q6(measure, source, lineitem, copies, gpu, xp):
-    plain = [xp.tile(xp.asarray(stored(source[name])), copies) for name in tpch.Q6_COLUMNS]
+    plain = [xp.tile(xp.asarray(stored(source[name])), copies) for name in tpch_verbs.Q6_COLUMNS]
     day, discount, quantity, price = plain
     revenue = xp.zeros(1, "int64")
 
@@ -50,10 +50,10 @@ def test_q6(measure, source, lineitem, copies, gpu, xp):
         kept = (day >= 8766) & (day < 9131) & (discount >= 5) & (discount <= 7) & (quantity < 2400)
         return (price[kept] * discount[kept]).sum()
 
-    inputs = [lineitem[name] for name in tpch.Q6_COLUMNS]
+    inputs = [lineitem[name] for name in tpch_verbs.Q6_COLUMNS]
     result = measure(
         "TPC-H Q6",
-        lambda: tpch.q6(lineitem).to_arrow(),
+        lambda: tpch_verbs.q6(lineitem).to_arrow(),
         inputs=inputs,
         policy=ge.ReducePolicy,
         peers=lambda: {
@@ -66,10 +66,10 @@ def test_q6(measure, source, lineitem, copies, gpu, xp):
 
 
 def test_q1(measure, source, lineitem, copies, gpu):
-    inputs = [lineitem[name] for name in tpch.Q1_COLUMNS]
+    inputs = [lineitem[name] for name in tpch_verbs.Q1_COLUMNS]
     result = measure(
         "TPC-H Q1",
-        lambda: tpch.q1(lineitem).to_arrow(),
+        lambda: tpch_verbs.q1(lineitem).to_arrow(),
         inputs=inputs,
         policy=ge.GroupByPolicy,
         peers=lambda: {
@@ -90,7 +90,7 @@ def one_copy(source):
 
 @pytest.mark.parametrize("name", ["q1", "q6"])
 def test_warm_call(measure, one_copy, name):
-    (table, engine), query = one_copy, getattr(tpch, name)
+    (table, engine), query = one_copy, getattr(tpch_verbs, name)
     literals = itertools.cycle(range(60, 120) if name == "q1" else range(1993, 1998))
     measure(
         f"Warm call of {name.upper()}",

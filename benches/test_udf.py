@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import gpu_encodings as ge
-from gpu_encodings.cli import tpch
+from tests import tpch_verbs
 from tests.plan.udfs import q6
 
 pytest.importorskip("numba_cuda")
@@ -17,14 +17,14 @@ pytest.importorskip("numba_cuda")
 
 @pytest.fixture(scope="module")
 def source(lineitem_file):
-    return pq.read_table(lineitem_file, columns=tpch.Q6_COLUMNS)
+    return pq.read_table(lineitem_file, columns=tpch_verbs.Q6_COLUMNS)
 
 
 @pytest.mark.parametrize("pair", q6.PAIRS)
 def test_udf_q6(measure, gpu, source, copies, pair):
     numbers, with_functions, with_expressions = q6.PAIRS[pair]
     lineitem = ge.table(pa.concat_tables([q6.typed(source, numbers)] * copies))
-    inputs = [lineitem[name] for name in tpch.Q6_COLUMNS]
+    inputs = [lineitem[name] for name in tpch_verbs.Q6_COLUMNS]
 
     def expressions():
         return with_expressions(lineitem).to_arrow()

@@ -8,7 +8,7 @@ import pytest
 
 from gpu_encodings.cli import tpch
 from gpu_encodings.cli.tpch_queries import TABLES
-from tests import generated
+from tests import generated, tpch_verbs
 
 _FOLDER = generated.FOLDER / "tpch"
 _FOUND = shutil.which("tpchgen-cli") or any(importlib.metadata.distributions(name="tpchgen-cli"))
@@ -19,7 +19,7 @@ def paths(scale_factor, tables=TABLES):
     if not _FOUND:
         pytest.skip("needs tpchgen-cli")
     with generated.alone_with(_FOLDER / f"{scale_factor:g}"):
-        return tpch.generate_all(scale_factor, _FOLDER, tables)
+        return tpch.generate(scale_factor, _FOLDER, tables)
 
 
 def path(scale_factor, table="lineitem"):
@@ -29,4 +29,4 @@ def path(scale_factor, table="lineitem"):
 
 def small():
     """Q1's columns of 60,175 rows, in Arrow."""
-    return pq.read_table(path(0.01), columns=tpch.Q1_COLUMNS)
+    return pq.read_table(path(0.01), columns=tpch_verbs.Q1_COLUMNS)

@@ -53,7 +53,7 @@ def run(scale_factor: float | None, device: str | None) -> None:
     scale_factor = scale_factor or (_GPU_SCALE if on_gpu else _CPU_SCALE)
     folder = disk_cache.cache_folder() / disk_cache.TPCH
     say(f"Data: TPC-H at scale factor {scale_factor:g}, as Parquet in {folder}")
-    paths = tpch.generate_all(scale_factor, folder, TABLES)
+    paths = tpch.generate(scale_factor, folder, TABLES)
     duckdb = Databases()  # If DuckDB is not installed, this says so before the tables are loaded.
 
     ours = _run_here(paths, backend.name, on_gpu)

@@ -1,4 +1,4 @@
-"""Generates TPC-H's tables. Q1 and Q6 are here as verbs too, for the tests and the benchmarks."""
+"""Generates TPC-H's tables."""
 
 from __future__ import annotations
 
@@ -7,24 +7,13 @@ import shutil
 import subprocess
 import sysconfig
 from collections.abc import Mapping, Sequence
-from datetime import date, timedelta
-from decimal import Decimal
 from pathlib import Path
 
-from gpu_encodings.api.tables import Query, Table
 from gpu_encodings.core.errors import FileError, MissingFileError
 from gpu_encodings.core.process import disk_cache
-from gpu_encodings.plan.expressions import col, row_count
-
-Q6_COLUMNS = ["l_shipdate", "l_discount", "l_quantity", "l_extendedprice"]
-Q1_COLUMNS = [*Q6_COLUMNS, "l_tax", "l_returnflag", "l_linestatus"]
 
 
-def generate(scale_factor: float, folder: Path, table: str = "lineitem") -> Path:
-    return generate_all(scale_factor, folder, [table])[table]
-
-
-def generate_all(scale_factor: float, folder: Path, tables: Sequence[str]) -> dict[str, Path]:
+def generate(scale_factor: float, folder: Path, tables: Sequence[str]) -> dict[str, Path]:
     """Writes the tables that are not yet in `folder` as Parquet, with `tpchgen-cli`."""
     paths = {table: folder / f"{table}-{scale_factor:g}.parquet" for table in tables}
     if missing := {table: path for table, path in paths.items() if not path.exists()}:
@@ -60,34 +49,3 @@ def _publish(written: Path, path: Path) -> None:
     except OSError:
         if not path.exists():  # The file system has no links.
             written.replace(path)
-
-
-def q1(lineitem: Table, days: int = 90) -> Query:
-    quantity = col("l_quantity")
-    price = col("l_extendedprice")
-    discount = col("l_discount")
-    discounted = price * (1 - discount)
-    return (
-        lineitem.filter(col("l_shipdate") <= date(1998, 12, 1) - timedelta(days))
-        .group_by("l_returnflag", "l_linestatus")
-        .agg(
-            quantity.sum().alias("sum_qty"),
-            price.sum().alias("sum_base_price"),
-            discounted.sum().alias("sum_disc_price"),
-            (discounted * (1 + col("l_tax"))).sum().alias("sum_charge"),
-            quantity.mean().alias("avg_qty"),
-            price.mean().alias("avg_price"),
-            discount.mean().alias("avg_disc"),
-            row_count().alias("count_order"),
-        )
-        .sort("l_returnflag", "l_linestatus")
-    )
-
-
-def q6(lineitem: Table, year: int = 1994) -> Query:
-    return lineitem.filter(
-        (col("l_shipdate") >= date(year, 1, 1))
-        & (col("l_shipdate") < date(year + 1, 1, 1))
-        & col("l_discount").between(Decimal("0.05"), Decimal("0.07"))
-        & (col("l_quantity") < 24)
-    ).agg((col("l_extendedprice") * col("l_discount")).sum().alias("revenue"))

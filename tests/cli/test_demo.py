@@ -26,7 +26,7 @@ def data(tmp_path, monkeypatch):
 def two_queries(monkeypatch):
     """Only those that read one table, which is already there."""
     paths = {"lineitem": lineitem.path(0.01)}
-    monkeypatch.setattr(tpch, "generate_all", lambda *_: paths)
+    monkeypatch.setattr(tpch, "generate", lambda *_: paths)
     monkeypatch.setattr(demo, "QUERIES", {number: QUERIES[number] for number in (1, 6)})
 
 

@@ -14,11 +14,10 @@ import gpu_encodings as ge
 from gpu_encodings import col
 from gpu_encodings.backends import devices, spilling
 from gpu_encodings.backends.gpu.primitives import encode
-from gpu_encodings.cli import tpch
 from gpu_encodings.core.nodes import is_spilled
 from gpu_encodings.execution.loading import partitioning
 from gpu_encodings.io.exchange import host
-from tests import lineitem
+from tests import lineitem, tpch_verbs
 from tests.errors import refused
 from tests.spy import metered, watching
 
@@ -70,7 +69,7 @@ def test_q1_and_q6_stay_within_a_quarter_of_the_table(kernel_device, tmp_path, k
     limit = whole.nbytes // 4
     with metered(kernel_device) as memory:
         table = ge.read(tmp_path / "lineitem", device=kernel_device, memory_limit=limit)
-        for query in (tpch.q1, tpch.q6):
+        for query in (tpch_verbs.q1, tpch_verbs.q6):
             assert query(table).to_arrow() == query(whole).to_arrow()
     assert limit / 3 < memory.peak <= limit
     # A table so much larger than its limit leaves half of that to queries.

@@ -20,11 +20,10 @@ import pytest
 
 import gpu_encodings as ge
 from gpu_encodings import col
-from gpu_encodings.cli import tpch
 from gpu_encodings.engines import dask
 from gpu_encodings.engines.dask import joins, placement, tables
 from gpu_encodings.io.exchange import host
-from tests import lineitem
+from tests import lineitem, tpch_verbs
 from tests.errors import refused
 from tests.targets import GPU, TARGETS
 from tests.test_docs import examples
@@ -84,8 +83,8 @@ def test_files_are_shared_out_and_answer_as_one_table(client, folder, whole, mon
     assert table.to_polars().equals(whole.to_polars())
     price = col("l_extendedprice")
     for query in (
-        tpch.q1,
-        tpch.q6,
+        tpch_verbs.q1,
+        tpch_verbs.q6,
         lambda t: t.filter(price > 90_000).select("part", price * 2),
         lambda t: t.filter(price > 90_000).head(70),
         lambda t: t.select("part").head(30_300),
@@ -105,15 +104,15 @@ def test_shards_stay_on_their_workers_under_many_queries(client, folder, whole):
     for file in folder.glob("*/rows"):
         file.unlink()
     with ThreadPoolExecutor(6) as pool:
-        answers = list(pool.map(lambda days: tpch.q1(table, days).to_arrow(), range(60, 72)))
-    assert answers == [tpch.q1(whole, days).to_arrow() for days in range(60, 72)]
+        answers = list(pool.map(lambda days: tpch_verbs.q1(table, days).to_arrow(), range(60, 72)))
+    assert answers == [tpch_verbs.q1(whole, days).to_arrow() for days in range(60, 72)]
     assert [len(each) for each in client.who_has(table._placement.shards).values()] == [1, 1]
 
 
 def test_a_worker_may_hold_several_shards(client, folder, whole, monkeypatch):
     monkeypatch.setattr(placement, "workers", lambda client: sorted(client.nthreads()) * 2)
-    query = tpch.q1(dask.read(client, folder))
-    assert query.to_arrow() == tpch.q1(whole).to_arrow()
+    query = tpch_verbs.q1(dask.read(client, folder))
+    assert query.to_arrow() == tpch_verbs.q1(whole).to_arrow()
     assert "on each of 4 shard(s)" in query.explain()
 
 
@@ -218,7 +217,7 @@ def test_a_dropped_table_and_a_failed_read_leave_the_workers(client, folder):
 def test_a_killed_workers_shards_are_rebuilt(client, folder, whole):
     table = dask.read(client, folder, device=DEVICE)
     assert len(set(holders(table))) == 2
-    assert tpch.q1(table).to_arrow() == tpch.q1(whole).to_arrow()
+    assert tpch_verbs.q1(table).to_arrow() == tpch_verbs.q1(whole).to_arrow()
     cheap = col("l_quantity") < 30
     derived, lost = table.filter(cheap).collect(), holders(table)[1]
     rates = ge.table({"part": ["1", "x"], "rate": [2, 3]}, device="cpu")
@@ -227,8 +226,8 @@ def test_a_killed_workers_shards_are_rebuilt(client, folder, whole):
     assert len(before) == len(whole.join(rates, "part").to_arrow())
     kill(client, lost)
     assert joined.to_arrow() == before
-    assert tpch.q1(table).to_arrow() == tpch.q1(whole).to_arrow()
-    assert tpch.q1(derived).to_arrow() == tpch.q1(whole.filter(cheap)).to_arrow()
+    assert tpch_verbs.q1(table).to_arrow() == tpch_verbs.q1(whole).to_arrow()
+    assert tpch_verbs.q1(derived).to_arrow() == tpch_verbs.q1(whole.filter(cheap)).to_arrow()
     assert lost not in holders(table)
 
 

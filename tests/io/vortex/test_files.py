@@ -8,12 +8,11 @@ import pytest
 import gpu_encodings as ge
 from gpu_encodings import col
 from gpu_encodings.backends import devices
-from gpu_encodings.cli import tpch
 from gpu_encodings.execution.batches import Batch
 from gpu_encodings.io.storage.local import local
 from gpu_encodings.io.vortex import files, layouts
 from gpu_encodings.testing import oracle
-from tests import lineitem
+from tests import lineitem, tpch_verbs
 from tests.errors import refused
 from tests.io.vortex.cases import CASES, nodes, source, vx
 
@@ -70,9 +69,9 @@ def test_lineitem_keeps_the_files_words(items):
     assert len(table["l_partkey"]._column.partitions) > 1
 
 
-@pytest.mark.parametrize("query", [tpch.q1, tpch.q6])
+@pytest.mark.parametrize("query", [tpch_verbs.q1, tpch_verbs.q6])
 def test_tpch_answers_are_those_from_arrow(items, query, device):
-    wanted = [files.schema(local(items)).names.index(name) for name in tpch.Q1_COLUMNS]
+    wanted = [files.schema(local(items)).names.index(name) for name in tpch_verbs.Q1_COLUMNS]
     expected = query(ge.table(exported(items).select(wanted), device="cpu")).to_arrow()
     assert query(read(items, wanted, device)).to_arrow().equals(expected)
 

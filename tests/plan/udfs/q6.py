@@ -7,9 +7,9 @@ import pyarrow.compute as pc
 
 import gpu_encodings as ge
 from gpu_encodings import col
-from gpu_encodings.cli import tpch
+from tests import tpch_verbs
 
-DAY, DISCOUNT, QUANTITY, PRICE = map(col, tpch.Q6_COLUMNS)
+DAY, DISCOUNT, QUANTITY, PRICE = map(col, tpch_verbs.Q6_COLUMNS)
 FIRST, LAST = ((date(year, 1, 1) - date(1970, 1, 1)).days for year in (1994, 1995))
 
 
@@ -30,11 +30,11 @@ def qualifies(day: int, discount: float, quantity: float) -> bool:
 
 def typed(lineitem, numbers):
     """Dates as days, and decimals as they are, as floats or as hundredths."""
-    day, *decimals = (lineitem[name] for name in tpch.Q6_COLUMNS)
+    day, *decimals = (lineitem[name] for name in tpch_verbs.Q6_COLUMNS)
     if numbers != "decimal":
         cents = (pc.multiply(each, 100).cast(pa.int64()) for each in decimals)
         decimals = [pc.divide(each, 100.0) if numbers == "float" else each for each in cents]
-    return pa.table([day.cast(pa.int32()), *decimals], tpch.Q6_COLUMNS)
+    return pa.table([day.cast(pa.int32()), *decimals], tpch_verbs.Q6_COLUMNS)
 
 
 def _kept(low=0.05, high=0.07, most=24):

@@ -108,4 +108,4 @@ def test_generated_data_never_replaces_a_file_that_another_process_wrote_first(r
         run(*arguments, **options)
 
     monkeypatch.setattr(subprocess, "run", overtaken)
-    assert tpch.generate(1, root, "region").read_bytes() == b"theirs"
+    assert tpch.generate(1, root, ["region"])["region"].read_bytes() == b"theirs"

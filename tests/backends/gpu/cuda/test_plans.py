@@ -16,8 +16,7 @@ import gpu_encodings as ge
 from gpu_encodings import col
 from gpu_encodings.backends.gpu.cuda.compiler import compile_source, compiler_version
 from gpu_encodings.backends.gpu.primitives import group_partitioned, stash
-from gpu_encodings.cli import tpch
-from tests import lineitem
+from tests import lineitem, tpch_verbs
 from tests.spy import watching
 from tests.targets import GPU, HOST, TARGETS
 
@@ -93,8 +92,11 @@ def joined(key, payload, aggregate):
 
 # A call, and a part of the source that shows it took the intended path.
 PLANS = {
-    "q6": (lambda: tpch.q6(ge.table(lineitem.small(), device=HOST)).collect(), "Reduce<"),
-    "q1": (lambda: tpch.q1(ge.table(lineitem.small(), device=HOST)).collect(), "GroupPrivate<"),
+    "q6": (lambda: tpch_verbs.q6(ge.table(lineitem.small(), device=HOST)).collect(), "Reduce<"),
+    "q1": (
+        lambda: tpch_verbs.q1(ge.table(lineitem.small(), device=HOST)).collect(),
+        "GroupPrivate<",
+    ),
     "decode": (lambda: mixed()["run"].canonicalize(), "Decode<"),
     "select": (lambda: mixed().filter(col("number") < 9).select("wide").collect(), "Compact<"),
     "stash": (stashed, "MarkAndStash<"),

@@ -9,9 +9,8 @@ import pytest
 import gpu_encodings as ge
 from gpu_encodings import col
 from gpu_encodings.backends.gpu.primitives.spans import MAX_VARIANTS
-from gpu_encodings.cli import tpch
 from gpu_encodings.plan.physical.plans import Plan
-from tests import lineitem
+from tests import lineitem, tpch_verbs
 from tests.spy import watching
 
 
@@ -20,8 +19,8 @@ def count(predicate):
 
 
 LITERALS = {
-    "year": (tpch.q6, 1994, 1996),
-    "days": (tpch.q1, 90, 700),
+    "year": (tpch_verbs.q6, 1994, 1996),
+    "days": (tpch_verbs.q1, 90, 700),
     "string": (count(lambda text: col("l_returnflag") == text), "A", "N"),
     "absent string": (count(lambda text: col("l_returnflag") == text), "A", "none such"),
     "pattern": (count(lambda text: col("note").str.contains(text)), "12", "3456"),

@@ -5,14 +5,15 @@ import pyarrow as pa
 import pytest
 
 import gpu_encodings as ge
-from gpu_encodings.cli import tpch
 from gpu_encodings.encodings.compress.cascade import Recipe
 from gpu_encodings.execution.loading import partitioning
-from tests import lineitem
+from tests import lineitem, tpch_verbs
 from tests.spy import watching
 
 
-@pytest.mark.parametrize(("query", "kernel"), [(tpch.q6, "reduce"), (tpch.q1, "group_private")])
+@pytest.mark.parametrize(
+    ("query", "kernel"), [(tpch_verbs.q6, "reduce"), (tpch_verbs.q1, "group_private")]
+)
 def test_a_query_is_one_launch_with_little_scratch(kernel_device, monkeypatch, query, kernel):
     monkeypatch.setattr(partitioning, "PARTITION_ROWS", 16384)
     table = ge.table(lineitem.small(), device=kernel_device)

@@ -5,8 +5,7 @@ from decimal import Decimal
 import pytest
 
 import gpu_encodings as ge
-from gpu_encodings.cli import tpch
-from tests import lineitem
+from tests import lineitem, tpch_verbs
 from tests.targets import GPU
 
 duckdb = pytest.importorskip("duckdb")
@@ -33,19 +32,19 @@ def scale_factor(device):
 
 @pytest.fixture(scope="module")
 def table(device, scale_factor):
-    return ge.read(lineitem.path(scale_factor), tpch.Q1_COLUMNS, device)
+    return ge.read(lineitem.path(scale_factor), tpch_verbs.Q1_COLUMNS, device)
 
 
 def test_q6_gives_the_known_answer(table, scale_factor):
     revenue = {1: "123141078.2283", 0.01: "1193053.2253"}[scale_factor]
-    assert tpch.q6(table).to_arrow().to_pylist() == [{"revenue": Decimal(revenue)}]
+    assert tpch_verbs.q6(table).to_arrow().to_pylist() == [{"revenue": Decimal(revenue)}]
 
 
 def test_q1_equals_duckdb(table, scale_factor):
     with duckdb.connect() as connection:
         result = connection.execute(Q1, [str(lineitem.path(scale_factor))])
         names, rows = [column[0] for column in result.description], result.fetchall()
-    answer = tpch.q1(table).to_arrow()
+    answer = tpch_verbs.q1(table).to_arrow()
     assert answer.column_names == names
     assert len(answer) == len(rows) == 4
     for name, expected in zip(names, zip(*rows, strict=True), strict=True):
@@ -57,26 +56,27 @@ def test_q1_equals_duckdb(table, scale_factor):
             assert list(map(str, found)) == list(map(str, expected)), name
 
 
-def test_a_script_never_waits_for_a_late_import(device, tmp_path):
+def test_a_script_never_waits_for_a_late_import(device, tmp_path, request):
     """pyarrow and NumPy import these on some first calls, which is slower than a first query."""
     script = f"""
 import sys
 import gpu_encodings as ge
 from gpu_encodings import testing
-from gpu_encodings.cli import tpch
+from tests import tpch_verbs
 from gpu_encodings.execution.loading import table_loader as load
 
 testing.host_device()
 load.PARTITION_ROWS = 1 << 15
-ge.read(sys.argv[1], tpch.Q1_COLUMNS, {device!r}).save(sys.argv[2])
+ge.read(sys.argv[1], tpch_verbs.Q1_COLUMNS, {device!r}).save(sys.argv[2])
 before = set(sys.modules)
 table = ge.read(sys.argv[2], None, {device!r})
 assert len(table["l_discount"].canonicalize()) > load.PARTITION_ROWS
-assert len(tpch.q1(table).to_arrow()) + len(tpch.q6(table).to_arrow()) == 5
+assert len(tpch_verbs.q1(table).to_arrow()) + len(tpch_verbs.q6(table).to_arrow()) == 5
 assert "pandas" not in sys.modules
 assert not [name for name in set(sys.modules) - before if name.startswith(("numpy", "pyarrow"))]
 """
-    subprocess.run([sys.executable, "-c", script, lineitem.path(0.01), tmp_path / "t"], check=True)
+    command = [sys.executable, "-c", script, lineitem.path(0.01), tmp_path / "t"]
+    subprocess.run(command, check=True, cwd=request.config.rootpath)
 
 
 def test_sql_with_dates_and_lists_does_not_import_pandas():
