@@ -15,6 +15,7 @@ class Tolerance(NamedTuple):
 
 LAST_BITS = Tolerance(1e-14)  # As averages of exact sums do.
 TOLERANCE = Tolerance(1e-9)  # Sums of floats differ with the order of their terms.
+_WITHOUT_VIEWS = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
 
 
 def assert_same_rows(found, expected, tolerance=LAST_BITS):
@@ -42,6 +43,9 @@ def by_position(table):
 
 def _sorted(table):
     """Floats come last among the keys, since they may be rounded otherwise."""
+    # pyarrow cannot sort views.
     table = by_position(table)
+    plain = (f.with_type(_WITHOUT_VIEWS.get(f.type, f.type)) for f in table.schema)
+    table = table.cast(pa.schema(plain))
     fields = sorted(table.schema, key=lambda field: pa.types.is_floating(field.type))
     return table.sort_by([(field.name, "ascending") for field in fields])
