@@ -110,8 +110,10 @@ def _count(workload: Workload) -> str:
 
 def _summary_lines(results: Results, workload: Workload) -> Iterator[list[str]]:
     names = _rows(results, workload)
-    other_gpus = {results.run_of[name].gpu for name in names} - {results.runs()[0].gpu}
-    title = workload.title + "".join(f", on {gpu}" for gpu in sorted(other_gpus))
+    gpus = {results.run_of[name].gpu for name in names}
+    on = "partly on" if len(gpus) > 1 else "on"
+    others = sorted(gpus - {results.runs()[0].gpu})
+    title = workload.title + "".join(f", {on} {gpu}" for gpu in others)
     cells = [_total_cell(results, workload, column) for column in _OF_WORKLOADS]
     yield [title, _count(workload), *cells, runs_of(results, names)]
 

@@ -89,6 +89,16 @@ def test_a_peer_is_compared_over_only_the_queries_that_it_answered():
     assert "| TPC-H, scale factor 1 | warm: times as fast as DuckDB | 7 | ≥ 20 |" in text
 
 
+def test_a_workload_says_how_much_of_it_another_gpu_ran():
+    results = results_of(query("tpch-warm-Q1", 1))
+    older = dataclasses.replace(RUN, date="2029-01-01", gpu="Old GPU")
+    for name in "tpch-first-Q1", "h2o-warm-G1":
+        results.add(query(name, 1), older)
+    text = page.page(results, {})
+    assert "| TPC-H, scale factor 1, partly on Old GPU |" in text
+    assert "| H2O, 8 rows, on Old GPU |" in text
+
+
 def test_a_part_of_a_workload_never_meets_its_target():
     text = page_of(*(query(f"tpch-warm-Q{n}", 1, DuckDB=99) for n in range(1, 22)))
     assert "| 21 on 21 | 2,079 (99x on 21) |" in text
