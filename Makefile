@@ -53,11 +53,12 @@ lint: .venv/with-lint
 	$(BIN)/lint-imports
 	$(BIN)/clang-format --dry-run --Werror $(CXX_CODE)
 
-# Only a whole run at the usual sizes replaces the published page.
+# Only a whole run at the usual sizes replaces the published page. Another starts its own afresh,
+# since rows of different sizes cannot share one.
 bench: $(TEST_TOOLS)
-	mkdir -p .benchmarks
-	$(BIN)/pytest benches --benchmark-quiet --benchmark-json .benchmarks/run.json $(ARGS)
-	$(BIN)/python -m benches.report .benchmarks/run.json --into $(if $(ARGS),.benchmarks,docs/results)
+	rm -f .benchmarks/gpu.jsonl .benchmarks/cpu.jsonl
+	$(BIN)/pytest benches --benchmark-quiet --record .benchmarks/run.jsonl $(ARGS)
+	$(BIN)/python -m benches.report .benchmarks/run.jsonl --into $(if $(ARGS),.benchmarks,docs/results)
 
 sanitize: .venv/with-test+$(or $(CUDA),cuda13)+zstd-$(or $(CUDA),cuda13)
 	$(MAKE) --jobs 3 --keep-going --output-sync $(SANITIZER_TOOLS)
