@@ -7,7 +7,7 @@ a table of its own, with a row for each key and value.
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import NamedTuple
 
 from gpu_encodings.core.logical_types import Kind
@@ -64,15 +64,9 @@ class _States:
         """Equal states are one column."""
         return self._names.setdefault(identity(expr), f"state {len(self._names)}")
 
-    def added(self, local: Expr, how: str = "sum") -> Expr:
+    def added(self, local: Expr, merge: Callable[[Expr], Expr] = Expr.sum) -> Expr:
         name = self._name(local)
-        return self.totals.setdefault(name, (local, Expr(how, (col(name),))))[1]
-
-    def _float_sum(self, operand: Expr) -> Expr:
-        """It is checked once it is finished, since the shards must then all be asked again."""
-        local = unchecked_sum(operand)
-        name = self._name(local)
-        return self.totals.setdefault(name, (local, unchecked_sum(col(name))))[1]
+        return self.totals.setdefault(name, (local, merge(col(name))))[1]
 
     def _moments(self, operand: Expr) -> list[Expr]:
         return self._pairs("total", operand) + self._pairs("products", operand)
@@ -100,8 +94,10 @@ class _States:
         if name == "n_unique":
             self.distinct[column := self._name(node)] = node._args[0]
             merged = [col(column).n_unique()]
-        elif name in ("count", "len", "min", "max", "any", "all"):
-            merged = [self.added(node, "sum" if name in ("count", "len") else name)]
+        elif name in ("count", "len"):
+            merged = [self.added(node)]
+        elif name in ("min", "max", "any", "all"):
+            merged = [self.added(node, lambda states: Expr(name, (states,)))]
         else:
             # A sum or a variance of ordered categories is one of their values, not of their ranks.
             operand = Expr("values", node._args)
@@ -110,7 +106,8 @@ class _States:
             if name in SPREADS:
                 merged += self._moments(operand)
             elif logical.kind is Kind.FLOAT:
-                merged.append(self._float_sum(operand))
+                # Only the finished sum is checked, since the shards must then all be asked again.
+                merged.append(self.added(unchecked_sum(operand), unchecked_sum))
             else:
                 merged += (self.added(Expr("state", (operand,), half)) for half in ("low", "high"))
         return Expr("finished", tuple(merged), Original(name, types, str(node), node._detail))
