@@ -7,10 +7,9 @@ values, by a lookup.
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
-import pyarrow as pa
 
 from gpu_encodings.core import vectors
 from gpu_encodings.core.dtypes import BOOL, I32, TEXT, Vector, register_type
@@ -128,5 +127,5 @@ def _searched(site: Site, value: Value, target: Logical) -> Value:
 
 def _key_vector(keys: Sequence[int | bytes], like: ops.Op) -> Vector:
     if like.dtype is TEXT:
-        return pa.array(keys, pa.large_binary())
+        return vectors.from_strings(cast(Sequence[bytes], keys))
     return np.array(keys, like.dtype.host)
