@@ -264,6 +264,8 @@ def encoders(device):
             source = pa.array(values).take(pa.array(order, mask=mask))
             array = ge.array(source, TREES[name], device)
             assert array.to_device("cpu").to_arrow() == pa.chunked_array([source])
+        words = pa.chunked_array([_text.take(pa.array(order, mask=mask))])
+        assert ge.array(words, ge.Dictionary, device).to_device("cpu").to_arrow() == words
 
 
 def exchange(device):

@@ -102,6 +102,25 @@ def test_a_dictionary_of_any_size_has_the_same_bytes(kernel_device, count):
     assert_same_bytes(ge.array(source, ge.Dictionary, kernel_device), source, ge.Dictionary)
 
 
+@pytest.mark.parametrize(
+    ("count", "shape", "is_nullable"),
+    [
+        (1, "only", False),
+        (2, "{:09}", False),
+        (700, "https://é.example/{:x}", True),
+        (FEW_ROWS, "{:b}\0", False),
+    ],
+)
+def test_kernels_make_the_same_dictionary_of_strings(kernel_device, count, shape, is_nullable):
+    rows = np.arange(FEW_ROWS)
+    strings = [shape.format(row * 7919 % count) for row in rows]
+    source = pa.array(strings, mask=is_nullable & (rows % 7 == 0))
+    with watching(kernel_device) as calls:
+        array = ge.array(source, ge.Dictionary, kernel_device)
+    assert calls.names.count("ge_number_text") == 1
+    assert_same_bytes(array, source, ge.Dictionary)
+
+
 def test_an_array_on_the_device_is_encoded_again_without_leaving_it(kernel_device, monkeypatch):
     source = SHAPES["nullable"][0]
     resident = ge.array(source, ge.Dictionary, kernel_device)[777:]

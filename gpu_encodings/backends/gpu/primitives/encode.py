@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from gpu_encodings.backends.gpu.cuda.runtime import Runtime
 from gpu_encodings.backends.gpu.primitives import row_bits as row_kernels
-from gpu_encodings.backends.gpu.primitives import symbols
+from gpu_encodings.backends.gpu.primitives.device_text import TextForKernels
 from gpu_encodings.backends.gpu.primitives.device_values import (
     DeviceValues,
     computed,
@@ -12,10 +12,9 @@ from gpu_encodings.backends.gpu.primitives.device_values import (
     stored,
 )
 from gpu_encodings.core import vectors
-from gpu_encodings.core.dtypes import I128, TEXT, U64, DType, Vector
+from gpu_encodings.core.dtypes import I128, TEXT, U64, DType
 from gpu_encodings.core.nodes import DeviceBuffer
-from gpu_encodings.encodings import plain, row_bits, sampling
-from gpu_encodings.encodings.fsst_table import SymbolTable
+from gpu_encodings.encodings import row_bits, sampling
 from gpu_encodings.encodings.given import ChunkedValues, PackedValues
 from gpu_encodings.encodings.values import Values
 
@@ -36,7 +35,7 @@ def place(runtime: Runtime, values: Values, scale: float = 1) -> Values:
         return Values(values.dense, values.dtype) if is_few else values
     is_text = type(values) is Values and values.dtype is TEXT
     if is_text and scale * values.text_bytes >= UPLOAD_TEXT_BYTES:
-        return _Text(runtime, values.dense)
+        return TextForKernels(runtime, values.dense, values.length)
     is_many = scale * values.length >= UPLOAD_ROWS and values.length > sampling.SAMPLE_ROWS
     if not (is_many and values.dtype.is_number):
         return values
@@ -80,17 +79,3 @@ def _unpacked(runtime: Runtime, packed: PackedValues) -> Values:
         row_bits.check(layout.value(offsets.bounds[1] - wide.low), dtype, packed.label)
     values = read(layout, dtype)
     return decoded(runtime, values.node) if packed.valid is None else values.filled(packed.valid)
-
-
-class _Text(Values):
-    """Strings that stay on the host unless they are coded."""
-
-    def __init__(self, runtime: Runtime, strings: Vector) -> None:
-        super().__init__(strings, TEXT)
-        self._runtime = runtime
-
-    def coded(self, table: SymbolTable) -> tuple[DeviceBuffer, DeviceBuffer, Values]:
-        with self._runtime.activate():
-            strings = plain.from_vector(self.dense, TEXT).map_buffers(self._runtime.upload)
-        codes, starts, lengths = symbols.encode(self._runtime, strings, table)
-        return codes, starts, DeviceValues(self._runtime, lengths)

@@ -198,6 +198,7 @@ def test_large_partitions_reach_the_encoder_on_the_device(kernel_device, tmp_pat
         "number": pa.array(rows * 7919 % 1000, mask=rows % 9 == 0),
         "mode": pa.array(np.array(["AIR", "RAIL", "SHIP"])[rows**2 % 7 % 3], mask=rows % 5 == 0),
         "note": pa.array([f"note {row * 7919:x}" for row in rows], mask=rows % 11 == 0),
+        "city": pa.array([f"city {row**2 % 311}" for row in rows], mask=rows % 13 == 0),
         "noise": [random.Random(row).randbytes(row % 9 + 8) for row in rows.tolist()],
     }
     options = {"use_dictionary": ["mode"], "compression": "none", "row_group_size": 7000}
@@ -208,6 +209,7 @@ def test_large_partitions_reach_the_encoder_on_the_device(kernel_device, tmp_pat
     with watching(kernel_device) as calls:
         table = ge.read(path, device=kernel_device)
     assert (calls.names.count("ge_pack"), calls.names.count("ge_write_codes")) == (3, 1)
+    assert calls.names.count("ge_number_text") == 1
     assert table.describe()["tree"] == ge.read(path, device="cpu").describe()["tree"]
     assert table.nbytes == ge.read(path, device="cpu").nbytes
     assert rows_of(table) == pa.table(source)
