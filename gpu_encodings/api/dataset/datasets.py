@@ -14,6 +14,7 @@ from pyarrow.fs import LocalFileSystem
 
 from gpu_encodings.api.dataset.pushdown import Columns, checked
 from gpu_encodings.api.dataset.scanners import BATCH_ROWS, Scanner
+from gpu_encodings.api.dataset.terms import printed
 from gpu_encodings.core.columns import AnyColumn, Column
 from gpu_encodings.core.errors import InvalidValueError, UnsupportedError
 from gpu_encodings.core.logical_types import logical
@@ -80,7 +81,7 @@ class Dataset(ds.FileSystemDataset):  # type: ignore[misc]
 
     def __repr__(self) -> str:
         batch = self._source.batch
-        filters = "".join(f", where {each}" for each in self._filters)
+        filters = "".join(f", where {printed(each)}" for each in self._filters)
         return f"<gpu_encodings dataset: {batch.length:,} rows on {batch.backend.name}{filters}>"
 
     def _and(self, filter: pc.Expression | None) -> tuple[pc.Expression, ...]:

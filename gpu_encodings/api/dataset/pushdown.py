@@ -38,7 +38,7 @@ class Pushdown:
     declined: list[str] = field(default_factory=list)
 
     def decline(self, expression: pc.Expression, why: object) -> None:
-        self.declined.append(f"{' '.join(str(expression).split())}, because {why}")
+        self.declined.append(f"{terms.printed(expression)}, because {why}")
 
     def finish(self, table: pa.Table) -> list[pa.ChunkedArray]:
         """The outputs. If there are none, a stand-in that has the number of rows."""

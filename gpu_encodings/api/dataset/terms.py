@@ -72,6 +72,15 @@ def columns(term: Term) -> Iterator[str]:
     return (each.name for each in walk(term) if each.kind == "field_ref")
 
 
+def printed(expression: pc.Expression) -> str:
+    """On one line. pyarrow cannot print a pattern that is not UTF-8, so its bytes are escaped."""
+    try:
+        text = str(expression)
+    except UnicodeDecodeError as error:
+        text = error.object.decode(errors="backslashreplace")
+    return " ".join(text.split())
+
+
 def _parse(tokens: Sequence[Token], batch: pa.RecordBatch) -> Term:
     top = Term("call", "", 0, len(tokens))
     unfinished = [top]

@@ -172,6 +172,14 @@ def test_what_is_declined_is_exact_explained_and_an_error_if_strict(data, datase
         strict.scanner(filter=both)
 
 
+@pytest.mark.parametrize("match", [pc.starts_with, pc.ends_with, pc.match_substring])
+def test_a_pattern_need_not_be_utf8(data, dataset, match):
+    condition = match(field("bytes"), b"\xff")
+    assert kept(dataset, condition) == data.filter(condition)["row"].to_pylist() != []
+    assert r"\xff" in dataset.explain(condition)
+    assert r"\xff" in repr(dataset.filter(condition))
+
+
 def test_only_the_declined_part_is_left_to_pyarrow(dataset):
     text = dataset.explain((field("i8") > 0) & (field("i32") + 1 > 1) & field("bool"), ["row"])
     on_device, in_pyarrow = text.split("then in pyarrow: ")
