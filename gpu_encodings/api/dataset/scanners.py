@@ -26,7 +26,7 @@ BATCH_ROWS = 1 << 17  # As in pyarrow.
 
 
 class Scanner:
-    """Has the methods of `pyarrow.dataset.Scanner`. Each call scans afresh, on its caller's thread.
+    """Stands in for `pyarrow.dataset.Scanner`. Each call scans afresh, on its caller's thread.
 
     pyarrow's own, over Python's batches, could be used only once, and would read far ahead.
     """
@@ -41,7 +41,7 @@ class Scanner:
     ) -> None:
         if not isinstance(batch_size, int) or batch_size < 1:
             raise InvalidValueError(f"batch_size must be a positive integer, not {batch_size!r}")
-        self._source, self._batch_size = source, batch_size
+        self._source, self._filters, self._batch_size = source, filters, batch_size
         self._plan = plan = push_down(source, columns, filters)
         self._decoded = tuple(name for name in source.batch.names if name in plan.decoded)
         self.dataset_schema = source.schema
@@ -74,9 +74,11 @@ class Scanner:
         return self._gathered(self._source, limit)
 
     def count_rows(self) -> int:
-        if self._plan.rest:
-            return sum(map(len, self._tables(self._source)))
-        return self._count(self._source)
+        if not self._plan.rest:
+            return self._count(self._source)
+        # A count needs only the columns that pyarrow's part of the filter reads.
+        without_outputs = Scanner(self._source, [], self._filters, strict=False)
+        return sum(map(len, without_outputs._tables(self._source)))
 
     def take(self, indices: Any) -> pa.Table:
         """Counts among the rows that pass the filter."""

@@ -129,6 +129,13 @@ def test_only_the_rows_and_columns_asked_for_are_decoded(data, dataset, decoded)
     assert decoded[1:] == [3, 2]
 
 
+def test_a_count_decodes_only_what_pyarrow_must_filter(data, decoded):
+    views = pa.array([["a"]] * ROWS, pa.list_(pa.string_view()))  # pyarrow cannot filter these.
+    dataset = ge.table(data.append_column("views", views), device="cpu").to_dataset()
+    assert dataset.count_rows(filter=FILTERS["declined"]) == len(data.filter(FILTERS["declined"]))
+    assert sum(decoded) == ROWS
+
+
 def test_views_are_offered_as_plain_text():
     texts = ["a", None, "longer than twelve bytes"]
     data = pa.table([pa.array(texts, pa.string_view()), pa.array(texts, pa.binary_view())], "sb")
