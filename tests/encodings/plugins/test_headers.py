@@ -49,7 +49,6 @@ def test_an_edit_to_a_packages_header_or_to_one_that_it_includes_changes_the_key
     keys = {headers.digest(source)}
     for edited in (outer, inner):
         edited.write_text(edited.read_text() + "// Edited.")
-        headers._text.cache_clear()  # As in a new process.
         keys.add(headers.digest(source))
     assert len(keys) == 3
 

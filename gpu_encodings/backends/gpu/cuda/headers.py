@@ -65,6 +65,6 @@ def _find(name: str, beside: Path) -> Path | None:
     return next((each.resolve() for each in candidates if each.is_file()), None)
 
 
-@cache
 def _text(header: Path) -> str:
+    """Read anew, as the compiler reads it, or edited code would be cached under the old key."""
     return header.read_text("latin-1")  # Any bytes are valid in it.
