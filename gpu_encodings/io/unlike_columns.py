@@ -79,6 +79,6 @@ def _cast(column: AnyColumn, kind: pa.DataType, backend: Backend, label: str) ->
     if data.type == kind:
         return data
     if data.type == pa.null():
-        return pa.chunked_array([pa.nulls(len(data), kind)])
+        return pa.chunked_array([carried.nulls(len(data), kind)])
     with foreign(f"{label} cannot be cast from {data.type} to {kind}"):
         return data.cast(kind)

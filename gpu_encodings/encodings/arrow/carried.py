@@ -87,10 +87,16 @@ def _keys(values: pa.Array) -> list[pa.Scalar]:
     return list(getattr(values, "storage", values))
 
 
+def nulls(length: int, kind: pa.DataType) -> pa.Array:
+    """pyarrow's own are invalid if runs are nested in the type, and a copy of them is not."""
+    rows = pa.nulls(length, kind)
+    return pa.concat_arrays([rows]) if getattr(kind, "storage_type", kind).num_fields else rows
+
+
 def whole(data: pa.ChunkedArray) -> pa.Array:
     """One array. pyarrow's own way copies a lone chunk, and cannot build every empty type."""
     if data.num_chunks == 0:
-        return pa.nulls(0, data.type)
+        return nulls(0, data.type)
     return data.chunk(0) if data.num_chunks == 1 else data.combine_chunks()
 
 
@@ -124,7 +130,7 @@ def take_rows(data: pa.Array | pa.ChunkedArray, rows: pa.Array | pa.ChunkedArray
     except pa.ArrowNotImplementedError:
         # pyarrow cannot take from views or runs inside nested types, but it can slice them.
         source = whole(data) if isinstance(data, pa.ChunkedArray) else data
-        null = pa.nulls(1, data.type)
+        null = nulls(1, data.type)
         pieces = [null if row is None else source.slice(row, 1) for row in rows.to_pylist()]
         taken = pa.concat_arrays([source.slice(0, 0), *pieces])
         return pa.chunked_array([taken]) if isinstance(data, pa.ChunkedArray) else taken

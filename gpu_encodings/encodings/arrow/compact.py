@@ -48,7 +48,7 @@ def array(data: pa.Array, shown: NDArray | None = None, nullable: bool = True) -
         no_codes = pa.nulls(0, kind.index_type)
         return pa.DictionaryArray.from_arrays(no_codes, array(data.dictionary), ordered=True)
     if len(data) == 0 or types.is_null(kind):
-        return pa.nulls(len(data), kind)
+        return carried.nulls(len(data), kind)
     if kind in WITH_OFFSETS:
         return as_views(array(data.cast(WITH_OFFSETS[kind]), shown, nullable), kind)
     if types.is_union(kind):

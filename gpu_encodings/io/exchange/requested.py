@@ -18,7 +18,7 @@ def converted(data: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray:
         return data
     if pa.types.is_run_end_encoded(kind):
         plain = converted(data, value_type(kind))
-        chunks = plain.chunks or [pa.nulls(0, plain.type)]
+        chunks = plain.chunks or [carried.nulls(0, plain.type)]
         return pa.chunked_array([_runs(chunk, kind) for chunk in chunks], kind)
     if is_packed(kind):
         chunks = converted(data, kind.value_type).chunks
@@ -73,7 +73,7 @@ def _runs(rows: pa.Array, kind: pa.DataType) -> pa.Array:
 
 def _dictionary(data: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray:
     if len(data) == 0:
-        return pa.chunked_array([pa.nulls(0, kind)])
+        return pa.chunked_array([carried.nulls(0, kind)])
     # Every chunk of the result has the same dictionary.
     coded = pa.chunked_array(map(_comparable, data.chunks)).dictionary_encode()
     values = _restored(coded.chunks[-1].dictionary, kind.value_type)

@@ -19,6 +19,7 @@ from gpu_encodings.core.logical_types import value_type
 from gpu_encodings.core.process.once import once
 from gpu_encodings.core.process.threads import parallel_map
 from gpu_encodings.encodings import Plain
+from gpu_encodings.encodings.arrow import carried
 from gpu_encodings.encodings.arrow.stretches import Stretch
 from gpu_encodings.execution import canonical
 from gpu_encodings.execution.loading.column_loader import ColumnLoader
@@ -213,7 +214,7 @@ class Dataset:
             for label in self._fields.keys() & self.keys:
                 found[label] = hive.run(self.keys[label].slice(index, 1), rows)
             for label in self._fields.keys() - found:
-                found[label] = pa.chunked_array([pa.nulls(rows, self._fields[label].type)])
+                found[label] = pa.chunked_array([carried.nulls(rows, self._fields[label].type)])
             yield Stretch([found[label] for label in self.labels], rows)
 
     def _typed(self, label: Label, data: pa.ChunkedArray) -> pa.ChunkedArray:
@@ -297,7 +298,7 @@ def _converted(data: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray:
     if data.type == kind:
         return data
     if data.type == pa.null():
-        return pa.chunked_array([pa.nulls(len(data), kind)])
+        return pa.chunked_array([carried.nulls(len(data), kind)])
     if pa.types.is_dictionary(kind):
         # pyarrow cannot make a dictionary of views.
         is_coded = pa.types.is_dictionary(data.type)
