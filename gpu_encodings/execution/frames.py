@@ -21,6 +21,9 @@ from gpu_encodings.plan.physical.ops import TRUE
 from gpu_encodings.plan.physical.plans import Plan, Side
 from gpu_encodings.plan.physical.programs import Frame, Output, Program, output
 
+# The host matches a pattern against this much of a dictionary's text in about the time of a launch.
+MOST_HOST_MATCHED_BYTES = 1 << 17
+
 
 def sides_of(joined: Sequence[Joined]) -> tuple[Side, ...]:
     return tuple([Side(each.payload.inputs, each.shape) for each in joined])
@@ -45,8 +48,8 @@ def prepare(
         plan = stages.plan(stage, batch.inputs, sides, counts)
         for column, program, is_for_result in plan.tables:
             table = found[column].values
-            if program and program.has_probes:
-                table = _probed(program, found[column], backend, arguments)
+            if program and (program.has_probes or _is_long_match(program, table, backend)):
+                table = _by_kernel(program, found[column], backend, arguments)
             elif program:
                 table = per_value(program, table, arguments)
             arguments.append(literals.table(found[column] if is_for_result else table))
@@ -67,10 +70,16 @@ def prepare(
     return plan, frame
 
 
-def _probed(
+def _is_long_match(program: Program, values: Vector, backend: Backend) -> bool:
+    (answer,) = program.values
+    is_match = backend.tiled and answer.kind == "match" and answer.args[0].kind == "read"
+    return is_match and values.total_values_length > MOST_HOST_MATCHED_BYTES
+
+
+def _by_kernel(
     program: Program, found: Factored, backend: Backend, arguments: Sequence[literals.Literal]
 ) -> Vector:
-    """`per_value` for a program that asks a join's table, and so runs where that table is."""
+    """`per_value` on the table's device, which has a join's table and is quicker for much text."""
     (source,) = program.sources
     values = found.column(backend)
     frame = Frame([values] * (source.column + 1), values.length, arguments)

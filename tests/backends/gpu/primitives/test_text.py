@@ -4,6 +4,7 @@ import random
 import re
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pytest
 
 import gpu_encodings as ge
@@ -11,6 +12,7 @@ from gpu_encodings.backends import devices
 from gpu_encodings.backends.gpu.primitives import decode
 from gpu_encodings.backends.gpu.primitives.symbol_tables import symbol_tables
 from gpu_encodings.encodings.compress.cascade import Recipe
+from gpu_encodings.execution import frames
 from tests import samples
 
 SIZES = {
@@ -82,3 +84,13 @@ def test_a_pattern_runs_on_the_codes_of_each_symbol_table(kernel_device):
         result = table.select(ge.col("a").str.contains(part), either.str.contains(part)).to_arrow()
         assert result[0].to_pylist() == [part in row for row in rows]
         assert result[1].to_pylist() == [row > b"b" and part in row for row in rows]
+
+
+@pytest.mark.parametrize("pattern", ["%7 of%", "word _1%", "%none%"])
+def test_a_kernel_matches_a_dictionary_of_much_text(kernel_device, monkeypatch, pattern):
+    strings = pa.array([f"word {row % 300} of many" if row % 9 else None for row in range(2500)])
+    table = ge.table({"s": strings}, {"s": ge.Dictionary}, kernel_device)
+    monkeypatch.setattr(frames, "MOST_HOST_MATCHED_BYTES", 1000)
+    monkeypatch.setattr(frames, "per_value", None)
+    found = table.select(ge.col("s").str.like(pattern)).to_arrow()[0]
+    assert found.to_pylist() == pc.match_like(strings, pattern).to_pylist()
