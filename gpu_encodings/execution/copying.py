@@ -4,8 +4,11 @@ from __future__ import annotations
 
 from typing import TypeGuard, cast
 
+import pyarrow as pa
+
 from gpu_encodings.backends.devices import CPU, Backend
 from gpu_encodings.backends.gpu.backend import CudaBackend
+from gpu_encodings.core import vectors
 from gpu_encodings.core.columns import AnyColumn, CarriedColumn, Column
 from gpu_encodings.core.dtypes import Vector
 from gpu_encodings.core.nodes import Node
@@ -52,6 +55,18 @@ def downloaded(batch: Batch) -> Batch:
         for column in batch.columns
     ]
     return Batch(CPU, batch.names, columns, batch.length)
+
+
+def fetched(batch: Batch, rows: pa.ChunkedArray) -> Batch:
+    """Those few rows, on the host. The batch is on a GPU, and `is_readable`."""
+    assert isinstance(batch.backend, CudaBackend)
+    encoded = [each for each in batch.columns if isinstance(each, Column)]
+    found = iter(batch.backend.fetch_rows(encoded, vectors.as_numpy(carried.whole(rows))))
+    columns = [
+        next(found) if isinstance(each, Column) else carried.take(each, rows)
+        for each in batch.columns
+    ]
+    return Batch(CPU, batch.names, columns, len(rows))
 
 
 def _is_whole(column: Column) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import cast
 
+from gpu_encodings.backends.devices import CPU
 from gpu_encodings.core.columns import Column
 from gpu_encodings.core.dtypes import TILE_ROWS
 from gpu_encodings.execution import canonical, copying, stage_runner
@@ -16,7 +17,6 @@ from gpu_encodings.plan.physical.operators import (
     Compute,
     Group,
     Keep,
-    Operator,
     Order,
     Probe,
     selecting,
@@ -80,9 +80,8 @@ def top(
         place = unused_name("row", names)
         numbered = work.then(_numbering(keys, place))
         best = top(numbered, (*keys, place), order, count, is_intermediate)
-        (rows,) = best.select((place,)).to(work.batch.backend).columns
         computing = tuple(each for each in work.operators if isinstance(each, Compute))
-        return _at(Work(work.batch, computing).then(selecting(names)), cast(Column, rows))
+        return _at(Work(work.batch, computing).then(selecting(names)), best.select((place,)))
     # An odd number is unlikely to follow a period of the data.
     shares = max(LEAST_SHARES, 2 << count.bit_length()) - 3
     if not count or work.batch.length <= _LEAST_SHARE_ROWS * shares:
@@ -141,18 +140,22 @@ def _numbering(names: tuple[str, ...], place: str) -> Compute:
     return Compute((*names, place), (*map(col, names), position()))
 
 
-def _at(work: Work, rows: Column) -> Batch:
-    """Runs on only these rows of its source, and takes only the columns that its result needs."""
-    *earlier, last = work.operators
-    assert isinstance(last, Compute)
-    needed, operators = {name for e in last.exprs for name in e._columns}, list[Operator]([last])
+def _at(work: Work, rows: Batch) -> Batch:
+    """Runs on only these rows of its source, and takes only the columns that its result needs.
+
+    Its operators are all `Compute`, and `rows` has one column of numbers.
+    """
+    *earlier, last = cast(tuple[Compute, ...], work.operators)
+    needed, operators = {name for e in last.exprs for name in e._columns}, [last]
     for operator in reversed(earlier):
-        if isinstance(operator, Compute):
-            kept = {n: e for n, e in zip(*operator, strict=True) if n in needed}
-            operator = Compute(tuple(kept), tuple(kept.values()))
-            needed = {name for expr in kept.values() for name in expr._columns}
-        elif isinstance(operator, Keep):
-            needed |= operator.predicate._columns
-        operators.append(operator)
+        kept = {n: e for n, e in zip(*operator, strict=True) if n in needed}
+        operators.insert(0, Compute(tuple(kept), tuple(kept.values())))
+        needed = {name for expr in kept.values() for name in expr._columns}
     batch = work.batch.select(tuple(name for name in work.batch.inputs.names if name in needed))
-    return Work(stage_runner.take(batch, rows), tuple(reversed(operators))).run()
+    is_few = batch.backend is not CPU and 0 < rows.length <= HOST_ROWS
+    only_repeats = all(column_name(e) is not None for each in operators for e in each.exprs)
+    if is_few and only_repeats and batch.is_readable:
+        taken = copying.fetched(batch, canonical.to_arrow(rows.columns[0], rows.backend))
+    else:
+        taken = stage_runner.take(batch, cast(Column, rows.to(batch.backend).columns[0]))
+    return Work(taken, tuple(operators)).run()

@@ -189,6 +189,9 @@ def short_results(device):
         table = ge.table(spread, {"k": ge.Plain, "name": encoding}, device)
         found = table.join(keys, "k", "semi").sort("k").to_arrow()
         assert found == spread.take(_row[::9])
+    wide = pa.table({"k": _row, **dict.fromkeys("abcde", names["name"])})
+    table = ge.table(wide, dict.fromkeys(wide.column_names, ge.Plain), device)
+    assert table.sort("k").head(5).to_arrow() == wide[:5]
 
 
 def runs(device):

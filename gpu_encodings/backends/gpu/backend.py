@@ -13,6 +13,7 @@ from gpu_encodings.backends.gpu.primitives import (
     decode,
     encode,
     expand,
+    fetch_rows,
     fetch_text,
     group_by,
     join_tables,
@@ -48,6 +49,7 @@ class CudaBackend:
         self.reduce_runs = partial(reduce_by_key.reduce_runs, runtime)
         self.group_by = partial(group_by.group_by, runtime)
         self.fetch_groups = partial(group_by.fetch_groups, runtime)
+        self.fetch_rows = partial(fetch_rows.fetch_rows, runtime)
         self.fetch_text = partial(fetch_text.fetch_text, runtime)
         self.argsort = partial(sort.argsort, runtime)
         self.number_runs = partial(windows.number_runs, runtime)

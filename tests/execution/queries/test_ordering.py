@@ -119,6 +119,43 @@ def test_top_k_compiles_nothing_for_more_columns_to_carry(kernel_device, sorted_
     assert sources[0] == sources[1]
 
 
+@pytest.mark.parametrize("null_share", [0, 0.4, 1])
+def test_the_top_rows_of_every_type_take_one_launch_for_each_reader(kernel_device, null_share):
+    names = list(pools.TYPES)
+    table, columns = load(names, kernel_device, null_share=null_share)
+    table = table.slice(1030).with_columns(*(col(name).alias(f"{name} again") for name in names))
+    with watching(kernel_device) as calls:
+        found = table.sort("row", descending=True).head(7).to_arrow()
+    for name in names:
+        for each in name, f"{name} again":
+            assert found[each].type == columns[name][1]
+            assert_rows(found[each], columns[name][0][:-8:-1])
+    assert 0 < calls.names.count("ge_fetch_rows") < len(names)
+
+
+def test_the_top_rows_come_from_any_partition_and_encoding(kernel_device):
+    rows = np.arange(ROWS)
+    words = pa.array([f"word {row % 41} of many" for row in rows], mask=rows % 3 == 0)
+    source = {
+        "key": rows * 7919 % 101,
+        "drifting": pa.array(
+            np.where(rows < 1024, 5, rows**3), mask=(rows > 2048) & (rows % 2 > 0)
+        ),
+        "coded": words,
+        "symbols": words,
+        "ranked": pa.DictionaryArray.from_arrays(
+            pa.array(rows % 3, mask=rows % 5 == 0), ["b", "c", "a"], ordered=True
+        ),
+        "nested": rows[:, None].tolist(),
+    }
+    trees = {"coded": ge.Dictionary, "symbols": ge.FSST}
+    on_device, on_cpu = (ge.table(source, trees, each) for each in (kernel_device, "cpu"))
+    with watching(kernel_device) as calls:
+        found = on_device.sort("key").head(60).to_arrow()
+    assert "ge_fetch_rows" in calls.names
+    assert found == on_cpu.sort("key").head(60).to_arrow()
+
+
 def test_head_reads_further_until_it_has_enough(device, monkeypatch):
     monkeypatch.setattr(ordering, "FIRST_ROWS", 10)
     table, _ = load([], device)
@@ -142,6 +179,19 @@ def test_sort_carries_nested_columns_and_metadata(device):
     data = pa.table({"x": [2, None, 1], "nested": [[2], [], None]}, metadata={"from": "here"})
     result = ge.table(data, device=device).sort("x").to_arrow()
     assert result.equals(data.take([2, 0, 1]), check_metadata=True)
+
+
+@pytest.mark.parametrize("nested", ["list", "struct"])
+def test_a_result_without_rows_may_have_runs_in_a_nested_column(nested):
+    runs = pc.run_end_encode(pa.array([1, 1, 2]))
+    columns = {
+        "list": pa.ListArray.from_arrays([0, 1, 2, 3], runs),
+        "struct": pa.StructArray.from_arrays([runs], ["runs"]),
+    }
+    source = pa.table({"x": [1, 2, 3], "nested": columns[nested]})
+    found = ge.table(source, device="cpu").filter(col("x") > 9).to_arrow()
+    found.validate(full=True)
+    assert (len(found), found.schema) == (0, source.schema)
 
 
 def test_with_columns_replaces_in_place_and_reads_the_old_values(device):

@@ -13,8 +13,9 @@ import numpy as np
 from gpu_encodings.backends.gpu.cuda.runtime import Runtime
 from gpu_encodings.backends.gpu.primitives import symbols
 from gpu_encodings.backends.gpu.primitives.device_values import DeviceValues, stored
+from gpu_encodings.backends.gpu.primitives.fetch_text import column_of
 from gpu_encodings.backends.gpu.primitives.select import copy_text
-from gpu_encodings.backends.gpu.primitives.text_dictionary import column_of, text_dictionary
+from gpu_encodings.backends.gpu.primitives.text_dictionary import text_dictionary
 from gpu_encodings.core import vectors
 from gpu_encodings.core.dtypes import I32, TEXT, U64, NDArray, Vector
 from gpu_encodings.core.nodes import DeviceBuffer, Node

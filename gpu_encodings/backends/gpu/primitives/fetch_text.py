@@ -12,10 +12,18 @@ from gpu_encodings.backends.gpu.cuda.source import Primitive
 from gpu_encodings.backends.gpu.primitives.launch import running_bare
 from gpu_encodings.backends.policies.kinds import SelectPolicy
 from gpu_encodings.core import vectors
-from gpu_encodings.core.columns import Partition
-from gpu_encodings.core.dtypes import Vector
+from gpu_encodings.core.columns import Column, Partition
+from gpu_encodings.core.dtypes import TEXT, Vector
+from gpu_encodings.core.logical_types import BINARY
+from gpu_encodings.core.nodes import DeviceBuffer
+from gpu_encodings.encodings import plain
 
 _FETCH = Primitive("fetch_text", "primitives/fetch_text.cuh", "FetchText")
+
+
+def column_of(views: DeviceBuffer) -> Column:
+    node = plain.from_buffers(TEXT, views.size, {"values": views})
+    return Column(BINARY, [Partition(node, None, None)], 0, views.size)
 
 
 def fetch_text(runtime: Runtime, partitions: Sequence[Partition]) -> list[Vector]:

@@ -9,15 +9,14 @@ import numpy as np
 
 from gpu_encodings.backends.gpu.cuda.runtime import Runtime
 from gpu_encodings.backends.gpu.cuda.source import Primitive
+from gpu_encodings.backends.gpu.primitives.fetch_text import column_of
 from gpu_encodings.backends.gpu.primitives.hash_tables import HashTables, with_tables
 from gpu_encodings.backends.gpu.primitives.launch import running_bare
 from gpu_encodings.backends.gpu.primitives.sort import argsort
 from gpu_encodings.backends.policies.kinds import DecodePolicy
-from gpu_encodings.core.columns import Column, Partition
 from gpu_encodings.core.dtypes import I32, TEXT
-from gpu_encodings.core.logical_types import BINARY
 from gpu_encodings.core.nodes import DeviceBuffer, Node
-from gpu_encodings.encodings import plain, registry
+from gpu_encodings.encodings import registry
 from gpu_encodings.plan.physical import ops
 from gpu_encodings.plan.physical.ops import Source
 from gpu_encodings.plan.physical.programs import Frame
@@ -31,11 +30,6 @@ _KEY = (ops.read(Source(0, TEXT)),)
 class TextDictionary(NamedTuple):
     views: DeviceBuffer  # Of the distinct strings, in order. They point into the rows' bytes.
     codes: DeviceBuffer
-
-
-def column_of(views: DeviceBuffer) -> Column:
-    node = plain.from_buffers(TEXT, views.size, {"values": views})
-    return Column(BINARY, [Partition(node, None, None)], 0, views.size)
 
 
 def text_dictionary(runtime: Runtime, strings: Node) -> TextDictionary:
