@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from gpu_encodings.core.dtypes import F64, I64, I128, PAIR
+from gpu_encodings.core.errors import ArithmeticOverflowError
 from gpu_encodings.core.logical_types import FLOAT64, INT64, Kind, logical
 from gpu_encodings.plan.expressions import col
 from gpu_encodings.plan.lowering.casts import convert
@@ -62,9 +63,16 @@ def place(site: Site, count: Value) -> Value:
     if quantile.method in ("disc", "equiprobable"):
         if quantile.method == "disc":
             above, below = quantile.q.as_integer_ratio()
-            scaled = ops.arithmetic("multiply", n, ops.fixed(above))
-            scaled = ops.arithmetic("add", scaled, ops.fixed(below - 1))
-            rows = ops.divide("quotient", scaled, ops.fixed(below))
+            scaled = ops.times(n, ops.fixed(above))
+            rows = ops.divide("quotient", ops.plus(scaled, ops.fixed(below - 1)), ops.fixed(below))
+            # DuckDB raises too, since its product of the count and the share has only 38 digits.
+            wrapped = ops.either(
+                ops.overflows("multiply", n, ops.fixed(above)),
+                ops.overflows("add", scaled, ops.fixed(below - 1)),
+            )
+            named = Site(col(f"the quantile {quantile.q}"), site.slots)
+            reason = "has too many digits for so many rows"
+            count = named.check(count, wrapped, ArithmeticOverflowError, reason)
         else:
             rows = _ceiling(_share_of(n, quantile))
         index = ops.choose(ops.less(_ZERO, rows), ops.arithmetic("subtract", rows, _ONE), _ZERO)

@@ -213,6 +213,14 @@ def test_each_of_a_list_of_quantiles_is_found_here(query):
     Both({"t": data.mixed()}).check(query, strict=True)
 
 
+def test_a_share_whose_product_with_the_count_passes_128_bits_raises(device):
+    tables = {"t": ge.table({"i": range(100)}, device=device)}
+    query = "select quantile_disc(i, 0.{}) as q from t"
+    assert ge.sql(query.format("9" * 35), tables, strict=True).to_pylist() == [{"q": 99}]
+    with pytest.raises(OverflowError, match="too many digits"):
+        ge.sql(query.format("9" * 37), tables, strict=True)
+
+
 def test_generated_queries_over_files_in_batches(in_batches):
     both = Both({"t": data.mixed(), "o": data.other()})
     both.tables["t"] = in_batches
