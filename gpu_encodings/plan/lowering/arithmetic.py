@@ -21,6 +21,7 @@ from gpu_encodings.core.logical_types import (
 from gpu_encodings.plan.lowering.dates import MOMENTS
 from gpu_encodings.plan.lowering.values import (
     NUMBERS,
+    Constant,
     Operand,
     Site,
     Value,
@@ -43,12 +44,16 @@ OPERATORS = {
 
 
 def binary(site: Site, symbol: str, left: Operand, right: Operand) -> Value:
+    has_decimal = any(each.logical and each.logical.kind is Kind.DECIMAL for each in (left, right))
+    # As in DuckDB, only integers have an integer division.
+    is_true_division = symbol == "/" or (symbol == "//" and has_decimal)
+    if is_true_division:
+        left, right = _for_division(site, left), _for_division(site, right)
     a, b = resolve_pair(site, left, right)
     kinds, operator = {a.kind, b.kind}, OPERATORS[symbol]
     if not kinds <= set(NUMBERS):
         return _temporal(site, symbol, a, b)
-    # As in DuckDB, only integers have an integer division.
-    if symbol == "/" or Kind.FLOAT in kinds or (symbol == "//" and Kind.DECIMAL in kinds):
+    if is_true_division or Kind.FLOAT in kinds:
         x, y = to_float(a), to_float(b)
         combine = ops.divide if symbol in ("/", "//", "%") else ops.arithmetic
         result = derived(FLOAT64, combine(operator, x, y), a, b)
@@ -60,6 +65,12 @@ def binary(site: Site, symbol: str, left: Operand, right: Operand) -> Value:
     if scale > MAX_PRECISION:
         site.refuse(f"the result would have {scale} decimal places; cast an operand to fewer")
     return _exact(site, operator, a, b, wide_decimal(scale))
+
+
+def _for_division(site: Site, operand: Operand) -> Operand:
+    """The quotient is a float, so a literal need not fit a decimal on the way."""
+    is_beyond = isinstance(operand, Constant) and operand.is_beyond_decimals
+    return resolve(site, operand, FLOAT64) if is_beyond else operand
 
 
 def negate(site: Site, operand: Operand) -> Value:

@@ -15,7 +15,7 @@ import numpy as np
 
 from gpu_encodings.core import vectors
 from gpu_encodings.core.dtypes import BOOL, I128, Bounds, DType, Vector
-from gpu_encodings.core.logical_types import BOOLEAN, INT64, Categories, Kind, Logical
+from gpu_encodings.core.logical_types import BOOLEAN, FLOAT64, INT64, Categories, Kind, Logical
 from gpu_encodings.plan.literals import BEYOND, Literal, bracket
 from gpu_encodings.plan.lowering import categories
 from gpu_encodings.plan.lowering.values import (
@@ -57,7 +57,8 @@ _TEXT_RANGES: dict[str, Callable[[bytes], tuple[bytes, bytes | None]]] = {
 def compare(site: Site, symbol: str, left: Operand, right: Operand) -> Value:
     if symbol == "!=":
         return invert(site, compare(site, "==", left, right))
-    if isinstance(left, Constant) and isinstance(right, Value):
+    # A literal is compared exactly only on the right. On the left, a float would round it.
+    if isinstance(left, Constant) and (isinstance(right, Value) or right.logical is FLOAT64):
         left, right, symbol = right, left, MIRRORED[symbol]
     if categories.of(left) or categories.of(right):
         return _compare_categories(site, symbol, left, right)

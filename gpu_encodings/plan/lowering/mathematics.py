@@ -70,7 +70,7 @@ def whole_power(site: Site, operand: Operand) -> Value:
 
 
 def sign(site: Site, operand: Operand) -> Value:
-    (value,) = _numbers(site, [operand])
+    (value,) = _numbers(site, [resolve(site, operand)])
     is_float = value.kind is Kind.FLOAT
     op = to_float(value) if is_float else value.op
     low, zero, high = (ops.constant(float(n) if is_float else n) for n in (-1, 0, 1))

@@ -108,6 +108,8 @@ _DATE_PARTS = (*dates.CALENDAR_PARTS, *dates.CLOCK_PARTS)
 _COSTLY = frozenset(
     {"is_in", "ends_with", "contains", "like", "ilike", *strings.LENGTHS, *_DATE_PARTS}
 )
+# A literal of any other kind fits its type's storage, or is refused.
+_OF_WIDE_LITERALS = (Kind.INTEGER, Kind.DURATION)
 _EXTREMES = ("min_horizontal", "max_horizontal")
 # These take ordered categories as they are stored. Any other is given their values.
 _ON_RANKS = frozenset(
@@ -217,7 +219,10 @@ class Scope:
             return self._lowered[key]
 
         result = fold(expr, visit)
-        return resolve(self.site(expr), result) if isinstance(result, Constant) else result
+        if not isinstance(result, Constant):
+            return result
+        site = self.site(expr)
+        return _fitted(site, resolve(site, result), [result])
 
     def value(self, expr: Expr, aggregates: Aggregates | None = None) -> Value:
         result = self.lower(expr, aggregates)
@@ -249,13 +254,20 @@ class Scope:
         if needs_values:
             operands = [categories.values(o) if isinstance(o, Value) else o for o in operands]
         if op not in AGGREGATES:
-            value = _FUNCTIONS[op](site, *operands)
+            value = _fitted(site, _FUNCTIONS[op](site, *operands), operands)
             is_match = needs_values and op in strings.MATCHES
             is_costly = (op in _COSTLY or is_match) and not node._aggregated
             return self.dictionaries.per_value(value) if is_costly else value
         if aggregates is None:
             site.refuse("an aggregate belongs in agg()")
-        return aggregates.lower(site, op, *(resolve(site, each) for each in operands))
+        total = aggregates.lower(site, op, *(resolve(site, each) for each in operands))
+        return _fitted(site, total, operands)
+
+
+def _fitted(site: Site, result: Value, operands: Sequence[Operand]) -> Value:
+    """A literal may lie outside its type, as in `x % 2**70`, but a result that takes it may not."""
+    is_in_doubt = any(isinstance(each, Constant) and each.may_exceed_type for each in operands)
+    return site.fit(result) if is_in_doubt and result.kind in _OF_WIDE_LITERALS else result
 
 
 def _bindings(inputs: Inputs, first: int) -> list[Binding]:

@@ -58,6 +58,8 @@ def length(site: Site, name: str, operand: Operand) -> Value:
 
 def text_slice(site: Site, operand: Operand, offset: Operand, length: Operand) -> Value:
     value = _text(site, "slice", operand)
+    # A null offset gives null, whereas a null literal for the length means all the rest.
+    offset = null(INT64) if offset.logical is None else offset
     start, count = _position(site, offset, -_FAR), _position(site, length, 0)
     by_character = is_string(value.logical.arrow)
     op = ops.make("slice", TEXT, value.op, start.op, count.op, detail=by_character)
@@ -84,8 +86,8 @@ def strip(site: Site, name: str, operand: Operand, characters: Constant) -> Valu
     value, slot = _text(site, name, operand, True), characters.slot
 
     def in_order(literals: Sequence[Literal]) -> bytes:
-        given = literals[slot].original
-        return "".join(sorted(set(_WHITE_SPACE if given is None else str(given)))).encode()
+        given = literals[slot].value
+        return "".join(sorted(set(_WHITE_SPACE if given is None else given.decode()))).encode()
 
     listed = ops.make("parameter", TEXT, detail=in_order)
     op = ops.make("strip", TEXT, value.op, listed, detail=STRIPS[name])

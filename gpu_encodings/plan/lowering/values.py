@@ -45,6 +45,22 @@ class Constant:
     def logical(self) -> Logical | None:
         return self.example.logical
 
+    @property
+    def may_exceed_type(self) -> bool:
+        """Whether its own type may not hold it, as `int64` does not hold 2**70."""
+        kind = self.logical
+        if kind is None or kind.dtype.kind != "int":
+            return False
+        return not kind.dtype.holds(self.example.bounds)
+
+    @property
+    def is_beyond_decimals(self) -> bool:
+        """Whether it is a number too large for 128 bits, or with more places than a decimal has."""
+        exact = self.example.as_decimal()
+        if exact.logical is None or exact.logical.kind not in (Kind.INTEGER, Kind.DECIMAL):
+            return False
+        return exact.logical.scale > MAX_PRECISION or not I128.holds(exact.bounds)
+
 
 Operand: TypeAlias = Value | Constant
 
