@@ -15,7 +15,8 @@ import pyarrow as pa
 
 from gpu_encodings.core.dtypes import I64, Bounds
 from gpu_encodings.core.errors import ArithmeticOverflowError, InvalidValueError
-from gpu_encodings.core.logical_types import FLOAT64, Kind, Logical, logical
+from gpu_encodings.core.logical_types import FLOAT64, INT64, Kind, Logical, logical
+from gpu_encodings.plan.lowering.casts import convert
 from gpu_encodings.plan.lowering.values import (
     Constant,
     Operand,
@@ -63,7 +64,7 @@ def _logical(dtype: np.dtype[Any]) -> Logical:
 
 def _argument(site: Site, name: str, dtype: np.dtype[Any], operand: Operand) -> Value:
     target = _logical(dtype)
-    value = resolve(site, operand, target)
+    value = _resolved(site, operand, target)
     if value.valid is FALSE:
         return value
     is_whole = value.kind in (Kind.BOOLEAN, Kind.INTEGER) or (
@@ -86,6 +87,17 @@ def _argument(site: Site, name: str, dtype: np.dtype[Any], operand: Operand) -> 
         value = site.check(value, wrong, ArithmeticOverflowError, f"{reason}\n{function.lines[0]}")
     op = ops.cast(to_float(value), target.dtype) if target.kind is Kind.FLOAT else value.op
     return replace(value, op=ops.cast(op, passed_as(dtype)))
+
+
+def _resolved(site: Site, operand: Operand, target: Logical) -> Value:
+    """A literal that a float parameter may not hold is checked, as a column would be."""
+    if isinstance(operand, Constant) and target.kind is Kind.FLOAT:
+        _, most = _exact_range(target)
+        if operand.logical is INT64 and max(map(abs, operand.example.bounds)) > most:
+            return resolve(site, operand)
+        if operand.is_beyond_decimals:  # The largest float32 has 128 bits too.
+            return convert(site, resolve(site, operand, target), target)
+    return resolve(site, operand, target)
 
 
 def _exact_range(target: Logical) -> Bounds:

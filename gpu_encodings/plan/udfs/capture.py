@@ -208,6 +208,6 @@ def _table(array: Any) -> Table:
         raise _NotData(f"is an array of {array.dtype}, not of numbers")
     if not 0 < array.size <= _MAX_ARRAY_VALUES:
         raise _NotData(f"has {array.size:,} values: an array may have 1 to {_MAX_ARRAY_VALUES:,}")
-    if array.dtype == np.uint64:
+    if array.dtype.kind == "u":
         _plain(array.max())
     return Table(dtype, array.shape, array.astype(dtype, copy=False).tobytes())

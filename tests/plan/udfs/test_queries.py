@@ -219,3 +219,22 @@ def test_an_argument_that_would_change_is_refused(annotation, values, error, mes
         on_cpu(annotated(lambda x: x, annotation, float), values)
     assert isinstance(caught.value, ge.Error)
     assert f'File "{__file__}"' in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("annotation", "fits", "too_large"),
+    [(float, 2**53, 2**53 + 1), (np.float32, -(2**24), -(2**24) - 1), (np.float32, 2.0**127, 1e39)],
+)
+def test_a_literal_that_its_parameter_cannot_hold_is_refused(annotation, fits, too_large):
+    second = annotated(lambda _, x: x, int, annotation, float)
+    column = ge.array([1], device="cpu")
+    assert second(column, fits).to_arrow().to_pylist() == [fits]
+    with pytest.raises(OverflowError):
+        second(column, too_large)
+
+
+@pytest.mark.parametrize("dtype", ["<u8", ">u8"])
+def test_a_captured_array_must_fit_int64(dtype):
+    items = np.array([1, 2**63], dtype)
+    with pytest.raises(TypeError, match="has an integer that does not fit int64"):
+        on_cpu(annotated(lambda i: items[i], int, int), [1])
