@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from gpu_encodings.core.dtypes import BOOL, F64, I128, PAIR, DType
-from gpu_encodings.core.logical_types import BOOLEAN, FLOAT64, INT64, Kind, wide_decimal
+from gpu_encodings.core.logical_types import BOOLEAN, FLOAT64, INT64, NUMBERS, Kind, wide_decimal
 from gpu_encodings.plan.lowering import keys, variances
 from gpu_encodings.plan.lowering.dictionaries import Dictionaries
 from gpu_encodings.plan.lowering.finishing import combined, mean, summed
-from gpu_encodings.plan.lowering.values import NUMBERS, Site, Value, to_float
+from gpu_encodings.plan.lowering.values import Site, Value, to_float
 from gpu_encodings.plan.lowering.variances import COVARIANCES, SPREADS
 from gpu_encodings.plan.physical import ops
 from gpu_encodings.plan.physical.ops import FALSE, TRUE, Op, Source

@@ -11,6 +11,7 @@ from gpu_encodings.core.logical_types import (
     FLOAT64,
     INT64,
     MAX_PRECISION,
+    NUMBERS,
     SECONDS,
     UINT64,
     Kind,
@@ -20,7 +21,6 @@ from gpu_encodings.core.logical_types import (
 )
 from gpu_encodings.plan.lowering.dates import MOMENTS
 from gpu_encodings.plan.lowering.values import (
-    NUMBERS,
     Constant,
     Operand,
     Site,

@@ -15,6 +15,7 @@ from gpu_encodings.core.logical_types import (
     FLOAT64,
     INT64,
     MAX_PRECISION,
+    NUMBERS,
     UINT64,
     Kind,
     Logical,
@@ -26,7 +27,6 @@ from gpu_encodings.core.logical_types import (
 )
 from gpu_encodings.plan.lowering import categories, dates, rounding
 from gpu_encodings.plan.lowering.values import (
-    NUMBERS,
     Constant,
     Operand,
     Site,

@@ -1,24 +1,14 @@
-"""Lowers powers, logarithms, angles, signs, and the least or greatest of several values."""
+"""Lowers powers, logarithms, angles, signs and absolute values."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
 from gpu_encodings.core.dtypes import F64
-from gpu_encodings.core.logical_types import FLOAT64, INT64, UINT64, Kind
-from gpu_encodings.plan.lowering import casts
-from gpu_encodings.plan.lowering.values import (
-    NUMBERS,
-    Operand,
-    Site,
-    Value,
-    derived,
-    resolve,
-    to_float,
-)
+from gpu_encodings.core.logical_types import FLOAT64, INT64, NUMBERS, UINT64, Kind
+from gpu_encodings.plan.lowering.values import Operand, Site, Value, derived, resolve, to_float
 from gpu_encodings.plan.physical import ops
-from gpu_encodings.plan.physical.ops import FALSE, TRUE, Op
-from gpu_encodings.plan.physical.programs import merged
+from gpu_encodings.plan.physical.ops import FALSE
 
 # Functions of doubles, each with its operation.
 ELEMENTARY = {
@@ -81,24 +71,14 @@ def sign(site: Site, operand: Operand) -> Value:
     )
 
 
-def extreme(site: Site, name: str, *operands: Operand) -> Value:
-    """`min_horizontal` or `max_horizontal`. Nulls are skipped, and of equals the first is taken."""
-    best, *others = casts.unify(site, operands)
-    is_least = name == "min_horizontal"
-    for other in others:
-        keys = ops.sort_key(other.op), ops.sort_key(best.op)
-        beats = ops.less(*keys) if is_least else ops.less(*keys[::-1])
-        is_taken = ops.both(other.valid, ops.either(ops.negate(best.valid), beats))
-        op = _limited(ops.choose(is_taken, other.op, best.op), is_least, best, other)
-        valid = ops.either(best.valid, other.valid)
-        best = Value(best.logical, op, valid, merged(best.faults, other.faults))
-    return best
-
-
-def _limited(op: Op, is_least: bool, *values: Value) -> Op:
-    """An operand that is never null bounds the result on one side."""
-    for each in values:
-        if each.valid is TRUE and op.dtype.kind == "int":
-            (low, high), (own_low, own_high) = op.bounds, each.op.bounds
-            op = ops.narrow(op, (low, own_high) if is_least else (own_low, high))
-    return op
+def absolute(site: Site, operand: Operand) -> Value:
+    value = resolve(site, operand)
+    if value.kind not in (*NUMBERS, Kind.DURATION):
+        site.refuse(f"{value.logical} has no absolute value")
+    if value.kind is Kind.FLOAT:
+        op = ops.make("fabs", F64, ops.cast(value.op, F64))
+        return derived(value.logical, ops.cast(op, value.op.dtype), value)
+    zero, (low, high) = ops.constant(0), value.op.bounds
+    op = ops.choose(ops.less(value.op, zero), ops.arithmetic("subtract", zero, value.op), value.op)
+    wrapped = ops.overflows("subtract", zero, value.op)
+    return site.fit(derived(value.logical, ops.narrow(op, (0, max(-low, high))), value), wrapped)

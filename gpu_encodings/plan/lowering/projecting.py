@@ -33,8 +33,9 @@ def project(scope: Scope, filtering: Filtering, in_any_order: bool) -> Projectio
 
 
 def _with_rows(binding: Binding, position: Value) -> Binding:
-    is_own = isinstance(binding, Carried) and binding.rows is None
-    return replace(binding, rows=position) if is_own and isinstance(binding, Carried) else binding
+    if isinstance(binding, Carried) and binding.rows is None:
+        return replace(binding, rows=position)
+    return binding
 
 
 def _result(scope: Scope, name: str, binding: Binding, as_codes: bool) -> Result:

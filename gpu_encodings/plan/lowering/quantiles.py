@@ -11,10 +11,10 @@ import pyarrow as pa
 
 from gpu_encodings.core.dtypes import F64, I64, I128, PAIR
 from gpu_encodings.core.errors import ArithmeticOverflowError
-from gpu_encodings.core.logical_types import FLOAT64, INT64, Kind, logical
+from gpu_encodings.core.logical_types import FLOAT64, INT64, NUMBERS, Kind, logical
 from gpu_encodings.plan.expressions import col
 from gpu_encodings.plan.lowering.casts import convert
-from gpu_encodings.plan.lowering.values import NUMBERS, Site, Value, derived, to_float
+from gpu_encodings.plan.lowering.values import Site, Value, derived, to_float
 from gpu_encodings.plan.lowering.variances import sum_error
 from gpu_encodings.plan.physical import ops
 from gpu_encodings.plan.physical.ops import Op

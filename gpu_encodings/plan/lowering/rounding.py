@@ -5,8 +5,15 @@ from __future__ import annotations
 from dataclasses import replace
 
 from gpu_encodings.core.dtypes import F64, PAIR
-from gpu_encodings.core.logical_types import INT64, MAX_PRECISION, UINT64, Kind, wide_decimal
-from gpu_encodings.plan.lowering.values import NUMBERS, Operand, Site, Value, derived, resolve
+from gpu_encodings.core.logical_types import (
+    INT64,
+    MAX_PRECISION,
+    NUMBERS,
+    UINT64,
+    Kind,
+    wide_decimal,
+)
+from gpu_encodings.plan.lowering.values import Operand, Site, Value, derived, resolve
 from gpu_encodings.plan.physical import ops
 from gpu_encodings.plan.physical.ops import FALSE, Op
 from gpu_encodings.plan.scalar_functions import Rounding

@@ -9,8 +9,15 @@ from typing import Any, NoReturn, TypeAlias
 
 from gpu_encodings.core.dtypes import BOOL, F32, F64, I128, TEXT, register_type
 from gpu_encodings.core.errors import ArithmeticOverflowError, Error, InvalidTypeError
-from gpu_encodings.core.logical_types import FLOAT64, INT64, MAX_PRECISION, UINT64, Kind, Logical
-from gpu_encodings.core.logical_types import NUMBERS as NUMBERS
+from gpu_encodings.core.logical_types import (
+    FLOAT64,
+    INT64,
+    MAX_PRECISION,
+    NUMBERS,
+    UINT64,
+    Kind,
+    Logical,
+)
 from gpu_encodings.plan.expressions import Expr, describe
 from gpu_encodings.plan.literals import Literal, to_double
 from gpu_encodings.plan.physical import ops

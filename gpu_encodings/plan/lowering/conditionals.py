@@ -1,20 +1,11 @@
-"""Lowers conditionals and `abs`."""
+"""Lowers what chooses among values: `when`, `fill_null`, and the least or greatest of several."""
 
 from __future__ import annotations
 
-from gpu_encodings.core.dtypes import F64
-from gpu_encodings.core.logical_types import Kind
 from gpu_encodings.plan.lowering import calls, casts, comparisons
-from gpu_encodings.plan.lowering.values import (
-    NUMBERS,
-    Operand,
-    Site,
-    Value,
-    derived,
-    resolve,
-)
+from gpu_encodings.plan.lowering.values import Operand, Site, Value
 from gpu_encodings.plan.physical import ops
-from gpu_encodings.plan.physical.ops import FALSE, TRUE
+from gpu_encodings.plan.physical.ops import FALSE, TRUE, Op
 from gpu_encodings.plan.physical.programs import Fault, merged, only_where
 
 
@@ -54,14 +45,24 @@ def fill_null(site: Site, operand: Operand, filler: Operand) -> Value:
     return Value(value.logical, op, ops.either(value.valid, other.valid), faults)
 
 
-def absolute(site: Site, operand: Operand) -> Value:
-    value = resolve(site, operand)
-    if value.kind not in (*NUMBERS, Kind.DURATION):
-        site.refuse(f"{value.logical} has no absolute value")
-    if value.kind is Kind.FLOAT:
-        op = ops.make("fabs", F64, ops.cast(value.op, F64))
-        return derived(value.logical, ops.cast(op, value.op.dtype), value)
-    zero, (low, high) = ops.constant(0), value.op.bounds
-    op = ops.choose(ops.less(value.op, zero), ops.arithmetic("subtract", zero, value.op), value.op)
-    wrapped = ops.overflows("subtract", zero, value.op)
-    return site.fit(derived(value.logical, ops.narrow(op, (0, max(-low, high))), value), wrapped)
+def extreme(site: Site, name: str, *operands: Operand) -> Value:
+    """`min_horizontal` or `max_horizontal`. Nulls are skipped, and of equals the first is taken."""
+    best, *others = casts.unify(site, operands)
+    is_least = name == "min_horizontal"
+    for other in others:
+        keys = ops.sort_key(other.op), ops.sort_key(best.op)
+        beats = ops.less(*keys) if is_least else ops.less(*keys[::-1])
+        is_taken = ops.both(other.valid, ops.either(ops.negate(best.valid), beats))
+        op = _limited(ops.choose(is_taken, other.op, best.op), is_least, best, other)
+        valid = ops.either(best.valid, other.valid)
+        best = Value(best.logical, op, valid, merged(best.faults, other.faults))
+    return best
+
+
+def _limited(op: Op, is_least: bool, *values: Value) -> Op:
+    """An operand that is never null bounds the result on one side."""
+    for each in values:
+        if each.valid is TRUE and op.dtype.kind == "int":
+            (low, high), (own_low, own_high) = op.bounds, each.op.bounds
+            op = ops.narrow(op, (low, own_high) if is_least else (own_low, high))
+    return op
