@@ -7,7 +7,7 @@ the fields of its `Row`.
 import contextlib
 import importlib
 from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 
 import pyarrow as pa
 import pyarrow.dataset as ds
@@ -62,10 +62,14 @@ class Warm:
             threads = workload.compiling_threads
             _compile(lambda query: workload.our_answer(self._ours(query)), queries, threads)
             beside.result()
+        # Calls of a few ms are slower straight after a peer's, so the peers are timed first.
+        self._peers_ms = cache(partial(bench.peers_ms, from_files=False))
+        for query in queries:
+            _attempt(self._peers_ms, query)
 
     def run(self, query, timed, gpu):
         result, row = _warm_row(partial(self._ours, query), timed, gpu)
-        peers = self._bench.peers_ms(query, from_files=False)
+        peers = self._peers_ms(query)
         self._bench.check(query, self._bench.workload.our_answer(result))
         return row | {"wall_peers": peers}
 
