@@ -49,7 +49,17 @@ def cast(site: Site, operand: Operand) -> Value:
     if not has_kernels(arrow) or is_ordered(arrow):
         site.refuse(f"nothing can be cast to {arrow}")
     target = logical(arrow)
-    return convert(site, categories.values(resolve(site, operand, target)), target)
+    value = resolve(site, operand, None if _would_round_twice(operand, target) else target)
+    return convert(site, categories.values(value), target)
+
+
+def _would_round_twice(operand: Operand, target: Logical) -> bool:
+    """Beside a float, an exact literal becomes a double."""
+    if not isinstance(operand, Constant) or operand.logical is None:
+        return False
+    is_exact = operand.logical.kind in (Kind.INTEGER, Kind.DECIMAL)
+    is_narrow = target.kind is Kind.FLOAT and target is not FLOAT64
+    return is_exact and is_narrow and not operand.is_beyond_decimals
 
 
 def convert(site: Site, value: Value, target: Logical) -> Value:

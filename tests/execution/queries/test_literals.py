@@ -100,3 +100,16 @@ def test_a_slice_from_a_null_offset_is_null(device):
 def test_a_subclass_of_str_strips_its_characters_and_not_its_name():
     Padding = enum.Enum("Padding", {"DASH": "-"}, type=str)
     assert computed(x.str.strip_chars(Padding.DASH), ["-Pad-"]) == ["Pad"]
+
+
+@pytest.mark.parametrize(
+    ("number", "nearest"),
+    [
+        (2**60 + 2**36 + 1, 2**60 + 2**37),
+        (2**70 + 2**46 + 1, 2**70 + 2**47),
+        (Decimal("16777217.000000000000000001"), 16777218),
+    ],
+)
+def test_a_literal_just_past_a_tie_is_rounded_once_to_float32(device, number, nearest):
+    table = ge.table({"x": [1]}, device=device)
+    assert table.select(ge.lit(number).cast(pa.float32())).to_arrow()[0][0].as_py() == nearest
