@@ -1,4 +1,4 @@
-// Reads the same few rows of many columns that have one type of reader, with a thread for each cell.
+// Reads the same few rows of many columns with one type of reader, with a thread for each cell.
 #pragma once
 
 #include "common/reader.cuh"
