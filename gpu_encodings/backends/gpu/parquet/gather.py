@@ -30,6 +30,8 @@ _WARP_ROWS = 256
 _MOST_DISTINCT = 0.95
 # The host merges and sorts dictionaries, but this many entries take it no time.
 MOST_LIGHT_ENTRIES = 1 << 13
+# Past this many, kernels are sooner done with the strings themselves, if those are not too long.
+MOST_MERGED_ENTRIES, _MOST_EXPANDED_BYTES = 1 << 17, 1 << 31
 _NO_NULLS = 0, 0, 0, 0
 _NO_SUMMARY = (0,) * (2 + sampling.SAMPLE_TILES)
 
@@ -126,12 +128,19 @@ class PagedRows:
             return all_null(length, dtype)
         valid = None if count == length else self._valid()
         sources = tables[0] if len(tables) == 1 else _concatenated(tables)
-        values = _coded(runtime, sources, valid, scale) if self.target.is_coded else None
+        values = _coded(runtime, sources, valid, scale) if self._keeps_codes else None
         if values is None and dtype is TEXT:
             values = encode.settled(_text(runtime, sources, valid, self.target.null_bytes), scale)
         elif values is None:
             values = encode.settled(_numbers(runtime, sources, dtype, valid), scale)
         return Ingested(values, None if valid is None else Values(valid, BOOL))
+
+    @property
+    def _keeps_codes(self) -> bool:
+        columns = [part.column for part in self.parts]
+        is_slow = sum(each.entries for each in columns) > MOST_MERGED_ENTRIES
+        is_too_long = sum(each.value_bytes for each in columns) > _MOST_EXPANDED_BYTES
+        return self.target.is_coded and (is_too_long or not is_slow)
 
     def _valid(self) -> NDArray:
         masks = [np.ones(p.length, bool) if p.valid is None else p.valid for p in self.parts]

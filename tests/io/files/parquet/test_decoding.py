@@ -16,7 +16,7 @@ import pytest
 import gpu_encodings as ge
 from gpu_encodings.api.scan import Files
 from gpu_encodings.backends import devices
-from gpu_encodings.backends.gpu.parquet import records
+from gpu_encodings.backends.gpu.parquet import gather, records
 from gpu_encodings.backends.gpu.primitives import encode
 from gpu_encodings.backends.gpu.primitives.device_text import DeviceText
 from gpu_encodings.cli.tpch_queries import TABLES
@@ -221,6 +221,17 @@ def test_a_dictionary_of_strings_that_never_repeat_is_not_sorted(kernel_device, 
         read(path, kernel_device)
     # Uses are counted and rows gathered, but no entry is fetched and no code mapped.
     assert calls.names.count("ge_gather_rows") == 2
+
+
+def test_the_host_does_not_merge_large_dictionaries(kernel_device, tmp_path, monkeypatch):
+    source = {"s": [f"city {row**2 % 911}" if row % 7 else None for row in range(17_500)]}
+    path = write(tmp_path / "a", source, compression="none", row_group_size=6000)
+    monkeypatch.setattr(gather, "MOST_MERGED_ENTRIES", 1000)
+    monkeypatch.setattr(gather, "_coded", None)
+    monkeypatch.setattr(encode, "UPLOAD_TEXT_BYTES", 1)
+    table = ge.read(path, device=kernel_device)
+    assert table.describe()["tree"] == ge.read(path, device="cpu").describe()["tree"]
+    assert rows_of(table) == ge.scan(path, device=kernel_device).to_arrow() == pa.table(source)
 
 
 @pytest.mark.parametrize("is_even", [True, False])
