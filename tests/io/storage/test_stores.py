@@ -1,5 +1,6 @@
 """Every way to name a store gives what local files give."""
 
+import os
 import pickle
 from functools import partial
 
@@ -85,6 +86,7 @@ def test_the_files_of_a_table_with_a_log_are_refused(remote, s3):
 
 def test_a_file_that_is_replaced_by_one_of_its_size_is_refused(remote, s3, monkeypatch):
     path, pieces = write("file", s3.bucket / "a", {"x": [1]}), Dataset.pieces
+    os.utime(path, (1e9, 1e9))  # Or both files could be written within one tick of the clock.
 
     def replaced_first(dataset):
         write("file", s3.bucket / "b", {"y": [1]}).replace(path)
