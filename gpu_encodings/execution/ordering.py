@@ -32,7 +32,7 @@ LEAST_SHARES = 1 << 9
 # If a share would have no more rows than this, it sorts them all instead.
 _LEAST_SHARE_ROWS = 8
 # It deals a sample of at least `LEAST_SAMPLED` rows, and at least one tile in `_MOST_STEP`.
-_MOST_STEP, LEAST_SAMPLED = 16, 1 << 18
+_MOST_STEP, LEAST_SAMPLED = 15, 1 << 18
 # Top-k carries up to this many columns along with its keys. More are fetched afterwards.
 _MOST_CARRIED = 4
 # It finds thresholds for up to this many keys, at the cost of a pass for each.
@@ -100,7 +100,8 @@ def _may_win(work: Work, order: Order, count: int, shares: int) -> Expr | None:
     """
     key, descending = order.by[0], order.descending[0]
     best = key.max() if descending else key.min()
-    step = min(max(work.batch.length // LEAST_SAMPLED, 1), _MOST_STEP) * TILE_ROWS
+    # A block's warps take tiles in turn, so an even step would leave most of them idle.
+    step = ((min(max(work.batch.length // LEAST_SAMPLED, 1), _MOST_STEP) - 1) | 1) * TILE_ROWS
     sampled = Work(work.batch, (Keep(position() % step < TILE_ROWS), *work.operators))
     bests = sampled.then(Group(("share", "best"), (position() % shares,), (best,))).run()
     if bests.length < count:

@@ -41,7 +41,7 @@ def sorted_lengths(monkeypatch, unrehearsed):
     """Gives top-k a threshold in a small table, and records how many rows each sort is given."""
     lengths, order = [], stage_runner._sorted
     monkeypatch.setattr(ordering, "LEAST_SHARES", 32)
-    monkeypatch.setattr(ordering, "LEAST_SAMPLED", 1024)
+    monkeypatch.setattr(ordering, "LEAST_SAMPLED", 800)
     monkeypatch.setattr(
         stage_runner, "_sorted", lambda *args: lengths.append(args[-1].length) or order(*args)
     )
@@ -72,7 +72,8 @@ def test_each_key_has_its_own_direction(device, names, descending):
     assert_rows(result["row"], order_of(columns, names, descending))
 
 
-def test_top_k_sorts_few_rows(device, sorted_lengths):
+def test_top_k_sorts_few_rows(device, sorted_lengths, monkeypatch):
+    monkeypatch.setattr(ordering, "LEAST_SAMPLED", ROWS)
     table, _ = load([], device)
     result = table.filter(col("row") % 2 == 0).sort(-col("row")).head(3).to_arrow()
     assert_rows(result["row"], [2498, 2496, 2494])
@@ -108,6 +109,19 @@ def test_top_k_of_wide_rows_is_the_head_of_their_sort(device, least, count):
     expected = source.set_column(4, "n2", pc.add(source["n1"], source["n2"]))
     expected = expected.filter(pc.field("n0") >= least).sort_by([("key", "descending")])[:count]
     assert found == expected
+
+
+@pytest.mark.usefixtures("sorted_lengths")
+def test_top_k_reads_nothing_of_the_tiles_that_are_not_in_its_sample(kernel_device):
+    table, _ = wide_table(kernel_device, 1)
+    with watching(kernel_device) as calls:
+        table.filter(col("text").str.contains("1")).sort("key").head(3).to_arrow()
+    sampling = [
+        source for source in calls.sources if "rows.position(" in source and "Min" in source
+    ]
+    assert sampling
+    for source in sampling:
+        assert source.index("if (!rows.any(keep)) return;") < source.index("rows.read(")
 
 
 def test_top_k_compiles_nothing_for_more_columns_to_carry(kernel_device, sorted_lengths):

@@ -22,7 +22,10 @@ def test_later_keys_settle_the_ties(name, null_share):
         assert_rows(found["row"], order_of(columns, names, descending)[:20])
 
 
-def test_few_rows_are_sorted_although_nearly_all_tie_on_the_first_key(device, sorted_lengths):
+def test_few_rows_are_sorted_although_nearly_all_tie_on_the_first_key(
+    device, sorted_lengths, monkeypatch
+):
+    monkeypatch.setattr(test_ordering.ordering, "LEAST_SAMPLED", ROWS)
     table, _ = load([], device)
     query = table.sort(col("row") % 1000 == 7, col("row"), descending=True).head(5)
     assert query.to_arrow()["row"].to_pylist() == [2007, 1007, 7, ROWS - 1, ROWS - 2]

@@ -112,6 +112,11 @@ def _is_long(needed: Sequence[Op]) -> bool:
     return divides or len(needed) > _MOST_UNROLLED
 
 
+def _is_of_places(term: Op) -> bool:
+    kinds = {op.kind for op in ops.ordered([term])}
+    return "position" in kinds and kinds.isdisjoint(("read", "call", *_LOOKUPS))
+
+
 def _fetched(program: Program, readers: Sequence[ReaderType]) -> list[Op]:
     """The reads that follow a sieve, and yet take whole tiles since those are in host memory."""
     if not (program.by_row and any(each.is_spilled for each in readers)):
@@ -265,10 +270,14 @@ class _Writer:
             self.possible.update(self.required)
 
     def _sift(self, terms: Sequence[Op]) -> None:
-        """Comparisons go together. A join's test goes alone, to spare the next one its loads."""
-        for is_probe, run in groupby(terms, lambda term: term.kind in PROBES):
+        """Comparisons go together. A join's test goes alone, to spare the next one its loads.
+
+        So does a test of the rows' places, which goes first since it needs no load at all.
+        """
+        terms = sorted(terms, key=_is_of_places, reverse=True)
+        for is_alone, run in groupby(terms, lambda t: t.kind in PROBES or _is_of_places(t)):
             own = list(run)
-            for part in own if is_probe else self._parts(own):
+            for part in own if is_alone else self._parts(own):
                 self.lines.append(f"keep &= {self._mask(part)};")
                 self.lines.append(_PHASE_END.format("keep"))
 
