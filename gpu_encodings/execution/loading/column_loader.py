@@ -64,6 +64,9 @@ class ColumnLoader:
         self._recipe = None if encoding is None else self._checked(encoding)
         self.is_forced = encoding is not None
         self.backend = backend
+        self.usual_rows = (
+            0  # What a partition would have if the rows were narrow, if that is known.
+        )
         self._move = mover(backend, backend)
         self._first: Partition | None = None  # With what was encoded on the host still there.
         self._first_outline: Vector = None
@@ -181,10 +184,12 @@ class ColumnLoader:
         return sampling.disorder(self._first_outline)
 
     def _scale(self, rows: int) -> float:
-        """A short last partition is encoded where the first was, whose kernels are ready."""
-        if self._first is None or self._is_following:
-            return 1
-        return max(self._first.values.length / rows, 1)
+        """A short partition is encoded where a full one would be, since others share its kernels.
+
+        It is a column's last, or one of many that wide rows have cut short.
+        """
+        first = 0 if self._first is None or self._is_following else self._first.values.length
+        return max(self.usual_rows, first, rows, 1) / max(rows, 1)
 
     def _resembles(self, values: Values) -> bool:
         if self._is_following:

@@ -59,6 +59,8 @@ def load(
     Returns the columns, and their length.
     """
     length = 0
+    for loader in loaders:
+        loader.usual_rows = min(total or 0, partitioning.PARTITION_ROWS)
     # Every size of work is multiplied by this.
     backends = (loader.backend for loader in loaders)
     scale = min((each.work_scale for each in backends if isinstance(each, Limited)), default=1)

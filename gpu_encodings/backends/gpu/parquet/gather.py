@@ -137,7 +137,7 @@ class PagedRows:
 
     @property
     def _keeps_codes(self) -> bool:
-        columns = [part.column for part in self.parts]
+        columns = {part.column for part in self.parts}  # Several parts may be of one batch.
         is_slow = sum(each.entries for each in columns) > MOST_MERGED_ENTRIES
         is_too_long = sum(each.value_bytes for each in columns) > _MOST_EXPANDED_BYTES
         return self.target.is_coded and (is_too_long or not is_slow)

@@ -223,6 +223,19 @@ def test_a_dictionary_of_strings_that_never_repeat_is_not_sorted(kernel_device, 
     assert calls.names.count("ge_gather_rows") == 2
 
 
+def test_wide_rows_are_encoded_on_the_device_although_their_partitions_are_short(
+    kernel_device, tmp_path, monkeypatch
+):
+    source = {"x": np.arange(40_000) * 7919 % 1000}
+    path = write(tmp_path / "a", source, compression="none")
+    monkeypatch.setattr(encode, "UPLOAD_ROWS", 30_000)
+    monkeypatch.setattr(partitioning, "PARTITION_BYTES", 8 * 20_000)
+    with watching(kernel_device) as calls:
+        table = ge.read(path, device=kernel_device)
+    assert calls.names.count("ge_pack") == len(table["x"]._column.partitions) == 2
+    assert rows_of(table) == pa.table(source)
+
+
 def test_the_host_does_not_merge_large_dictionaries(kernel_device, tmp_path, monkeypatch):
     source = {"s": [f"city {row**2 % 911}" if row % 7 else None for row in range(17_500)]}
     path = write(tmp_path / "a", source, compression="none", row_group_size=6000)
