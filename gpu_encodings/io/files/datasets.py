@@ -244,6 +244,8 @@ class Dataset:
         lead = next((side for side in held if side[1].type != pa.null()), held[0])
         field = lead[1]
         for file, other in held:
+            if other.equals(field, check_metadata=True):
+                continue  # Most files agree, and merging is much of the time to open many.
             if (both := common_field(field, other)) is None:
                 raise _disagreement(label[0], lead, (file, other))
             field = both
