@@ -112,6 +112,18 @@ def look_up(table: NDArray, codes: NDArray) -> NDArray:
     return as_numpy(take(as_arrow(table), codes))
 
 
+def packed(flags: NDArray) -> NDArray:
+    """Booleans as a bitmap in 32-bit words, whose spare bits are clear."""
+    bitmap = np.zeros(-(-len(flags) // 32), np.uint32)
+    bitmap.view(np.uint8)[: -(-len(flags) // 8)] = np.packbits(flags, bitorder="little")
+    return bitmap
+
+
+def bits_as_arrow(bitmap: NDArray, length: int) -> pa.BooleanArray:
+    """Arrow slices, counts and joins bits without unpacking them."""
+    return pa.Array.from_buffers(pa.bool_(), length, [None, pa.py_buffer(bitmap)])
+
+
 def unpacked(bitmap: NDArray, start: int, stop: int) -> NDArray:
     """Bits `start` to `stop` of one of Arrow's bitmaps, as booleans."""
     packed = bitmap.view(np.uint8)[start // 8 : -(-stop // 8)]

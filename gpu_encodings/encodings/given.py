@@ -6,9 +6,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from gpu_encodings.core import vectors
-from gpu_encodings.core.dtypes import TEXT, U64, DType, NDArray, Vector, stored_as
+from gpu_encodings.core.dtypes import BOOL, TEXT, TILE_ROWS, U64, DType, NDArray, Vector, stored_as
 from gpu_encodings.core.process.once import once
 from gpu_encodings.encodings import row_bits, sampling
 from gpu_encodings.encodings.row_bits import Bits, Layout
@@ -62,6 +63,30 @@ class PackedValues(Values):
         most = int(offsets.max())
         row_bits.check(self.layout.value(most), self.dtype, self.label)
         return row_bits.values(offsets, most, self.layout, self.dtype)
+
+
+class BitValues(Values):
+    """Booleans that stay as bits, unless an encoder needs them one by one."""
+
+    def __init__(self, pieces: Sequence[pa.BooleanArray]) -> None:
+        """The pieces have no nulls."""
+        length = sum(map(len, pieces))
+        super().__init__(None, BOOL, length)
+        spare = vectors.bits_as_arrow(np.zeros(1, np.uint32), -length % 32)
+        data = pa.concat_arrays([*pieces, spare]).buffers()[1]
+        self.bitmap = np.frombuffer(data, np.uint32, -(-length // 32))
+
+    @once
+    def dense(self) -> Vector:
+        return vectors.unpacked(self.bitmap, 0, self.length)
+
+    @once
+    def sample(self) -> Vector:
+        if self.length <= sampling.SAMPLE_ROWS:
+            return self.dense
+        words = TILE_ROWS // 32
+        sampled = self.bitmap[self.sample_tiles[:, None] * words + np.arange(words)]
+        return vectors.unpacked(sampled.ravel(), 0, sampling.SAMPLE_ROWS)
 
 
 class _Repeated(Values):

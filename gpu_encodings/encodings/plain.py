@@ -58,8 +58,10 @@ def from_values(values: Values, dtype: DType) -> Node:
     """A copy: the caller may change its array later, and bounds must stay true."""
     if dtype is TEXT and (buffers := values.plain_text()):
         return from_buffers(dtype, values.length, buffers)
-    if dtype in (BOOL, TEXT):
+    if dtype is TEXT:
         return from_vector(values.dense, dtype).map_buffers(np.copy)
+    if dtype is BOOL:
+        return from_buffers(dtype, values.length, {"bitmap": values.bitmap})
     return from_buffers(dtype, values.length, {"values": values.plain(dtype)})
 
 
@@ -71,9 +73,7 @@ def from_buffers(dtype: DType, length: int, buffers: Mapping[str, Any]) -> Node:
 def from_vector(vector: Vector, dtype: DType) -> Node:
     length = len(vector)
     if dtype is BOOL:
-        bitmap = np.zeros(-(-length // 32), np.uint32)
-        bitmap.view(np.uint8)[: -(-length // 8)] = np.packbits(vector, bitorder="little")
-        return from_buffers(dtype, length, {"bitmap": bitmap})
+        return from_buffers(dtype, length, {"bitmap": vectors.packed(vector)})
     if dtype is not TEXT:
         return from_buffers(dtype, length, {"values": vectors.to_storage(vector, dtype)})
     offsets, data = vectors.text_buffers(vector)

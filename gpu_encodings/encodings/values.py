@@ -173,6 +173,11 @@ class Values:
         """A new buffer of numbers: the caller may change its array later."""
         return np.array(vectors.to_storage(self.dense, dtype))
 
+    @once
+    def bitmap(self) -> NDArray:
+        """Booleans in 32-bit words, which nobody changes."""
+        return vectors.packed(self.dense)
+
     def plain_text(self) -> Mapping[str, Any] | None:
         """The new buffers of plain strings, if they are not on the host."""
         return None

@@ -17,11 +17,11 @@ from gpu_encodings.backends.gpu.primitives import encode
 from gpu_encodings.backends.gpu.primitives.device_text import DeviceText, fetched
 from gpu_encodings.backends.gpu.primitives.device_values import stored
 from gpu_encodings.core import vectors
-from gpu_encodings.core.dtypes import BOOL, TEXT, U8, U32, U64, DType, NDArray, narrowest_type
+from gpu_encodings.core.dtypes import TEXT, U8, U32, U64, DType, NDArray, narrowest_type
 from gpu_encodings.core.nodes import DeviceBuffer
-from gpu_encodings.encodings import plain, sampling
+from gpu_encodings.encodings import sampling
 from gpu_encodings.encodings.arrow.ingest import Ingested, all_null
-from gpu_encodings.encodings.given import CodedValues
+from gpu_encodings.encodings.given import BitValues, CodedValues
 from gpu_encodings.encodings.values import Values
 
 _GATHER = records.primitive("gather_rows", "gather")
@@ -54,16 +54,16 @@ class Part:
     length: int
 
     @property
-    def valid(self) -> NDArray | None:
-        valid = self.column.valid
-        return None if valid is None else valid[self.start : self.start + self.length]
+    def valid(self) -> pa.BooleanArray:
+        if (valid := self.column.valid) is None:
+            return vectors.bits_as_arrow(np.full(-(-self.length // 8), 255, np.uint8), self.length)
+        return valid.slice(self.start, self.length)
 
     def sources(self, before: int) -> NDArray:
         """Those of its values, if so many other values come first."""
         first, count = self.start, self.length
         if (valid := self.column.valid) is not None:
-            count = int(np.count_nonzero(valid[first:][:count]))
-            first = int(np.count_nonzero(valid[:first]))
+            first, count = valid.slice(0, first).true_count, self.valid.true_count
         sources = self.column.sources
         low, last = sources["end"].searchsorted([first, first + count - 1], "right")
         sources = sources[low : last + 1 if count else low].copy()
@@ -126,14 +126,14 @@ class PagedRows:
             count = int(tables[-1]["end"].max(initial=count))
         if count == 0:
             return all_null(length, dtype)
-        valid = None if count == length else self._valid()
+        valid = None if count == length else BitValues([part.valid for part in self.parts])
         sources = tables[0] if len(tables) == 1 else _concatenated(tables)
         values = _coded(runtime, sources, valid, scale) if self._keeps_codes else None
         if values is None and dtype is TEXT:
             values = encode.settled(_text(runtime, sources, valid, self.target.null_bytes), scale)
         elif values is None:
             values = encode.settled(_numbers(runtime, sources, dtype, valid), scale)
-        return Ingested(values, None if valid is None else Values(valid, BOOL))
+        return Ingested(values, valid)
 
     @property
     def _keeps_codes(self) -> bool:
@@ -141,10 +141,6 @@ class PagedRows:
         is_slow = sum(each.entries for each in columns) > MOST_MERGED_ENTRIES
         is_too_long = sum(each.value_bytes for each in columns) > _MOST_EXPANDED_BYTES
         return self.target.is_coded and (is_too_long or not is_slow)
-
-    def _valid(self) -> NDArray:
-        masks = [np.ones(p.length, bool) if p.valid is None else p.valid for p in self.parts]
-        return np.concatenate(masks)
 
 
 def _is_light(target: Target, column: Unpacked) -> bool:
@@ -167,15 +163,15 @@ def gather_rows(
     runtime: Runtime,
     sources: NDArray,
     dtype: DType,
-    valid: NDArray | None = None,
+    valid: Values | None = None,
     null_bytes: int = 0,
 ) -> Gathered:
-    rows = int(sources["end"][-1]) if valid is None else len(valid)
+    rows = int(sources["end"][-1]) if valid is None else valid.length
     with runtime.activate():
         output, table = runtime.empty(rows, dtype.storage), records.upload(runtime, sources)
         nulls = _NO_NULLS
         if valid is not None:
-            bitmap = plain.from_vector(valid, BOOL).buffers["bitmap"]
+            bitmap = valid.bitmap
             before = records.starts(np.bitwise_count(bitmap)).astype(np.uint32)
             ranks = runtime.upload(bitmap, before)
             filler = runtime.zeros(records.padded(null_bytes), U8.storage)
@@ -197,7 +193,7 @@ def _sign(dtype: DType) -> int:
     return 1 << 63 if dtype.low < 0 else 0
 
 
-def _numbers(runtime: Runtime, sources: NDArray, dtype: DType, valid: NDArray | None) -> Values:
+def _numbers(runtime: Runtime, sources: NDArray, dtype: DType, valid: Values | None) -> Values:
     rows, summary = gather_rows(runtime, sources, dtype, valid)
     values = stored(runtime, rows, dtype, is_own=True)
     if summary is not None:
@@ -209,7 +205,7 @@ def _numbers(runtime: Runtime, sources: NDArray, dtype: DType, valid: NDArray | 
     return values
 
 
-def _text(runtime: Runtime, sources: NDArray, valid: NDArray | None, null_bytes: int) -> Values:
+def _text(runtime: Runtime, sources: NDArray, valid: Values | None, null_bytes: int) -> Values:
     views, summary = gather_rows(runtime, sources, TEXT, valid, null_bytes)
     if summary is None:
         return Values(fetched(runtime, views), TEXT)
@@ -226,9 +222,7 @@ def _count_uses(runtime: Runtime, sources: NDArray, entries: int) -> NDArray:
         return runtime.download(uses)
 
 
-def _coded(
-    runtime: Runtime, sources: NDArray, valid: NDArray | None, scale: float
-) -> Values | None:
+def _coded(runtime: Runtime, sources: NDArray, valid: Values | None, scale: float) -> Values | None:
     """The host merges the row groups' dictionaries, and the rows' codes are mapped on the device.
 
     A page that has no codes is a dictionary of its own, whose entries are each used once. Some

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 
 import numpy as np
+import pyarrow as pa
 
 from gpu_encodings.backends.gpu.parquet import pages as page_finder
 from gpu_encodings.backends.gpu.parquet import records
@@ -81,7 +82,7 @@ class Unpacked:
 
     arena: Arena
     sources: NDArray  # One for each page that has values.
-    valid: NDArray | None  # For each row, unless none is null.
+    valid: pa.BooleanArray | None  # For each row, unless none is null.
     value_bytes: float  # About what the values take once they are decoded, if they are strings.
     entries: int  # The values that are not given as codes, with those of its dictionaries.
     held_bytes: int  # What its pages take on the device.
@@ -93,7 +94,8 @@ def unpack(
     """`stored` has each chunk's bytes at its offset. A column is null where it has no chunk."""
     runtime = arena.runtime
     if len(chunks) == 0:
-        return [Unpacked(arena, np.zeros(0, SOURCE), np.zeros(rows, bool), 0, 0, 0)] * columns
+        nulls = vectors.bits_as_arrow(np.zeros(-(-rows // 8), np.uint8), rows)
+        return [Unpacked(arena, np.zeros(0, SOURCE), nulls, 0, 0, 0)] * columns
     headers = page_finder.find(runtime, chunks, stored.address + offsets)
     owners = chunks[headers["chunk"]]
     pages = np.zeros(len(headers), PAGE)
@@ -125,7 +127,7 @@ def unpack(
         valid = None
         if counts.sum() < rows:
             bitmap = runtime.download(bitmaps.part(int(first_words[column]), words))
-            valid = vectors.unpacked(bitmap, 0, rows)
+            valid = vectors.bits_as_arrow(bitmap, rows)
         nbytes = float(value_bytes[own][has_values[own]].sum())
         totals = int(entries[own].sum()), int(held_bytes[own].sum())
         found.append(Unpacked(arena, kept, valid, nbytes, *totals))
