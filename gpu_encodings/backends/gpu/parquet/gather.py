@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -32,6 +33,8 @@ _MOST_DISTINCT = 0.95
 MOST_LIGHT_ENTRIES = 1 << 13
 # Past this many, kernels are sooner done with the strings themselves, if those are not too long.
 MOST_MERGED_ENTRIES, _MOST_EXPANDED_BYTES = 1 << 17, 1 << 31
+# A scan sizes its batches by their pages, so strings may take only so many times as much as those.
+_MOST_EXPANSION = 4
 _NO_NULLS = 0, 0, 0, 0
 _NO_SUMMARY = (0,) * (2 + sampling.SAMPLE_TILES)
 
@@ -128,19 +131,31 @@ class PagedRows:
             return all_null(length, dtype)
         valid = None if count == length else BitValues([part.valid for part in self.parts])
         sources = tables[0] if len(tables) == 1 else _concatenated(tables)
-        values = _coded(runtime, sources, valid, scale) if self._keeps_codes else None
-        if values is None and dtype is TEXT:
-            values = encode.settled(_text(runtime, sources, valid, self.target.null_bytes), scale)
-        elif values is None:
-            values = encode.settled(_numbers(runtime, sources, dtype, valid), scale)
-        return Ingested(values, valid)
+        if dtype is TEXT:
+            return Ingested(self._strings(runtime, sources, valid, scale), valid)
+        return Ingested(encode.settled(_numbers(runtime, sources, dtype, valid), scale), valid)
+
+    def _strings(
+        self, runtime: Runtime, sources: NDArray, valid: Values | None, scale: float
+    ) -> Values:
+        expand = partial(_text, runtime, sources, valid, self.target.null_bytes)
+        if not self.target.is_coded:
+            return encode.settled(expand(), scale)
+        if self._is_slow_to_merge:
+            # Only the rows' views tell their size, since one long entry may be most of them.
+            views = expand()
+            most_bytes = min(_MOST_EXPANSION * self.page_bytes * len(self), _MOST_EXPANDED_BYTES)
+            if views.text_bytes <= most_bytes:
+                return encode.settled(views, scale)
+            del views
+        return _coded(runtime, sources, valid, scale) or encode.settled(expand(), scale)
 
     @property
-    def _keeps_codes(self) -> bool:
+    def _is_slow_to_merge(self) -> bool:
+        """Never so for a few rows, whose strings would be fetched before their size was known."""
         columns = {part.column for part in self.parts}  # Several parts may be of one batch.
-        is_slow = sum(each.entries for each in columns) > MOST_MERGED_ENTRIES
-        is_too_long = sum(each.value_bytes for each in columns) > _MOST_EXPANDED_BYTES
-        return self.target.is_coded and (is_too_long or not is_slow)
+        entries = sum(each.entries for each in columns)
+        return entries > MOST_MERGED_ENTRIES and len(self) > sampling.SAMPLE_ROWS
 
 
 def _is_light(target: Target, column: Unpacked) -> bool:

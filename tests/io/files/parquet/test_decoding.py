@@ -25,7 +25,7 @@ from gpu_encodings.execution.loading import partitioning
 from gpu_encodings.io.files.parquet import device_reader, upload
 from tests import lineitem
 from tests.io.files.parquet.reading import encoded, read, rows_of, write
-from tests.spy import watching
+from tests.spy import metered, watching
 from tests.targets import GPU
 
 CASES = {
@@ -245,6 +245,23 @@ def test_the_host_does_not_merge_large_dictionaries(kernel_device, tmp_path, mon
     table = ge.read(path, device=kernel_device)
     assert table.describe()["tree"] == ge.read(path, device="cpu").describe()["tree"]
     assert rows_of(table) == ge.scan(path, device=kernel_device).to_arrow() == pa.table(source)
+
+
+@pytest.mark.parametrize(
+    ("rows", "short_entries", "long_entries"),
+    [(17_500, 2000, 1), (17_500, 0, 200), (9000, 2000, 1)],
+)
+def test_a_scan_keeps_the_codes_of_long_strings_that_repeat(
+    kernel_device, tmp_path, monkeypatch, rows, short_entries, long_entries
+):
+    strings = [str(row) for row in range(short_entries)]
+    strings += [f"{row % long_entries:01000}" for row in range(rows - short_entries)]
+    path = write(tmp_path / "a", {"s": strings}, compression="none")
+    monkeypatch.setattr(gather, "MOST_MERGED_ENTRIES", 100)
+    with metered(kernel_device) as memory:
+        found = ge.scan(path, device=kernel_device).agg(ge.col("s").count()).to_arrow()
+    assert found[0].to_pylist() == [rows]
+    assert memory.peak < sum(map(len, strings)) / 4
 
 
 @pytest.mark.parametrize("is_even", [True, False])
