@@ -33,15 +33,17 @@ class Factored(NamedTuple):
     values: Vector
     logical: Logical
     uploaded: list[Column]  # What `column` gives, once it has been asked.
+    is_limited: bool  # Whether the original has a `memory_limit`, which a kept copy would break.
 
     def column(self, backend: Backend) -> Column:
         """The values, on the device."""
-        if not self.uploaded:
-            node = plain.from_vector(self.values, self.logical.dtype).map_buffers(backend.upload)
-            self.uploaded.append(
-                Column(self.logical, [Partition(node, None, None)], 0, node.length)
-            )
-        return self.uploaded[0]
+        if self.uploaded:
+            return self.uploaded[0]
+        node = plain.from_vector(self.values, self.logical.dtype).map_buffers(backend.upload)
+        column = Column(self.logical, [Partition(node, None, None)], 0, node.length)
+        if not self.is_limited:
+            self.uploaded.append(column)
+        return column
 
 
 _known: WeakKeyDictionary[Column, Factored | None] = WeakKeyDictionary()
@@ -100,7 +102,7 @@ def _factor(column: Column, backend: Backend) -> Factored | None:
         return None
     partitions = recoded(column, backend, codes, len(values))
     coded = Column(INT64, partitions, column.offset, column.length)
-    return Factored(coded, values, column.logical, [])
+    return Factored(coded, values, column.logical, [], column.room is not None)
 
 
 def _ranks(column: Column, count: int) -> Factored | None:
@@ -109,7 +111,8 @@ def _ranks(column: Column, count: int) -> Factored | None:
         return None
     partitions = [replace(part, validity=None) for part in column.partitions]
     codes = Column(INT64, partitions, column.offset, column.length)
-    return Factored(codes, np.arange(count, dtype=column.logical.dtype.host), column.logical, [])
+    ranks = np.arange(count, dtype=column.logical.dtype.host)
+    return Factored(codes, ranks, column.logical, [], column.room is not None)
 
 
 def _factors(part: Partition) -> registry.Factors:

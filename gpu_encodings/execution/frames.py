@@ -48,7 +48,7 @@ def prepare(
         plan = stages.plan(stage, batch.inputs, sides, counts)
         for column, program, is_for_result in plan.tables:
             table = found[column].values
-            if program and (program.has_probes or _is_long_match(program, table, backend)):
+            if program and (program.has_probes or _is_long_match(program, found[column], backend)):
                 table = _by_kernel(program, found[column], backend, arguments)
             elif program:
                 table = per_value(program, table, arguments)
@@ -70,10 +70,12 @@ def prepare(
     return plan, frame
 
 
-def _is_long_match(program: Program, values: Vector, backend: Backend) -> bool:
+def _is_long_match(program: Program, found: Factored, backend: Backend) -> bool:
+    if found.is_limited:
+        return False  # A copy of its values would take the query's room.
     (answer,) = program.values
     is_match = backend.tiled and answer.kind == "match" and answer.args[0].kind == "read"
-    return is_match and values.total_values_length > MOST_HOST_MATCHED_BYTES
+    return is_match and found.values.total_values_length > MOST_HOST_MATCHED_BYTES
 
 
 def _by_kernel(

@@ -287,3 +287,26 @@ def test_the_cpu_ignores_the_limit(path):
 def test_a_limit_is_a_number_of_bytes(path, limit, error):
     with refused(error, "memory_limit"):
         ge.read(path, memory_limit=limit)
+
+
+@pytest.mark.parametrize("use", ["pattern", "probe", "groups"])
+def test_a_query_leaves_no_copy_of_a_dictionary_on_the_device(kernel_device, tmp_path, use):
+    words = [f"{row * 7919 % 5000:040}" for row in range(12_000)]
+    whole = ge.table({"word": words}, {"word": ge.Dictionary}, "cpu")
+    whole.save(tmp_path / "words")
+
+    def answer(table):
+        wanted = ge.table({"word": words[:9]}, device=table.device)
+        query = {
+            "pattern": table.filter(col("word").str.contains("77")),
+            "probe": table.join(wanted, "word", "semi"),
+            "groups": table.group_by("word").agg(rows=col("word").count()),
+        }[use]
+        return sorted(query.to_arrow()["word"].to_pylist())
+
+    with metered(kernel_device) as memory:
+        table = ge.read(tmp_path / "words", device=kernel_device, memory_limit=10**7)
+        loaded = memory.live
+        assert answer(table) == answer(whole)
+        gc.collect()
+        assert memory.live < loaded + 20_000
