@@ -195,9 +195,12 @@ def test_sort_carries_nested_columns_and_metadata(device):
     assert result.equals(data.take([2, 0, 1]), check_metadata=True)
 
 
+@pytest.mark.parametrize("is_coded", [False, True])
 @pytest.mark.parametrize("nested", ["list", "struct"])
-def test_a_result_without_rows_may_have_runs_in_a_nested_column(nested):
+def test_a_result_without_rows_may_have_runs_in_a_nested_column(nested, is_coded):
     runs = pc.run_end_encode(pa.array([1, 1, 2]))
+    if is_coded:
+        runs = pa.DictionaryArray.from_arrays([0, 1, 2], pa.StructArray.from_arrays([runs], ["a"]))
     columns = {
         "list": pa.ListArray.from_arrays([0, 1, 2, 3], runs),
         "struct": pa.StructArray.from_arrays([runs], ["runs"]),
