@@ -64,9 +64,8 @@ class ColumnLoader:
         self._recipe = None if encoding is None else self._checked(encoding)
         self.is_forced = encoding is not None
         self.backend = backend
-        self.usual_rows = (
-            0  # What a partition would have if the rows were narrow, if that is known.
-        )
+        # What a partition would have if the rows were narrow, or zero if that is not known.
+        self.usual_rows = 0
         self._move = mover(backend, backend)
         self._first: Partition | None = None  # With what was encoded on the host still there.
         self._first_outline: Vector = None
