@@ -88,19 +88,15 @@ def _keys(values: pa.Array) -> list[pa.Scalar]:
 
 
 def nulls(length: int, kind: pa.DataType) -> pa.Array:
-    """pyarrow's own are invalid if runs are nested in the type, and a copy of them is not.
-
-    A copy shares their dictionaries, so those that may hold runs are built apart.
-    """
-    if not _codes_nested_values(kind):
-        rows = pa.nulls(length, kind)
-        return pa.concat_arrays([rows]) if getattr(kind, "storage_type", kind).num_fields else rows
+    """pyarrow's own are invalid if runs are nested in the type, so each child is built apart."""
     if isinstance(kind, pa.BaseExtensionType):
         return kind.wrap_array(nulls(length, kind.storage_type))
     if pa.types.is_dictionary(kind):
         codes, values = pa.nulls(length, kind.index_type), nulls(0, kind.value_type)
         return pa.DictionaryArray.from_arrays(codes, values, ordered=kind.ordered)
     rows = pa.nulls(length, kind)
+    if not kind.num_fields:
+        return rows
     if pa.types.is_run_end_encoded(kind):
         children = [rows.run_ends, nulls(len(rows.values), kind.value_type)]
         return pa.Array.from_buffers(kind, length, [None], children=children)
@@ -109,16 +105,6 @@ def nulls(length: int, kind: pa.DataType) -> pa.Array:
     return pa.Array.from_buffers(
         kind, length, rows.buffers()[: kind.num_buffers], children=children
     )
-
-
-def _codes_nested_values(kind: pa.DataType, is_coded: bool = False) -> bool:
-    """Whether it has, at any depth, a dictionary whose values have children."""
-    if isinstance(kind, pa.BaseExtensionType):
-        return _codes_nested_values(kind.storage_type, is_coded)
-    if pa.types.is_dictionary(kind):
-        return _codes_nested_values(kind.value_type, True)
-    fields = map(kind.field, range(kind.num_fields))
-    return any(is_coded or _codes_nested_values(field.type) for field in fields)
 
 
 def whole(data: pa.ChunkedArray) -> pa.Array:
