@@ -126,8 +126,8 @@ def bits_as_arrow(bitmap: NDArray, length: int) -> pa.BooleanArray:
 
 def unpacked(bitmap: NDArray, start: int, stop: int) -> NDArray:
     """Bits `start` to `stop` of one of Arrow's bitmaps, as booleans."""
-    packed = bitmap.view(np.uint8)[start // 8 : -(-stop // 8)]
-    return np.unpackbits(packed, bitorder="little")[start % 8 :][: stop - start].view(bool)
+    covered = bitmap.view(np.uint8)[start // 8 : -(-stop // 8)]
+    return np.unpackbits(covered, bitorder="little")[start % 8 :][: stop - start].view(bool)
 
 
 def to_mask(booleans: pa.Array | pa.ChunkedArray) -> NDArray:

@@ -228,7 +228,7 @@ class Marks:
         """A buffer of 32 words for each tile."""
         marked = np.zeros(self._tiles * TILE_ROWS, bool)
         marked[self._rows] = True
-        return np.packbits(marked, bitorder="little").view(np.uint32)
+        return vectors.packed(marked)
 
     def tile_starts(self) -> Any:
         """A buffer of how many lie before each tile, then how many there are.

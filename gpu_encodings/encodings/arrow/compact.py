@@ -66,7 +66,7 @@ def array(data: pa.Array, shown: NDArray | None = None, nullable: bool = True) -
             valid = live
         elif valid is not None:
             valid = valid | ~shown
-    validity = None if valid is None else _bitmap(valid)
+    validity = None if valid is None else bitmap(valid)
     if types.is_dictionary(kind):
         return _dictionary(data, live, validity)
     buffers, children = _contents(data, live)
@@ -87,7 +87,7 @@ def _contents(
     """The buffers that follow the validity, and the children."""
     kind, types = data.type, pa.types
     if types.is_boolean(kind):
-        return [_bitmap(_bits(data, 1) if live is None else _bits(data, 1) & live)], None
+        return [bitmap(_bits(data, 1) if live is None else _bits(data, 1) & live)], None
     if kind in _TEXT_OFFSETS:
         return _text(data, live), None
     if types.is_struct(kind):
@@ -215,9 +215,9 @@ def _numbers(data: pa.Array, buffer: int, dtype: type | np.dtype, count: int) ->
 
 
 def _bits(data: pa.Array, buffer: int) -> NDArray:
-    bitmap = np.frombuffer(data.buffers()[buffer], np.uint8)
-    return vectors.unpacked(bitmap, data.offset, data.offset + len(data))
+    stored = np.frombuffer(data.buffers()[buffer], np.uint8)
+    return vectors.unpacked(stored, data.offset, data.offset + len(data))
 
 
-def _bitmap(bits: NDArray) -> pa.Buffer:
+def bitmap(bits: NDArray) -> pa.Buffer:
     return pa.py_buffer(np.packbits(bits, bitorder="little"))

@@ -67,10 +67,10 @@ class DecodedColumn(Column):
 
     def to_arrow(self) -> pa.Array:
         dtype = self.logical.dtype
-        validity = None if self.valid is None else _bitmap(self.valid)
+        validity = None if self.valid is None else compact.bitmap(self.valid)
         if dtype is not TEXT:
             data = (
-                _bitmap(self.values)
+                compact.bitmap(self.values)
                 if dtype is BOOL
                 else pa.py_buffer(vectors.to_storage(self.values, dtype))
             )
@@ -104,7 +104,7 @@ class ListedColumn(DecodedColumn):
         rows, dtype = self._filled(), self.logical.dtype
         if dtype is not TEXT:
             return np.array(rows, dtype.host)
-        return vectors.text_vector(np.cumsum([0, *map(len, rows)]), b"".join(rows))
+        return vectors.from_strings(rows)
 
     @once
     def valid(self) -> NDArray | None:
@@ -159,7 +159,3 @@ def _bits(flags: Sequence[bool]) -> pa.Buffer:
 @cache
 def _cast_to(kind: pa.DataType) -> pc.CastOptions:
     return pc.CastOptions.safe(kind)
-
-
-def _bitmap(bits: NDArray) -> pa.Buffer:
-    return pa.py_buffer(np.packbits(bits, bitorder="little"))

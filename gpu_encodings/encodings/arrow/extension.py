@@ -125,7 +125,7 @@ def _pandas_dtype() -> type:
 def wrap(kind: PackedType, data: NDArray, validity: NDArray | None, rows: int) -> pa.Array:
     """An array over bitmaps of the rows' bits and of their validity."""
     storage, width = kind.storage_type, kind.layout.width
-    bits = pa.Array.from_buffers(pa.bool_(), rows * width, [None, pa.py_buffer(data)])
+    bits = vectors.bits_as_arrow(data, rows * width)
     lists = pa.Array.from_buffers(storage.field(0).type, rows, [None], children=[bits])
     buffers = [None if validity is None else pa.py_buffer(validity)]
     structs = pa.Array.from_buffers(storage, rows, buffers, children=[lists])
