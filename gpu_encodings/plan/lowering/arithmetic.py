@@ -26,6 +26,7 @@ from gpu_encodings.plan.lowering.values import (
     Site,
     Value,
     derived,
+    null,
     rescale,
     resolve,
     resolve_pair,
@@ -49,7 +50,7 @@ def binary(site: Site, symbol: str, left: Operand, right: Operand) -> Value:
     is_true_division = symbol == "/" or (symbol == "//" and has_decimal)
     if is_true_division:
         left, right = _for_division(site, left), _for_division(site, right)
-    a, b = resolve_pair(site, left, right)
+    a, b = resolve_pair(site, _amount(symbol, left, right), _amount(symbol, right, left))
     kinds, operator = {a.kind, b.kind}, OPERATORS[symbol]
     if not kinds <= set(NUMBERS):
         return _temporal(site, symbol, a, b)
@@ -65,6 +66,17 @@ def binary(site: Site, symbol: str, left: Operand, right: Operand) -> Value:
     if scale > MAX_PRECISION:
         site.refuse(f"the result would have {scale} decimal places; cast an operand to fewer")
     return _exact(site, operator, a, b, wide_decimal(scale))
+
+
+def _amount(symbol: str, operand: Operand, other: Operand) -> Operand:
+    """A bare null takes the other operand's type, unless only another type has the operator."""
+    if operand.logical is None and other.logical:
+        if symbol == "+" and other.logical.kind in MOMENTS:
+            is_date = pa.types.is_date(other.logical.arrow)
+            return null(INT64 if is_date else logical(pa.duration(other.logical.arrow.unit)))
+        if symbol == "*" and other.logical.kind is Kind.DURATION:
+            return null(INT64)
+    return operand
 
 
 def _for_division(site: Site, operand: Operand) -> Operand:

@@ -212,3 +212,19 @@ def test_a_result_beyond_its_type_raises():
 def test_a_bad_argument_is_refused(call, error, message):
     with refused(error, message):
         call()
+
+
+@pytest.mark.parametrize(
+    ("expr", "kind"),
+    [
+        (t + None, pa.date32()),
+        (None + t, pa.date64()),
+        (t + None, pa.timestamp("ms", "Europe/Oslo")),
+        (None + t, pa.timestamp("s")),
+        (t + None, pa.duration("s")),
+        (t * None, pa.duration("ms")),
+        (None * t, pa.duration("ns")),
+    ],
+)
+def test_a_bare_null_moves_or_scales_a_time_to_null(expr, kind):
+    assert computed(expr, [0, None], kind) == pa.nulls(2, kind)
