@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from copy import copy
 from typing import Any
 
@@ -85,19 +85,16 @@ class Files:
         self.seen: dict[str, Bounds] = {}
         self._labels = dict(zip(self.names, dataset.labels, strict=True))
         self._extremes: dict[str, Extremes | None] = {}
-        self._is_estimated = False
+        self._estimated_columns: Set[str] = frozenset()
 
     @once
     def inputs(self) -> Inputs:
         """What holds whatever the files' statistics claim, unless this is `estimated`."""
         return inputs(self.names, tuple(map(self._signature, self.names)), self.length)
 
-    @once
-    def estimated(self) -> Files:
-        if self._is_estimated:
-            return self
+    def estimated(self, columns: Set[str]) -> Files:
         twin = copy(self)
-        twin._is_estimated = True
+        twin._estimated_columns = columns
         vars(twin).pop("inputs", None)
         return twin
 
@@ -112,7 +109,7 @@ class Files:
         kind, bounds = logical(field.type), (0, 0)
         if kind.dtype.kind == "int":
             bounds = kind.dtype.low, kind.dtype.high
-        if self._is_estimated and kind.kind is Kind.INTEGER:
+        if name in self._estimated_columns and kind.kind is Kind.INTEGER:
             bounds = self._sampled_bounds(name) or bounds
         # Only Parquet has no way to store a null in a column that is declared to have none.
         is_parquet = all(isinstance(file, ParquetFile) for file in self._dataset.files)

@@ -38,8 +38,9 @@ from gpu_encodings.plan.logical.pipelines import (
     schedule,
 )
 from gpu_encodings.plan.logical.rewrites import optimize
+from gpu_encodings.plan.logical.rewrites.columns import prune_columns
 from gpu_encodings.plan.logical.rewrites.variance import made_precise
-from gpu_encodings.plan.logical.traversal import transform
+from gpu_encodings.plan.logical.traversal import scans, transform
 from gpu_encodings.plan.lowering.variances import ImpreciseError
 from gpu_encodings.plan.physical.operators import selecting
 
@@ -52,9 +53,18 @@ T = TypeVar("T")
 
 def planned(plan: Node) -> Schedule:
     """Joins are ordered by the footers' bounds. Lowering sees only those of rows that it loaded."""
+    # Finding a column's bounds takes time, and a wide table has many that nothing reads.
+    read = [each for each in scans(prune_columns(plan)) if isinstance(each, FileScan)]
+    # By identity, since SQL's plans hold their tables through proxies, which have no hash.
+    twins: dict[int, Source] = {}
 
     def estimated(node: Node) -> Node:
-        return replace(node, table=_source(node).estimated) if isinstance(node, FileScan) else node
+        if not isinstance(node, FileScan):
+            return node
+        if id(node.table) not in twins:
+            columns = {name for each in read if each.table is node.table for name in each.columns}
+            twins[id(node.table)] = _source(node).estimated(columns)
+        return replace(node, table=twins[id(node.table)])
 
     return schedule(optimize(transform(plan, estimated)))
 
@@ -254,13 +264,13 @@ class FileRun(Run):
 
 def _one_reading(source: Source, pipelines: Sequence[Pipeline]) -> _Reading | None:
     """What the pipelines need between them, if that fits. Their joins' bounds are not yet known."""
-    scans = [cast(FileScan, each.source) for each in pipelines]
-    columns = tuple(dict.fromkeys(name for scan in scans for name in scan.columns))
+    read = [cast(FileScan, each.source).columns for each in pipelines]
+    columns = tuple(dict.fromkeys(chain.from_iterable(read)))
     if not source.is_divisible(columns):
         return _Reading(columns, np.arange(len(source.part_rows)), list(pipelines), [])
     own = [pruning.surviving(source, pruning.filters(each)) for each in pipelines]
     parts = np.flatnonzero(np.any(own, axis=0))
     together = source.part_bytes(columns)[parts].sum()
-    apart = sum(source.part_bytes(s.columns)[at].sum() for s, at in zip(scans, own, strict=True))
+    apart = sum(source.part_bytes(names)[at].sum() for names, at in zip(read, own, strict=True))
     fits = together <= min(apart, 2 * batching.batch_bytes(source))
     return _Reading(columns, parts, list(pipelines), []) if fits else None

@@ -32,6 +32,9 @@ from gpu_encodings.plan.physical.operators import Compute
 
 # A longer list of values is tested by its least and greatest.
 _MOST_MEMBERS = 64
+# A table of one part with up to this many rows is read untested. A test takes about as long as
+# reading it, and spares that only if no row at all can pass.
+_FEW_ROWS = 1 << 18
 _OPPOSITE = {"==": "!=", "!=": "==", "<": ">=", "<=": ">", ">": "<=", ">=": "<"}
 _MAYBE = lit(True)
 
@@ -85,6 +88,8 @@ def _ordered_type(kind: pa.DataType) -> pa.DataType:
 def surviving(source: Source, conditions: Iterable[Expr]) -> NDArray:
     """For each part, whether a row of it may meet all the conditions."""
     kept = np.ones(len(source.part_rows), bool)
+    if len(kept) == 1 and source.length <= _FEW_ROWS:
+        return kept
     for condition in conditions:
         # A cast may fail on a bound. And if the condition is at fault, the query will say so.
         with suppress(Error, RecursionError):

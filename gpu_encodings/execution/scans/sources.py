@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from typing import NamedTuple, Protocol, Self
 
 import pyarrow as pa
@@ -27,9 +27,8 @@ class Source(Stored, Protocol):
     batch: Batch  # It has no rows, and only names the device.
     limit: int | None  # Its `memory_limit`.
 
-    @property
-    def estimated(self) -> Self:
-        """The same table, with bounds in `inputs` that are only good for choosing a plan."""
+    def estimated(self, columns: Set[str]) -> Self:
+        """The same table, with bounds for these columns that are only good for choosing a plan."""
 
     def require_unchanged(self) -> None: ...
 

@@ -9,6 +9,7 @@ import pytest
 
 import gpu_encodings as ge
 from gpu_encodings import col
+from gpu_encodings.io.files.parts import Parts
 from tests.execution.scans.loads import Load, parts_of
 
 
@@ -183,3 +184,23 @@ def test_a_damaged_footer_gives_rows_or_an_error_and_never_ends_the_process(tmp_
         except ge.Error:
             refused += 1
     assert 0 < refused < len(data) - 8 - footer
+
+
+def test_statistics_are_read_only_where_they_may_help(scan, tmp_path, monkeypatch):
+    asked, extremes = set(), Parts.extremes
+
+    def noting(parts, label, which):
+        asked.add(label[0])
+        return extremes(parts, label, which)
+
+    monkeypatch.setattr(Parts, "extremes", noting)
+    small = written(tmp_path / "b.parquet", key=[3, 4], tag=["a", "b"], unused=[0, 1])
+    query = scan.join(small.filter(col("tag") == "b"), left_on="x", right_on="key").select("z")
+    assert query.to_arrow().to_pylist() == [{"z": "z"}]
+    assert asked == {"x", "key"}
+
+
+def test_one_large_row_group_is_skipped(tmp_path, loads):
+    scan = written(tmp_path / "a.parquet", rows=1 << 20, x=range(300_000))
+    assert len(scan.filter(col("x") < 0).to_arrow()) == 0
+    assert parts_of(loads) == []
