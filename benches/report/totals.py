@@ -56,8 +56,13 @@ def total(rows: Mapping[str, Row], workload: Workload, way: str) -> Total:
 
 
 def workloads(results: Results) -> list[Workload]:
-    """Every one, at the sizes of these results."""
-    return [kind(Sizes(**run.sizes)) for run in results.runs()[:1] for kind in WORKLOADS.values()]
+    """Every one, at the sizes of these results. With one copy, `tenfold` only repeats `tpch`."""
+    by_title: dict[str, Workload] = {}
+    for run in results.runs()[:1]:
+        for kind in WORKLOADS.values():
+            workload = kind(Sizes(**run.sizes))
+            by_title.setdefault(workload.title, workload)
+    return list(by_title.values())
 
 
 def first_call_figures(first: Total) -> dict[str, float]:

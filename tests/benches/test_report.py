@@ -99,6 +99,14 @@ def test_a_workload_says_how_much_of_it_another_gpu_ran():
     assert "| H2O, 8 rows, on Old GPU |" in text
 
 
+@pytest.mark.parametrize(("copies", "scales"), [(1, ["1"]), (2, ["1", "2"])])
+def test_each_scale_of_a_workload_has_one_line(copies, scales):
+    results, run = rows.Results(), dataclasses.replace(RUN, sizes=SIZES | {"copies": copies})
+    results.add(query("tpch-warm-Q1", 1), run)
+    text = page.page(results, {})
+    assert re.findall(r"(?m)^\| TPC-H, scale factor (\d+) \| 22 \|", text) == scales
+
+
 def test_a_part_of_a_workload_never_meets_its_target():
     text = page_of(*(query(f"tpch-warm-Q{n}", 1, DuckDB=99) for n in range(1, 22)))
     assert "| 21 on 21 | 2,079 (99x on 21) |" in text
