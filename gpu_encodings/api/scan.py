@@ -86,6 +86,8 @@ class Files:
         self._labels = dict(zip(self.names, dataset.labels, strict=True))
         self._extremes: dict[str, Extremes | None] = {}
         self._estimated_columns: Set[str] = frozenset()
+        # By name and whether it is estimated. Twins share it, since finding one may read the files.
+        self._signatures: dict[tuple[str, bool], Signature | str] = {}
 
     @once
     def inputs(self) -> Inputs:
@@ -99,6 +101,12 @@ class Files:
         return twin
 
     def _signature(self, name: str) -> Signature | str:
+        key = name, name in self._estimated_columns
+        if key not in self._signatures:
+            self._signatures[key] = self._found_signature(*key)
+        return self._signatures[key]
+
+    def _found_signature(self, name: str, is_estimated: bool) -> Signature | str:
         field = self.fields[name]
         if not has_kernels(field.type):
             return str(field.type)
@@ -109,7 +117,7 @@ class Files:
         kind, bounds = logical(field.type), (0, 0)
         if kind.dtype.kind == "int":
             bounds = kind.dtype.low, kind.dtype.high
-        if name in self._estimated_columns and kind.kind is Kind.INTEGER:
+        if is_estimated and kind.kind is Kind.INTEGER:
             bounds = self._sampled_bounds(name) or bounds
         # Only Parquet has no way to store a null in a column that is declared to have none.
         is_parquet = all(isinstance(file, ParquetFile) for file in self._dataset.files)

@@ -204,3 +204,15 @@ def test_one_large_row_group_is_skipped(tmp_path, loads):
     scan = written(tmp_path / "a.parquet", rows=1 << 20, x=range(300_000))
     assert len(scan.filter(col("x") < 0).to_arrow()) == 0
     assert parts_of(loads) == []
+
+
+def test_a_second_run_reads_nothing_more_for_its_plan(tmp_path, loads, monkeypatch):
+    size = pa.DictionaryArray.from_arrays([0, 1], ["small", "large"], ordered=True)
+    scan = written(tmp_path / "a.parquet", x=[3, 4], size=size)
+    keys = written(tmp_path / "b.parquet", x=[4, 5, 6])
+    query = scan.join(keys, "x").select("x")
+    assert query.to_arrow().to_pylist() == [{"x": 4}]
+    loads.clear()
+    monkeypatch.delattr(Parts, "extremes")
+    assert query.to_arrow().to_pylist() == [{"x": 4}]
+    assert [each.columns for each in loads] == [("x",), ("x",)]
