@@ -32,8 +32,8 @@ from gpu_encodings.plan.physical.operators import Compute
 
 # A longer list of values is tested by its least and greatest.
 _MOST_MEMBERS = 64
-# A table of one part with up to this many rows is read untested. A test takes about as long as
-# reading it, and spares that only if no row at all can pass.
+# A table of one part with up to this many rows is read untested. A test takes some ms, and
+# spares the read only if no row at all can pass.
 _FEW_ROWS = 1 << 18
 _OPPOSITE = {"==": "!=", "!=": "==", "<": ">=", "<=": ">", ">": "<=", ">=": "<"}
 _MAYBE = lit(True)
