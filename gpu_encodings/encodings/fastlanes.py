@@ -8,6 +8,9 @@ position `ORDER[r // 8] * 16 + r % 8 * 128 + lane` of the tile.
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
 
 import numpy as np
 
@@ -45,18 +48,50 @@ def pack(values: NDArray, width: int) -> NDArray:
     return words.reshape(-1)
 
 
+@dataclass(frozen=True)
+class _Unpacking:
+    """Where each group of a tile finds its bits. The shifts are repeated for every lane, so that
+    NumPy's inner loop runs over a whole tile rather than over one group.
+    """
+
+    words: NDArray  # For each group, the word that holds its low bits.
+    right_shifts: NDArray
+    straddling: NDArray  # The groups whose high bits are in the next word.
+    next_words: NDArray
+    left_shifts: NDArray
+
+
+@cache
+def _unpacking(word: np.dtype[Any], width: int) -> _Unpacking:
+    word_bits = 8 * word.itemsize
+    lanes = TILE_ROWS // word_bits
+    _, words, shifts = np.array(sorted(_fields(word_bits, width))).T
+    straddling = np.flatnonzero(shifts + width > word_bits)
+
+    def for_each_lane(by_group: NDArray) -> NDArray:
+        return by_group.astype(word)[:, None].repeat(lanes, axis=1)
+
+    return _Unpacking(
+        words=words,
+        right_shifts=for_each_lane(shifts),
+        straddling=straddling,
+        next_words=words[straddling] + 1,
+        left_shifts=for_each_lane(word_bits - shifts[straddling]),
+    )
+
+
 def unpack(words: NDArray, width: int, first_tile: int, end_tile: int) -> NDArray:
-    word_bits = 8 * words.itemsize
-    tiles, lanes = end_tile - first_tile, TILE_ROWS // word_bits
+    tiles, lanes = end_tile - first_tile, TILE_ROWS // (8 * words.itemsize)
     if width == 0:
         return np.zeros(tiles * TILE_ROWS, words.dtype)
+    where = _unpacking(words.dtype, width)
     words = words.reshape(-1, width, lanes)[first_tile:end_tile]
-    group_of, word_of, shift_of = np.array(sorted(_fields(word_bits, width))).T
-    shifts = shift_of.astype(words.dtype)[:, None]
     # A few large operations rather than one for each row of a lane: threads share the interpreter.
-    groups = words.take(word_of, axis=1)
-    groups >>= shifts
-    split = group_of[shift_of + width > word_bits]
-    groups[:, split] |= words.take(word_of[split] + 1, axis=1) << (word_bits - shifts[split])
+    groups = words.take(where.words, axis=1)
+    groups >>= where.right_shifts
+    if len(where.straddling):
+        high_bits = words.take(where.next_words, axis=1)
+        high_bits <<= where.left_shifts
+        groups[:, where.straddling] |= high_bits
     groups &= words.dtype.type(2**width - 1)
     return groups.reshape(-1)
