@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from gpu_encodings.backends import devices
+from gpu_encodings.backends.gpu.primitives import launch
 from gpu_encodings.core.errors import OutOfMemoryError
 
 
@@ -28,19 +29,19 @@ class Calls:
 
     @property
     def names(self):
-        return [launch.name for launch in self.launches]
+        return [each.name for each in self.launches]
 
 
 @contextmanager
 def watching(device):
     runtime, calls = devices.resolve(device).runtime, Calls()
-    launch, empty, compile_ = runtime.launch, runtime.empty, runtime._compile
+    launch_, empty, compile_ = runtime.launch, runtime.empty, runtime._compile
 
     def watch_launch(kernel, blocks, threads, words):
         calls.launches.append(Launch(kernel.name, threads))
         known = runtime._kernels.copy().items()
         calls.sources.update(text for text, each in known if each.function is kernel.function)
-        launch(kernel, blocks, threads, words)
+        launch_(kernel, blocks, threads, words)
 
     def watch_empty(size, dtype):
         calls.allocated += size * dtype.itemsize
@@ -57,6 +58,24 @@ def watching(device):
         patch.setitem(vars(runtime), "empty", watch_empty)
         patch.setitem(vars(runtime), "_compile", watch_compile)
         yield calls
+
+
+def forget_fitted_kernels():
+    """Launches then go back to their runtime for every kernel."""
+    for cached in launch._kernel, launch._sized, launch._fit_threads:
+        cached.cache_clear()
+
+
+@contextmanager
+def without_kernels(device):
+    """The block starts with no kernel loaded, and leaves none that `watching` could not name."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(devices.resolve(device).runtime, "_kernels", {})
+        forget_fitted_kernels()
+        try:
+            yield
+        finally:
+            forget_fitted_kernels()
 
 
 @dataclass

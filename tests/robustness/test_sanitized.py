@@ -10,7 +10,7 @@ from gpu_encodings.backends.gpu.cuda import headers
 from gpu_encodings.backends.gpu.primitives import launch, spans
 from gpu_encodings.execution import slicing
 from tests.robustness import selection, work
-from tests.spy import watching
+from tests.spy import forget_fitted_kernels, watching
 from tests.targets import GPU, lacks_nvcomp
 
 # A kernel runs, a reader has tiles or rows, a test is built from a range, a table finds keys, and
@@ -53,11 +53,9 @@ def atomic_peeks(monkeypatch):
         return f"#define GE_SANITIZED\n{source}" if "primitives/group_" in source else source
 
     monkeypatch.setattr(launch, "assemble", defining)
-    launch._kernel.cache_clear()
-    launch._sized.cache_clear()
+    forget_fitted_kernels()
     yield
-    launch._kernel.cache_clear()
-    launch._sized.cache_clear()
+    forget_fitted_kernels()
 
 
 @pytest.mark.usefixtures("unpooled", "atomic_peeks")
@@ -67,7 +65,7 @@ def test_the_selection_launches_every_kernel_and_reader(kernel_device, tmp_path,
             selection.groups(kernel_device)  # With less shared memory, it would use no buckets.
             # Every kernel must fit in the shared memory of compute capability 7.5.
             monkeypatch.setattr(devices.resolve(kernel_device).runtime, "shared_limit", 64 << 10)
-            launch._sized.cache_clear()
+            forget_fitted_kernels()
         selection.run(kernel_device, tmp_path)
     launched = set(re.findall(r"\w+", "".join(calls.sources)))
     wanted = in_headers() - ({"SizesToOffsets"} if lacks_nvcomp(kernel_device) else set())

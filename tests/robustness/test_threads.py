@@ -9,10 +9,10 @@ import pytest
 import gpu_encodings as ge
 from gpu_encodings import col
 from gpu_encodings.backends import devices
-from gpu_encodings.backends.gpu.primitives import launch, spans
+from gpu_encodings.backends.gpu.primitives import spans
 from tests.robustness import simulated, work
 from tests.robustness.simulated import calling
-from tests.spy import metered, watching
+from tests.spy import metered, watching, without_kernels
 
 pytestmark = pytest.mark.usefixtures("tiny_partitions")
 DATA, THREADS = work.source(), 8
@@ -21,10 +21,8 @@ DATA, THREADS = work.source(), 8
 @pytest.fixture
 def no_kernels(cuda, monkeypatch, tmp_path):
     monkeypatch.setenv("GPU_ENCODINGS_CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr(devices.resolve(cuda.name).runtime, "_kernels", {})
-    launch._kernel.cache_clear()
-    yield
-    launch._kernel.cache_clear()
+    with without_kernels(cuda.name):
+        yield
 
 
 @pytest.mark.usefixtures("no_kernels")

@@ -16,12 +16,12 @@ import pytest
 import gpu_encodings as ge
 from gpu_encodings import col
 from gpu_encodings.backends import devices
-from gpu_encodings.backends.gpu.primitives import launch
 from gpu_encodings.io.saved import container, reader, writer
 from gpu_encodings.testing import oracle, pools
 from tests import samples
 from tests.errors import refused
 from tests.io.saved import tables
+from tests.spy import without_kernels
 from tests.targets import lacks_nvcomp
 
 pytestmark = pytest.mark.usefixtures("small_partitions")
@@ -98,9 +98,8 @@ def test_kernels_are_compiled_side_by_side_and_once(kernel_device, path, monkeyp
         return compile_(*arguments)
 
     monkeypatch.setattr(runtime, "_compile", noted)
-    monkeypatch.setattr(runtime, "_kernels", {})
-    monkeypatch.setattr(launch, "_kernel", launch._kernel.__wrapped__)
-    ge.read(path, device=kernel_device)
+    with without_kernels(kernel_device):
+        ge.read(path, device=kernel_device)
     assert threads
     assert threading.current_thread() not in threads
 
